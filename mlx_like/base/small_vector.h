@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+namespace mlx_like {
+
+/// A vector that keeps its first N elements inside itself, so shapes and nodes need no allocation.
+template <class T, size_t N = 4>
+class SmallVector {
+ public:
+  using value_type = T;
+  using iterator = T*;
+  using const_iterator = const T*;
+
+  SmallVector() {}  // NOLINT(modernize-use-equals-default): `= default` zeroes the inline bytes.
+  explicit SmallVector(size_t count, const T& value = T()) { resize(count, value); }
+  SmallVector(std::initializer_list<T> values) { append(values.begin(), values.end()); }
+  template <class Iterator, class = std::enable_if_t<!std::is_integral_v<Iterator>>>
+  SmallVector(Iterator first, Iterator last) {
+    append(first, last);
+  }
+  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
+  SmallVector(SmallVector&& other) noexcept { take(other); }
+  ~SmallVector() { release(); }
+
+  SmallVector& operator=(const SmallVector& other) {
+    if (this != &other) {
+      clear();
+      append(other.begin(), other.end());
+    }
+    return *this;
+  }
+  SmallVector& operator=(SmallVector&& other) noexcept {
+    if (this != &other) {
+      release();
+      take(other);
+    }
+    return *this;
+  }
+
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  T* data() { return data_; }
+  const T* data() const { return data_; }
+  T* begin() { return data_; }
+  const T* begin() const { return data_; }
+  T* end() { return data_ + size_; }
+  const T* end() const { return data_ + size_; }
+  T& operator[](size_t i) { return data_[i]; }
+  const T& operator[](size_t i) const { return data_[i]; }
+  T& front() { return data_[0]; }
+  const T& front() const { return data_[0]; }
+  T& back() { return data_[size_ - 1]; }
+  const T& back() const { return data_[size_ - 1]; }
+
+  void push_back(T value) {
+    if (size_ == capacity_) reserve(size_t{2} * capacity_);
+    new (data_ + size_++) T(std::move(value));
+  }
+  void pop_back() { data_[--size_].~T(); }
+  void clear() {
+    while (size_ > 0) pop_back();
+  }
+
+  template <class Iterator>
+  void append(Iterator first, Iterator last) {
+    for (; first != last; ++first) push_back(T(*first));
+  }
+
+  void resize(size_t count, const T& value = T()) {
+    while (size_ > count) pop_back();
+    while (size_ < count) push_back(value);
+  }
+
+  T* insert(const T* position, T value) {
+    const size_t at = position - data_;
+    push_back(std::move(value));
+    for (size_t i = size_ - 1; i > at; --i) std::swap(data_[i], data_[i - 1]);
+    return data_ + at;
+  }
+
+  T* erase(const T* position) {
+    const size_t at = position - data_;
+    for (size_t i = at; i + 1 < size_; ++i) data_[i] = std::move(data_[i + 1]);
+    pop_back();
+    return data_ + at;
+  }
+
+  void reserve(size_t capacity) {
+    if (capacity <= capacity_) return;
+    T* larger = static_cast<T*>(::operator new(capacity * sizeof(T)));
+    relocate(data_, size_, larger);
+    if (!is_inline()) ::operator delete(data_);
+    data_ = larger;
+    capacity_ = static_cast<uint32_t>(capacity);
+  }
+
+  friend bool operator==(const SmallVector& a, const SmallVector& b) {
+    if (a.size_ != b.size_) return false;
+    for (size_t i = 0; i < a.size_; ++i) {
+      if (!(a[i] == b[i])) return false;
+    }
+    return true;
+  }
+
+ private:
+  T* inline_data() { return reinterpret_cast<T*>(inline_); }
+  bool is_inline() const { return capacity_ == N; }
+
+  static void relocate(T* from, size_t count, T* to) {
+    for (size_t i = 0; i < count; ++i) {
+      new (to + i) T(std::move(from[i]));
+      from[i].~T();
+    }
+  }
+
+  void release() {
+    clear();
+    if (!is_inline()) ::operator delete(data_);
+    data_ = inline_data();
+    capacity_ = N;
+  }
+
+  void take(SmallVector& other) {
+    size_ = std::exchange(other.size_, 0);
+    if (other.is_inline()) {
+      relocate(other.data_, size_, data_);
+    } else {
+      data_ = std::exchange(other.data_, other.inline_data());
+      capacity_ = std::exchange(other.capacity_, N);
+    }
+  }
+
+  T* data_ = inline_data();
+  uint32_t size_ = 0;
+  uint32_t capacity_ = N;
+  alignas(T) std::byte inline_[N * sizeof(T)];
+};
+
+}  // namespace mlx_like

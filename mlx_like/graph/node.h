@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "mlx_like/base/dtype.h"
+#include "mlx_like/base/shape.h"
+#include "mlx_like/graph/primitive.h"
+#include "mlx_like/runtime/stream.h"
+
+namespace mlx_like {
+
+struct Contents;
+
+/// A counted reference to a node. The count tells the planner which values someone still holds.
+class NodeRef {
+ public:
+  NodeRef() = default;
+  /// Adds a reference to a node that is alive.
+  explicit NodeRef(Node* node);
+  NodeRef(const NodeRef& other) : NodeRef(other.node_) {}
+  NodeRef(NodeRef&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
+  NodeRef& operator=(NodeRef other) noexcept {
+    std::swap(node_, other.node_);
+    return *this;
+  }
+  ~NodeRef();
+
+  Node* get() const { return node_; }
+  Node* operator->() const { return node_; }
+  Node& operator*() const { return *node_; }
+  explicit operator bool() const { return node_ != nullptr; }
+
+ private:
+  /// Destroys a node that has no reference left, and without recursion all that only it held.
+  static void destroy(Node* node);
+
+  Node* node_ = nullptr;
+};
+
+using Inputs = SmallVector<NodeRef, 3>;
+using Integers = SmallVector<int64_t, 2>;
+
+/// One value of the graph. Evaluation gives it contents and drops its inputs; nothing else changes.
+struct Node {
+  std::atomic<uint32_t> references = 0;
+  Dtype dtype;
+  const Primitive* primitive;
+  Stream stream;
+  /// Scratch for the planner's walk, under the graph's lock: a position in its list.
+  uint32_t walk_index = 0;
+  /// The newest trace (trace.h) that this value depends on, or zero.
+  uint64_t trace = 0;
+  Shape shape;
+  Inputs inputs;
+  Integers attributes;
+  Integers parameters;
+  /// Owned. Set once, when the node is scheduled, which is before its data is ready.
+  std::atomic<Contents*> contents = nullptr;
+
+  bool is_literal() const { return primitive == &primitives::literal; }
+};
+
+NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
+                  Inputs inputs, Integers attributes = {}, Integers parameters = {});
+
+/// A literal with the element at `value`, which is of `dtype`.
+NodeRef make_literal(const void* value, Dtype dtype);
+
+/// What a call's body builds from these inputs, which stand for the call's own.
+NodeRef expand_call(const Node& call, Inputs inputs);
+
+inline NodeRef::NodeRef(Node* node) : node_(node) {
+  if (node_ != nullptr) node_->references.fetch_add(1, std::memory_order_relaxed);
+}
+
+inline NodeRef::~NodeRef() {
+  if (node_ != nullptr && node_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    destroy(node_);
+  }
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "mlx_like/runtime/stream.h"
+
+namespace mlx_like {
+
+class HostCounter;
+
+/// A value that starts at zero and only rises, for ordering streams by hand. Copies share it.
+class Event {
+ public:
+  Event();
+
+  /// Holds the work that the stream is given from now on until the value is reached. It returns
+  /// at once, and may come before any signal.
+  void wait(uint64_t value = 1, StreamOrDevice s = {}) const;
+
+  /// Raises the value now.
+  void signal(uint64_t value = 1) const;
+  /// Raises the value once the stream's earlier work is done.
+  void signal(uint64_t value, StreamOrDevice s) const;
+
+  /// Blocks the caller until the value is reached.
+  void synchronize(uint64_t value = 1) const;
+  /// The same, but false if the time runs out first.
+  [[nodiscard]] bool synchronize(uint64_t value, std::chrono::duration<double> timeout) const;
+
+  bool is_signaled(uint64_t value = 1) const;
+  uint64_t value() const;
+
+ private:
+  std::shared_ptr<HostCounter> counter_;
+};
+
+}  // namespace mlx_like

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "mlx_like/base/small_vector.h"
+#include "mlx_like/runtime/program.h"
+
+namespace mlx_like {
+
+/// Names a number that is bound anew on each run: an extent, a stride, an offset or a scalar.
+using Param = uint32_t;
+
+/// Where a step finds its elements: at offset + Σ index × stride in a buffer, counted in elements.
+/// Strides may be zero or negative.
+struct Access {
+  uint32_t buffer = 0;
+  Param offset = 0;
+  SmallVector<Param> strides;
+};
+
+// No step has an extent of zero.
+
+/// Runs a program. Axes that could be merged have been, and extents of 1 dropped where possible.
+struct FusedStep {
+  std::shared_ptr<const Program> program;
+  SmallVector<Param> extents;
+  std::vector<Access> operands;
+  std::vector<Param> scalars;
+};
+
+/// out = a b for each point of `batch`, in an inexact dtype, accumulated in float32 or wider.
+///
+/// Strides list the batch axes and then the matrix's two. `out` is row-major throughout. Each of
+/// `a` (m × k) and `b` (k × n) is as BLAS wants it: either its column stride is 1 and its row
+/// stride at least its width, or its row stride is 1 and its column stride at least its height.
+struct MatmulStep {
+  Dtype dtype = float32;
+  SmallVector<Param> batch;
+  Param m = 0, n = 0, k = 0;
+  Access a, b, out;
+};
+
+/// target[rows[i], :] = combine(target[rows[i], :], updates[i, :]) for i = 0 … count − 1, with the
+/// result of that order, bit for bit the same on every run. Half types accumulate in float32.
+///
+/// `target` is height × width and `updates` count × width, both row-major; `rows` is int64, within
+/// the height. None of the three has strides.
+struct ScatterStep {
+  Combine combine = Combine::add;
+  Dtype dtype = float32;
+  Param count = 0, height = 0, width = 0;
+  Access target, rows, updates;
+};
+
+using Step = std::variant<FusedStep, MatmulStep, ScatterStep>;
+
+/// Every buffer, and the scratch, starts at a multiple of this.
+inline constexpr size_t kBufferAlignment = 256;
+
+/// What one run binds to its steps' parameters and buffer numbers.
+struct Arguments {
+  const int64_t* params = nullptr;
+  size_t param_count = 0;
+  std::byte* const* buffers = nullptr;
+  size_t buffer_count = 0;
+  /// Uninitialised memory on the device, of the size that the executable asked for.
+  std::byte* scratch = nullptr;
+
+  int64_t operator[](Param param) const { return params[param]; }
+
+  /// The element whose indices are all zero.
+  std::byte* origin(const Access& access, Dtype dtype) const {
+    return buffers[access.buffer] + params[access.offset] * static_cast<int64_t>(size_of(dtype));
+  }
+};
+
+}  // namespace mlx_like

@@ -1,0 +1,43 @@
+// How threads wait: they spin briefly, at most one fewer than the cores at a time, then sleep.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+
+namespace mlx_like {
+
+using Clock = std::chrono::steady_clock;
+
+/// The cores that this process may use.
+int usable_cores();
+
+/// Sets a function that a user's thread calls about every 50 ms while it waits. An exception from
+/// it ends the wait, and the work goes on. Python answers Ctrl-C with this.
+void set_interrupt_check(void (*check)());
+
+/// Spins until the condition holds or the time is up, and says which. If too many threads are
+/// spinning, it only tests the condition.
+bool spin_until(const std::function<bool()>& condition, Clock::duration limit);
+
+/// Waits for a condition whose cause cannot wake a thread, such as a store by a GPU. It sleeps in
+/// slices that grow with the time waited, to 1 ms. It throws if interrupted, or at shut-down.
+void poll_until(const std::function<bool()>& condition);
+
+/// A counter on the host that only rises, and wakes those who wait for it.
+class HostCounter {
+ public:
+  uint64_t value() const { return value_.load(std::memory_order_acquire); }
+  void raise(uint64_t value);
+
+  /// False if the deadline came first. It throws if interrupted, or at shut-down.
+  bool wait(uint64_t value, Clock::time_point deadline = Clock::time_point::max()) const;
+
+ private:
+  std::atomic<uint64_t> value_ = 0;
+  std::atomic<uint32_t> changes_ = 0;  // the futex word
+  mutable std::atomic<uint32_t> sleepers_ = 0;
+};
+
+}  // namespace mlx_like
