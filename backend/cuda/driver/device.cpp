@@ -1,0 +1,93 @@
+#include "backend/cuda/driver/device.h"
+
+#include <array>
+#include <vector>
+
+#include "mlx_like/base/error.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+constexpr int kOldestComputeCapability = 80;
+
+}  // namespace
+
+int Gpu::count() {
+  static const int count = [] {
+    int found = 0;
+    check(driver().cuDeviceGetCount(&found), "cuDeviceGetCount");
+    return found;
+  }();
+  return count;
+}
+
+Gpu& Gpu::at(int index) {
+  if (index < 0 || index >= count()) {
+    fail("cuda", "There is no GPU ", index, ": the driver finds ", count(), ".");
+  }
+  // Never destroyed, like every singleton here: streams' threads may use it during exit.
+  static const auto& gpus = *[] {
+    std::vector<Gpu*> all(count());
+    for (int i = 0; i < count(); ++i) all[i] = new Gpu(i);
+    return new std::vector<Gpu*>(std::move(all));
+  }();
+  return *gpus[index];
+}
+
+Gpu::Gpu(int index) : index_(index) {
+  check(driver().cuDeviceGet(&handle_, index), "cuDeviceGet");
+  compute_capability_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  multiprocessor_count_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
+
+int Gpu::attribute(CUdevice_attribute attribute) const {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, attribute, handle_), "cuDeviceGetAttribute");
+  return value;
+}
+
+std::string Gpu::name() const {
+  std::array<char, 256> text{};
+  check(driver().cuDeviceGetName(text.data(), text.size() - 1, handle_), "cuDeviceGetName");
+  return text.data();
+}
+
+size_t Gpu::total_memory() const {
+  size_t bytes = 0;
+  check(driver().cuDeviceTotalMem(&bytes, handle_), "cuDeviceTotalMem");
+  return bytes;
+}
+
+void Gpu::check_supported() const {
+  if (compute_capability_ >= kOldestComputeCapability) return;
+  fail<DeviceError>("cuda", "GPU ", index_, " (", name(), ") has compute capability ",
+                    compute_capability_ / 10, '.', compute_capability_ % 10,
+                    ", and 8.0 is needed. Choose another with CUDA_VISIBLE_DEVICES.");
+}
+
+CUcontext Gpu::context() {
+  if (CUcontext started = context_.load(std::memory_order_acquire)) return started;
+  const std::lock_guard lock(starting_);
+  CUcontext context = context_.load(std::memory_order_relaxed);
+  if (context == nullptr) {
+    check_supported();
+    check(driver().cuDevicePrimaryCtxRetain(&context, handle_), "cuDevicePrimaryCtxRetain");
+    context_.store(context, std::memory_order_release);
+  }
+  return context;
+}
+
+ContextScope::ContextScope(Gpu& gpu) {
+  CUcontext context = gpu.context();
+  check(driver().cuCtxGetCurrent(&outer_), "cuCtxGetCurrent");
+  switched_ = outer_ != context;
+  if (switched_) check(driver().cuCtxSetCurrent(context), "cuCtxSetCurrent");
+}
+
+ContextScope::~ContextScope() {
+  // This fails only once the driver has shut down.
+  if (switched_) driver().cuCtxSetCurrent(outer_);
+}
+
+}  // namespace mlx_like::cuda
