@@ -1,0 +1,97 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "mlx_like/array/array.h"
+#include "mlx_like/ops/cast.h"
+
+namespace mlx_like {
+
+// Operands broadcast against each other, and are promoted to one dtype.
+
+array abs(const array& a, StreamOrDevice s = {});
+array negative(const array& a, StreamOrDevice s = {});
+array positive(const array& a, StreamOrDevice s = {});
+array sign(const array& a, StreamOrDevice s = {});
+array square(const array& a, StreamOrDevice s = {});
+array reciprocal(const array& a, StreamOrDevice s = {});
+array floor(const array& a, StreamOrDevice s = {});
+array ceil(const array& a, StreamOrDevice s = {});
+array trunc(const array& a, StreamOrDevice s = {});
+
+/// To the nearest multiple of 10^-decimals; a tie goes to the even one.
+array round(const array& a, int decimals, StreamOrDevice s = {});
+array round(const array& a, StreamOrDevice s = {});
+
+array real(const array& a, StreamOrDevice s = {});
+array imag(const array& a, StreamOrDevice s = {});
+array conjugate(const array& a, StreamOrDevice s = {});
+
+// These give float32 for an integer or bool.
+array sqrt(const array& a, StreamOrDevice s = {});
+array rsqrt(const array& a, StreamOrDevice s = {});
+array exp(const array& a, StreamOrDevice s = {});
+array expm1(const array& a, StreamOrDevice s = {});
+array log(const array& a, StreamOrDevice s = {});
+array log2(const array& a, StreamOrDevice s = {});
+array log10(const array& a, StreamOrDevice s = {});
+array log1p(const array& a, StreamOrDevice s = {});
+array sigmoid(const array& a, StreamOrDevice s = {});
+array erf(const array& a, StreamOrDevice s = {});
+array erfinv(const array& a, StreamOrDevice s = {});
+array sin(const array& a, StreamOrDevice s = {});
+array cos(const array& a, StreamOrDevice s = {});
+array tan(const array& a, StreamOrDevice s = {});
+array sinh(const array& a, StreamOrDevice s = {});
+array cosh(const array& a, StreamOrDevice s = {});
+array tanh(const array& a, StreamOrDevice s = {});
+array arcsin(const array& a, StreamOrDevice s = {});
+array arccos(const array& a, StreamOrDevice s = {});
+array arctan(const array& a, StreamOrDevice s = {});
+array arcsinh(const array& a, StreamOrDevice s = {});
+array arccosh(const array& a, StreamOrDevice s = {});
+array arctanh(const array& a, StreamOrDevice s = {});
+array degrees(const array& a, StreamOrDevice s = {});
+array radians(const array& a, StreamOrDevice s = {});
+array divide(const array& a, const array& b, StreamOrDevice s = {});
+array logaddexp(const array& a, const array& b, StreamOrDevice s = {});
+array arctan2(const array& a, const array& b, StreamOrDevice s = {});
+
+array add(const array& a, const array& b, StreamOrDevice s = {});
+array subtract(const array& a, const array& b, StreamOrDevice s = {});
+array multiply(const array& a, const array& b, StreamOrDevice s = {});
+array power(const array& a, const array& b, StreamOrDevice s = {});
+
+/// Rounds down, as Python's `//` does.
+array floor_divide(const array& a, const array& b, StreamOrDevice s = {});
+/// Has the sign of `b`.
+array remainder(const array& a, const array& b, StreamOrDevice s = {});
+/// {floor_divide, remainder}.
+std::vector<array> divmod(const array& a, const array& b, StreamOrDevice s = {});
+
+/// NaN if either is.
+array maximum(const array& a, const array& b, StreamOrDevice s = {});
+array minimum(const array& a, const array& b, StreamOrDevice s = {});
+/// At least one of the bounds must be given.
+array clip(const array& a, const std::optional<array>& a_min, const std::optional<array>& a_max,
+           StreamOrDevice s = {});
+
+/// Replaces NaN and the infinities, the latter by default with the dtype's extreme finite values.
+array nan_to_num(const array& a, double nan = 0, std::optional<double> posinf = {},
+                 std::optional<double> neginf = {}, StreamOrDevice s = {});
+
+array bitwise_invert(const array& a, StreamOrDevice s = {});
+array bitwise_and(const array& a, const array& b, StreamOrDevice s = {});
+array bitwise_or(const array& a, const array& b, StreamOrDevice s = {});
+array bitwise_xor(const array& a, const array& b, StreamOrDevice s = {});
+array left_shift(const array& a, const array& b, StreamOrDevice s = {});
+array right_shift(const array& a, const array& b, StreamOrDevice s = {});
+
+/// `x` where the condition is nonzero, else `y`.
+array where(const array& condition, const array& x, const array& y, StreamOrDevice s = {});
+
+/// The same values, which differentiation treats as constant.
+array stop_gradient(const array& a, StreamOrDevice s = {});
+
+}  // namespace mlx_like

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "mlx_like/array/array.h"
+
+namespace mlx_like {
+
+// A transformed function may evaluate arrays, and may itself be transformed again.
+
+using Function = std::function<std::vector<array>(const std::vector<array>&)>;
+using UnaryFunction = std::function<array(const array&)>;
+using ScalarFunction = std::function<array(const std::vector<array>&)>;
+
+/// The function's outputs at `primals`, and the product of `cotangents`, one for each output and of
+/// its shape, with the Jacobian. Each product has its primal's shape and dtype.
+std::pair<std::vector<array>, std::vector<array>> vjp(const Function& function,
+                                                      const std::vector<array>& primals,
+                                                      const std::vector<array>& cotangents);
+std::pair<array, array> vjp(const UnaryFunction& function, const array& primal,
+                            const array& cotangent);
+
+using ValueAndGradFunction =
+    std::function<std::pair<std::vector<array>, std::vector<array>>(const std::vector<array>&)>;
+
+/// A function that gives all outputs, and the gradients of the first, which must be a scalar, with
+/// respect to the arguments at `argnums`. A negative one counts from the end.
+ValueAndGradFunction value_and_grad(Function function, std::vector<int> argnums);
+ValueAndGradFunction value_and_grad(Function function, int argnum = 0);
+std::function<std::pair<array, array>(const array&)> value_and_grad(UnaryFunction function);
+
+/// The same without the value.
+Function grad(ScalarFunction function, std::vector<int> argnums);
+Function grad(ScalarFunction function, int argnum = 0);
+UnaryFunction grad(UnaryFunction function);
+
+}  // namespace mlx_like
