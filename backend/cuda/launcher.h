@@ -31,7 +31,7 @@ class Launcher {
   /// Only the parameters are bound yet. Steps share the scratch, so its contents are undefined.
   virtual size_t scratch_bytes(const Arguments& /*arguments*/) { return 0; }
 
-  /// Starts compiling, in the background, what a launch with these arguments needs.
+  /// Starts compiling, in the background, what a launch with these parameters needs.
   virtual void warm(const Arguments& /*arguments*/) {}
 
   /// Hands the step to the driver. Returns whether its last kernel raises the signal itself.

@@ -10,7 +10,9 @@ namespace mlx_like::cuda {
 
 #define MLX_LIKE_DRIVER_FUNCTIONS(X)             \
   X(cuCtxGetCurrent)                             \
+  X(cuCtxGetDevice_v2)                           \
   X(cuCtxSetCurrent)                             \
+  X(cuCtxSynchronize)                            \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
   X(cuDeviceGetCount)                            \
@@ -42,6 +44,8 @@ namespace mlx_like::cuda {
   X(cuStreamCreate)                              \
   X(cuStreamDestroy)                             \
   X(cuStreamGetCtx)                              \
+  X(cuStreamGetId)                               \
+  X(cuStreamIsCapturing)                         \
   X(cuStreamSynchronize)                         \
   X(cuStreamWaitEvent)
 

@@ -10,6 +10,12 @@ namespace {
 
 constexpr int kOldestComputeCapability = 80;
 
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  check(driver().cuCtxGetCurrent(&context), "cuCtxGetCurrent");
+  return context;
+}
+
 }  // namespace
 
 int Gpu::count() {
@@ -32,6 +38,22 @@ Gpu& Gpu::at(int index) {
     return new std::vector<Gpu*>(std::move(all));
   }();
   return *gpus[index];
+}
+
+Gpu& Gpu::of(CUstream stream) {
+  if (count() == 1) return at(0);
+  CUcontext context = nullptr;
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+    context = current_context();
+    if (context == nullptr) return at(0);
+  } else {
+    check(driver().cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
+  }
+  CUdevice device = 0;
+  check(driver().cuCtxGetDevice_v2(&device, context), "cuCtxGetDevice");
+  int index = 0;
+  while (at(index).handle() != device) ++index;
+  return at(index);
 }
 
 Gpu::Gpu(int index) : index_(index) {
@@ -78,16 +100,17 @@ CUcontext Gpu::context() {
   return context;
 }
 
-ContextScope::ContextScope(Gpu& gpu) {
-  CUcontext context = gpu.context();
-  check(driver().cuCtxGetCurrent(&outer_), "cuCtxGetCurrent");
-  switched_ = outer_ != context;
-  if (switched_) check(driver().cuCtxSetCurrent(context), "cuCtxSetCurrent");
+CUcontext Gpu::make_current() {
+  CUcontext outer = current_context();
+  if (outer != context()) check(driver().cuCtxSetCurrent(context()), "cuCtxSetCurrent");
+  return outer;
 }
+
+ContextScope::ContextScope(Gpu& gpu) : inner_(gpu.context()), outer_(gpu.make_current()) {}
 
 ContextScope::~ContextScope() {
   // This fails only once the driver has shut down.
-  if (switched_) driver().cuCtxSetCurrent(outer_);
+  if (outer_ != inner_) driver().cuCtxSetCurrent(outer_);
 }
 
 }  // namespace mlx_like::cuda

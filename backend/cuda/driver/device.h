@@ -16,6 +16,10 @@ class Gpu {
   static int count();
   static Gpu& at(int index);
 
+  /// The device that runs a stream. A default stream is that of the thread's current context, or
+  /// of device 0 if it has none.
+  static Gpu& of(CUstream stream);
+
   int index() const { return index_; }
   CUdevice handle() const { return handle_; }
   int attribute(CUdevice_attribute attribute) const;
@@ -30,6 +34,8 @@ class Gpu {
 
   /// The primary context, which the CUDA runtime uses too. The first call creates it.
   CUcontext context();
+  /// Makes that context current on this thread, and returns the one that was.
+  CUcontext make_current();
 
  private:
   explicit Gpu(int index);
@@ -51,8 +57,8 @@ class ContextScope {
   ContextScope& operator=(const ContextScope&) = delete;
 
  private:
-  CUcontext outer_ = nullptr;
-  bool switched_ = false;
+  CUcontext inner_;
+  CUcontext outer_;
 };
 
 }  // namespace mlx_like::cuda

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/stream.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -60,6 +61,8 @@ Library::Library(void* handle) : handle_(handle) {
   if (link_map* map = nullptr; dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) {
     path_ = map->l_name;
   }
+  // Exit handlers run in reverse, so this stops the streams before the library tears itself down.
+  std::atexit(shut_down);
 }
 
 void* Library::symbol(const char* name) const {

@@ -1,0 +1,81 @@
+#include "mlx_like/runtime/backend.h"
+
+#include "backend/cuda/driver/device.h"
+#include "backend/cuda/driver/library.h"
+#include "backend/cuda/executable.h"
+#include "backend/cuda/jit/launchers.h"
+#include "backend/cuda/libraries/cublaslt.h"
+#include "backend/cuda/memory/allocation.h"
+#include "backend/cuda/queue.h"
+#include "mlx_like/base/error.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+std::string driver_description() {
+  return concat("CUDA ", version_to_string(driver().version), " (", Library::from_driver().path(),
+                ")");
+}
+
+std::string description_or_reason(std::string (*describe)()) {
+  try {
+    return describe();
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend() { Gpu::at(0).check_supported(); }
+
+  std::string name() const override { return "cuda"; }
+  int device_count() const override { return Gpu::count(); }
+
+  Properties device_info(int device) const override {
+    const Gpu& gpu = Gpu::at(device);
+    return {{"device_name", gpu.name()},
+            {"architecture", concat("sm_", gpu.compute_capability())},
+            {"multiprocessor_count", int64_t{gpu.multiprocessor_count()}},
+            {"total_memory", static_cast<int64_t>(gpu.total_memory())}};
+  }
+
+  std::map<std::string, std::string> libraries() const override {
+    return {{"NVIDIA driver", driver_description()},
+            {"NVRTC", description_or_reason(nvrtc_description)},
+            {"cuBLASLt", description_or_reason(cublaslt_description)}};
+  }
+
+  void* allocate(Place place, size_t bytes) override {
+    Gpu& gpu = Gpu::at(place.device);
+    return place.kind == Place::Kind::device ? allocate_on_device(gpu, bytes)
+                                             : allocate_pinned(gpu, bytes);
+  }
+
+  void free(Place place, void* memory, size_t /*bytes*/) override {
+    Gpu& gpu = Gpu::at(place.device);
+    if (place.kind == Place::Kind::device) {
+      free_on_device(gpu, memory);
+    } else {
+      free_pinned(gpu, memory);
+    }
+  }
+
+  std::unique_ptr<Queue> make_queue(int device) override {
+    return cuda::make_queue(Gpu::at(device));
+  }
+
+  std::unique_ptr<Executable> prepare(int device, std::span<const Step> steps) override {
+    return std::make_unique<CudaExecutable>(Gpu::at(device), steps);
+  }
+};
+
+}  // namespace
+}  // namespace mlx_like::cuda
+
+int mlx_like_interface_version() { return mlx_like::kBackendInterfaceVersion; }
+
+mlx_like::Backend* mlx_like_open_backend() {
+  static auto* const backend = new mlx_like::cuda::CudaBackend;
+  return backend;
+}

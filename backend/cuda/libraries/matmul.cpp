@@ -1,0 +1,91 @@
+#include "backend/cuda/libraries/matmul.h"
+
+#include <algorithm>
+#include <span>
+
+#include "backend/cuda/libraries/product.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+// Kernels put the batch on an axis of the grid that ends at 65,535.
+constexpr int64_t kMaxBatch = 32768;
+
+struct Operands {
+  const std::byte* a;
+  const std::byte* b;
+  std::byte* out;
+};
+
+class MatmulLauncher final : public Launcher {
+ public:
+  MatmulLauncher(Gpu& gpu, const MatmulStep& step) : gpu_(gpu), step_(step) {}
+
+  size_t scratch_bytes(const Arguments& arguments) override {
+    choose_products(layout_of(step_, arguments).product);
+    return std::max(whole_->workspace_bytes(), rest_ ? rest_->workspace_bytes() : 0);
+  }
+
+  bool launch(const Launch& launch) override {
+    const Arguments& arguments = launch.arguments;
+    const MatmulLayout layout = layout_of(step_, arguments);
+    choose_products(layout.product);
+    launch_loops(launch, layout.loops,
+                 {arguments.origin(step_.a, step_.dtype), arguments.origin(step_.b, step_.dtype),
+                  arguments.origin(step_.out, step_.dtype)});
+    return false;
+  }
+
+ private:
+  void choose_products(const ProductShape& shape) {
+    if (shape == shape_) return;
+    ProductShape part = shape;
+    part.batch = std::min(shape.batch, kMaxBatch);
+    std::shared_ptr<const Product> whole = Product::of(gpu_, part);
+    part.batch = shape.batch % part.batch;
+    rest_ = part.batch > 0 ? Product::of(gpu_, part) : nullptr;
+    whole_ = std::move(whole);
+    shape_ = shape;
+  }
+
+  Operands moved(const Operands& origin, const BatchAxis& axis, int64_t index) const {
+    const int64_t bytes = index * static_cast<int64_t>(size_of(step_.dtype));
+    return {origin.a + bytes * axis.a, origin.b + bytes * axis.b, origin.out + bytes * axis.out};
+  }
+
+  void launch_loops(const Launch& launch, std::span<const BatchAxis> loops,
+                    const Operands& origin) const {
+    if (loops.empty()) {
+      launch_batch(launch, origin);
+      return;
+    }
+    for (int64_t i = 0; i < loops[0].extent; ++i) {
+      launch_loops(launch, loops.subspan(1), moved(origin, loops[0], i));
+    }
+  }
+
+  void launch_batch(const Launch& launch, const Operands& origin) const {
+    const BatchAxis axis{shape_.batch, shape_.a.batch_stride, shape_.b.batch_stride,
+                         shape_.out.batch_stride};
+    const int64_t piece = whole_->shape().batch;
+    for (int64_t first = 0; first < axis.extent; first += piece) {
+      const Product& product = first + piece <= axis.extent ? *whole_ : *rest_;
+      const Operands at = moved(origin, axis, first);
+      product.launch(launch.stream, at.a, at.b, at.out, launch.arguments.scratch);
+    }
+  }
+
+  Gpu& gpu_;
+  const MatmulStep& step_;
+  /// The last run's shape, whose batch is cut into pieces of `whole_` and at most one of `rest_`.
+  ProductShape shape_;
+  std::shared_ptr<const Product> whole_, rest_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const MatmulStep& step) {
+  return std::make_unique<MatmulLauncher>(gpu, step);
+}
+
+}  // namespace mlx_like::cuda

@@ -1,0 +1,36 @@
+#include "backend/cuda/sync/cuda_event.h"
+
+#include "mlx_like/base/error.h"
+
+namespace mlx_like::cuda {
+
+void CudaEvent::record(CUstream stream) {
+  if (handle_.get() == nullptr) fail("CudaEvent", "An event that was moved from cannot record.");
+  const ContextScope scope(handle_.gpu());
+  check(driver().cuEventRecord(handle_.get(), stream), "cuEventRecord");
+  recorded_ = true;
+}
+
+void CudaEvent::wait() const {
+  if (!has_record()) return;
+  const ContextScope scope(handle_.gpu());
+  check(driver().cuEventSynchronize(handle_.get()), "cuEventSynchronize");
+}
+
+void CudaEvent::wait(CUstream stream) const {
+  if (!has_record()) return;
+  const ContextScope scope(Gpu::of(stream));
+  check(driver().cuStreamWaitEvent(stream, handle_.get(), CU_EVENT_WAIT_DEFAULT),
+        "cuStreamWaitEvent");
+}
+
+bool CudaEvent::completed() const {
+  if (!has_record()) return true;
+  const ContextScope scope(handle_.gpu());
+  const CUresult result = driver().cuEventQuery(handle_.get());
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  check(result, "cuEventQuery");
+  return true;
+}
+
+}  // namespace mlx_like::cuda

@@ -1,0 +1,60 @@
+#include "backend/cuda/sync/event_kernels.h"
+
+#include <array>
+
+#include "backend/cuda/driver/per_device.h"
+#include "backend/cuda/driver/stream.h"
+#include "backend/cuda/embedded.h"
+#include "backend/cuda/sync/event_slot.h"
+
+namespace mlx_like::cuda {
+
+extern const std::span<const EmbeddedFile> kEventFatbin;
+
+namespace {
+
+CUfunction function_of(CUmodule module, const char* name) {
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, module, name), "cuModuleGetFunction");
+  return function;
+}
+
+template <class... Values>
+void launch_one_thread(CUfunction function, CUstream stream, Values... values) {
+  std::array<void*, sizeof...(values)> pointers{static_cast<void*>(&values)...};
+  check(driver().cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, pointers.data(), nullptr),
+        "cuLaunchKernel");
+}
+
+}  // namespace
+
+const EventKernels& EventKernels::of(Gpu& gpu) { return per_device<EventKernels>(gpu); }
+
+EventKernels::EventKernels(Gpu& gpu) {
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, kEventFatbin[0].contents.data()), "cuModuleLoadData");
+  wait_ = function_of(module, "wait_for_any_word");
+  raise_ = function_of(module, "raise_word");
+  store_ = function_of(module, "store_word");
+
+  const EventSlot slot(gpu);
+  const CudaStream stream(gpu);
+  store(stream.get(), &slot.device_word(gpu.index()), 1);
+  raise(stream.get(), &slot.device_word(gpu.index()), 2);
+  wait(stream.get(), slot.words(), 2);
+  stream.synchronize();
+}
+
+void EventKernels::wait(CUstream stream, std::span<uint64_t> words, uint64_t value) const {
+  launch_one_thread(wait_, stream, words.data(), static_cast<uint32_t>(words.size()), value);
+}
+
+void EventKernels::raise(CUstream stream, uint64_t* word, uint64_t value) const {
+  launch_one_thread(raise_, stream, word, value);
+}
+
+void EventKernels::store(CUstream stream, uint64_t* word, uint64_t value) const {
+  launch_one_thread(store_, stream, word, value);
+}
+
+}  // namespace mlx_like::cuda
