@@ -27,6 +27,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-semantic-interposition>")
 
+include(Dependencies)
+
 add_subdirectory(mlx_like)
 add_subdirectory(backend/cpu)
 if(MLX_LIKE_BUILD_CUDA)
@@ -39,3 +41,5 @@ if(MLX_LIKE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(Install)

@@ -3,7 +3,6 @@ add_library(mlx_like SHARED ${sources})
 add_library(mlx_like::mlx_like ALIAS mlx_like)
 
 find_package(Threads REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
 
 target_compile_features(mlx_like PUBLIC cxx_std_20)
 target_include_directories(mlx_like PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>

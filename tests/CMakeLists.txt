@@ -1,5 +1,3 @@
-find_package(Catch2 2.13 REQUIRED)
-
 add_library(test_main STATIC cpp/main.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2 mlx_like)
 target_compile_definitions(test_main PUBLIC CATCH_CONFIG_FAST_COMPILE)

@@ -1,0 +1,7 @@
+# A user's project: it sees only the installed package.
+cmake_minimum_required(VERSION 3.25)
+project(outside LANGUAGES CXX)
+
+find_package(mlx_like 0.1 REQUIRED)
+add_executable(outside main.cpp)
+target_link_libraries(outside PRIVATE mlx_like::mlx_like)
