@@ -1,0 +1,136 @@
+"""The cost of dispatch, of a fused kernel, and of a product."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Contest, Report, duration
+from benchmarks.sides import Floats, Function
+
+GELU_SHAPE = (16384, 4096)
+# Large results are checked on every so many rows.
+SAMPLE = 257
+
+
+def normal(*shape: int, scale: float = 1) -> Floats:
+    """Seeded float32 values that bfloat16 holds exactly."""
+    values = np.random.default_rng(shape).standard_normal(shape, np.float32)
+    values *= scale
+    values.view(np.uint32)[...] &= 0xFFFF0000
+    return values
+
+
+def gelu_of(xp: ModuleType) -> Function:
+    tanh = xp.tanh
+    return lambda x: 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
+
+
+def gelu_contest(title: str, x: Floats, **details: Any) -> Contest:
+    return Contest(
+        title,
+        function=lambda side: gelu_of(side.xp),
+        inputs=(x,),
+        expected=gelu_of(np)(x[::SAMPLE].astype(np.float64)),
+        sample=SAMPLE,
+        **details,
+    )
+
+
+def matmul_contest(title: str, size: int, **details: Any) -> Contest:
+    b = normal(size, size, scale=size**-0.25)
+    a = b[::-1].copy()
+    return Contest(
+        title,
+        function=lambda _: lambda a, b: a @ b,
+        inputs=(a, b),
+        expected=a[::SAMPLE].astype(np.float64) @ b,
+        sample=SAMPLE,
+        **details,
+    )
+
+
+def small_ops(report: Report) -> None:
+    def chain(y: Any) -> Any:
+        x = y
+        for _ in range(500):
+            x = x * y + y
+        return x
+
+    y = np.random.default_rng(0).random(1024, np.float32)
+    contest = Contest(
+        "1,000 small ops from Python, building included, per op",
+        peers=("torch", "cupy", "jax"),
+        function=lambda _: chain,
+        inputs=(y,),
+        expected=chain(y.astype(np.float64)),
+        tolerance=1e-4,
+        calls=3,
+        units=1000,
+    )
+    report.speed_target("small ops: 6x faster than torch", report.race(contest), "torch", 6)
+
+
+def gelu_on_gpu(report: Report) -> None:
+    contest = gelu_contest(
+        f"GELU written out, bfloat16 {GELU_SHAPE}",
+        normal(*GELU_SHAPE),
+        peers=("torch", "torch.compile", "jax.jit"),
+        dtype="bfloat16",
+        tolerance=0.02,
+        calls=50,
+    )
+    times = report.race(contest)
+    report.speed_target("GELU: within 5% of torch.compile", times, "torch.compile", 1 / 1.05)
+
+    with tempfile.TemporaryDirectory() as empty:
+        output = subprocess.check_output(
+            [sys.executable, "-m", "benchmarks.first_call"],
+            cwd=Path(__file__).parents[1],
+            # NVIDIA's compiler has a cache of its own.
+            env=os.environ | {"MLX_LIKE_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"},
+            timeout=120,
+        )
+    first = json.loads(output)
+    seconds, kernels = first["seconds"], first["kernels"]
+    report.line("our first call, with an empty cache", duration(seconds))
+    report.line("its compilations", first["compilations"])
+    report.target("GELU: 1 kernel", kernels == 1, str(kernels))
+    report.target("GELU: first call under 0.3 s", seconds < 0.3, duration(seconds))
+
+
+def matmul_on_gpu(report: Report) -> None:
+    contest = matmul_contest(
+        "matmul, bfloat16 8192^3", 8192, peers=("torch", "jax"), dtype="bfloat16", tolerance=0.02
+    )
+    report.speed_target("matmul: within 3% of torch", report.race(contest), "torch", 1 / 1.03)
+
+
+def gelu_on_cpu(report: Report) -> None:
+    contest = gelu_contest(
+        "GELU written out on the CPU, 2^24 floats",
+        normal(1 << 24),
+        peers=("numpy",),
+        tolerance=1e-5,
+        calls=3,
+        rest=0.05,
+    )
+    report.speed_target("CPU GELU: 3x faster than NumPy", report.race(contest), "numpy", 3)
+
+
+def matmul_on_cpu(report: Report) -> None:
+    contest = matmul_contest(
+        "matmul on the CPU, float32 2048^3",
+        2048,
+        peers=("numpy",),
+        tolerance=1e-4,
+        calls=3,
+        rest=0.15,
+    )
+    report.speed_target("CPU matmul: within 20% of NumPy", report.race(contest), "numpy", 1 / 1.2)
