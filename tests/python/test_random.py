@@ -1,0 +1,90 @@
+"""Random numbers: their distributions, and that they repeat on every device."""
+
+import math
+
+import mlx_like.core as mx
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.usefixtures("device")
+
+COUNT = 100_001
+SHAPE = (COUNT,)
+LOGITS = [math.log(p) for p in (0.1, 0.2, 0.7)]
+
+# A draw from a key, with its mean, its variance, and closed bounds.
+DISTRIBUTIONS = {
+    "uniform": (lambda key: mx.random.uniform(-1, 3, SHAPE, key=key), 1, 4 / 3, (-1, 3)),
+    "normal": (lambda key: mx.random.normal(SHAPE, loc=2, scale=3, key=key), 2, 9, (-20, 24)),
+    "randint": (lambda key: mx.random.randint(-2, 4, SHAPE, key=key), 0.5, 35 / 12, (-2, 3)),
+    "bernoulli": (lambda key: mx.random.bernoulli(0.25, SHAPE, key=key), 0.25, 3 / 16, (0, 1)),
+    "gumbel": (lambda key: mx.random.gumbel(SHAPE, key=key), 0.5772, math.pi**2 / 6, (-5, 20)),
+    "laplace": (lambda key: mx.random.laplace(SHAPE, key=key), 0, 2, (-20, 20)),
+    "truncated_normal": (
+        lambda key: mx.random.truncated_normal(-1, 1, SHAPE, key=key),
+        0,
+        0.2911,
+        (-1, 1),
+    ),
+    "categorical, one row": (
+        lambda key: mx.random.categorical(mx.array(LOGITS), num_samples=COUNT, key=key),
+        1.6,
+        0.44,
+        (0, 2),
+    ),
+    "categorical, many rows": (
+        lambda key: mx.random.categorical(mx.broadcast_to(mx.array(LOGITS), (COUNT, 3)), key=key),
+        1.6,
+        0.44,
+        (0, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_a_distribution_has_its_moments_and_bounds(name):
+    draw, mean, variance, (low, high) = DISTRIBUTIONS[name]
+    values = np.array(draw(mx.random.key(7))).astype(np.float64)
+    assert values.shape == SHAPE
+    assert values.mean() == pytest.approx(mean, abs=4 * math.sqrt(variance / COUNT))
+    assert values.var() == pytest.approx(variance, rel=0.03)
+    assert low <= values.min() < values.max() <= high
+
+
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16, mx.float32], ids=str)
+def test_uniform_stays_below_one_and_normal_stays_finite(dtype):
+    key = mx.random.key(1)
+    assert mx.random.uniform(shape=SHAPE, dtype=dtype, key=key).max().item() < 1
+    assert mx.isfinite(mx.random.normal(SHAPE, dtype, key=key)).all().item()
+
+
+def test_a_seed_gives_the_numbers_that_mlx_gives():
+    key = mx.random.key(0)
+    assert mx.random.split(key).tolist() == [[4146024105, 967050713], [2718843009, 1272950319]]
+    uniform, normal = mx.random.uniform(shape=(3,), key=key), mx.random.normal((3,), key=key)
+    assert uniform.tolist() == pytest.approx([0.965321, 0.314682, 0.63303], abs=1e-6)
+    assert normal.tolist() == pytest.approx([1.816087, -0.482623, 0.339889], abs=2e-6)
+    mx.random.seed(7)
+    assert mx.random.randint(0, 100, (5,)).tolist() == [62, 27, 41, 81, 40]
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (3, 1025)])
+def test_a_key_gives_the_same_numbers_as_on_the_cpu(shape):
+    key = mx.random.key(2**40 + 3)
+    on_cpu = mx.random.uniform(shape=shape, key=key, stream=mx.cpu)
+    assert mx.random.uniform(shape=shape, key=key).tolist() == on_cpu.tolist()
+
+
+def test_draws_differ_and_a_seed_repeats_them():
+    def two_draws():
+        mx.random.seed(5)
+        return [mx.random.normal((4,)).tolist() for _ in range(2)]
+
+    first, second = two_draws()
+    assert first != second
+    assert two_draws() == [first, second]
+
+
+def test_categorical_never_draws_a_masked_class():
+    logits = mx.broadcast_to(mx.array([-math.inf, 0, -math.inf, 0]), (1000, 4))
+    assert set(mx.random.categorical(logits, key=mx.random.key(0)).tolist()) == {1, 3}
