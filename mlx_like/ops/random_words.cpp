@@ -1,0 +1,128 @@
+#include "mlx_like/ops/random_words.h"
+
+#include <array>
+#include <random>
+
+#include "mlx_like/base/scalar_functions.h"
+#include "mlx_like/ops/elementwise.h"
+#include "mlx_like/ops/indexing.h"
+#include "mlx_like/ops/logic.h"
+#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/views.h"
+
+namespace mlx_like::random {
+namespace {
+
+using nodes::input;
+using nodes::literal;
+
+using Key = std::array<uint32_t, 2>;
+
+Key key_of(uint64_t seed) {
+  return {static_cast<uint32_t>(seed >> 32), static_cast<uint32_t>(seed)};
+}
+
+array to_array(const Key& key) { return {key[0], key[1]}; }
+
+Key& thread_state() {
+  thread_local Key state = [] {
+    std::random_device entropy;
+    return Key{entropy(), entropy()};
+  }();
+  return state;
+}
+
+/// `split` on the host, so that implicit draws depend neither on each other nor on any device.
+Key next_key() {
+  Key& state = thread_state();
+  const uint64_t packed = state[0] | uint64_t{state[1]} << 32;
+  const uint64_t first = scalar::threefry(packed, uint64_t{2} << 32);
+  const uint64_t second = scalar::threefry(packed, 1 | uint64_t{3} << 32);
+  state = {static_cast<uint32_t>(first), static_cast<uint32_t>(second)};
+  return {static_cast<uint32_t>(first >> 32), static_cast<uint32_t>(second >> 32)};
+}
+
+/// The sum, unlike a bitwise or, keeps counters distinct when `low` passes 32 bits.
+array word_pair(const array& low, const array& high, Stream s) {
+  return add(low, left_shift(high, literal(32, uint64), s), s);
+}
+
+array encrypt(const Node& call, const array& counter) {
+  const Stream s = call.stream;
+  return nodes::apply("bits", Op::threefry, uint64, word_pair(input(call, 2), input(call, 3), s),
+                      counter, s);
+}
+
+NodeRef bits_body(const Node& call) { return words(call).node(); }
+
+constexpr Primitive kBits{"bits", Primitive::Kind::call, bits_body};
+
+array drawn_words(std::string_view op, const Shape& shape, const OptionalKey& key,
+                  StreamOrDevice s) {
+  const Stream stream = to_stream(s);
+  return array(make_node(kBits, shape, uint32, stream, word_inputs(op, shape, key, stream)));
+}
+
+}  // namespace
+
+Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& key, Stream s) {
+  check_shape(op, shape);
+  if (key && (key->dtype() != uint32 || key->shape() != Shape{2})) {
+    fail(op, "A key is uint32 of shape (2,), but this is ", key->dtype(), " of shape ",
+         key->shape(), ".");
+  }
+  const int64_t count = element_count(shape);
+  const array positions = reshape(nodes::iota(count, uint64, s), shape, s);
+  if (key)
+    return nodes::inputs_of(positions, literal(count, uint64), take(*key, 0, s), take(*key, 1, s));
+  const Key next = next_key();
+  return nodes::inputs_of(positions, literal(count, uint64), literal(next[0], uint32),
+                          literal(next[1], uint32));
+}
+
+// The counter (i, i + half) gives the words at those two positions, and an odd middle one pairs
+// with 0. Each element computes its own pair, so that a draw is elementwise and fuses.
+array words(const Node& call) {
+  const Stream s = call.stream;
+  const array position = input(call, 0);
+  const array count = input(call, 1);
+  const array half = subtract(count, right_shift(count, literal(1, uint64), s), s);
+  const array is_first = less(position, half, s);
+  const array first = where(is_first, position, subtract(position, half, s), s);
+  const array second = add(first, half, s);
+  const array partner = where(less(second, count, s), second, literal(0, uint64), s);
+  const array pair = encrypt(call, word_pair(first, partner, s));
+  return astype(where(is_first, pair, right_shift(pair, literal(32, uint64), s), s), uint32, s);
+}
+
+array long_words(const Node& call) {
+  return encrypt(call, bitwise_invert(input(call, 0), call.stream));
+}
+
+array key(uint64_t seed) { return to_array(key_of(seed)); }
+
+void seed(uint64_t seed) { thread_state() = key_of(seed); }
+
+array state() { return to_array(thread_state()); }
+
+std::pair<array, array> split(const array& key, StreamOrDevice s) {
+  const array keys = split(key, 2, s);
+  return {take(keys, 0, 0, s), take(keys, 1, 0, s)};
+}
+
+array split(const array& key, int64_t num, StreamOrDevice s) {
+  return drawn_words("split", {num, 2}, key, s);
+}
+
+array bits(const Shape& shape, int width, const OptionalKey& key, StreamOrDevice s) {
+  if (width == 4) return drawn_words("bits", shape, key, s);
+  if (width != 1 && width != 2)
+    fail("bits", "The width is ", width, " bytes, but must be 1, 2 or 4.");
+  check_shape("bits", shape);
+  const int64_t count = element_count(shape);
+  const array parts =
+      view(drawn_words("bits", {(count * width + 3) / 4}, key, s), width == 1 ? uint8 : uint16, s);
+  return reshape(nodes::slice_axis(parts, 0, 0, count, s), shape, s);
+}
+
+}  // namespace mlx_like::random

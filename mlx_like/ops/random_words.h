@@ -1,0 +1,21 @@
+// Keys, the implicit state, and the random words from which every distribution is made.
+#pragma once
+
+#include <string_view>
+
+#include "mlx_like/ops/random.h"
+
+namespace mlx_like::random {
+
+/// The first inputs of a draw's call node, from which its body makes one word for each element of
+/// `shape`. Without a key, this advances the calling thread's state.
+Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& key, Stream s);
+inline constexpr size_t kWordInputCount = 4;
+
+/// In a body: the uint32 words.
+array words(const Node& call);
+
+/// In a body: a uint64 for each element, independent of `words`.
+array long_words(const Node& call);
+
+}  // namespace mlx_like::random

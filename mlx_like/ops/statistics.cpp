@@ -1,0 +1,186 @@
+#include "mlx_like/ops/statistics.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "mlx_like/ops/creation.h"
+#include "mlx_like/ops/elementwise.h"
+#include "mlx_like/ops/logic.h"
+#include "mlx_like/ops/nodes.h"
+
+namespace mlx_like {
+namespace {
+
+using nodes::checked_axes;
+using nodes::first_axes;
+using nodes::input;
+using nodes::literal;
+
+/// What every body here starts from: input 0, and the attributes (axes, keepdims).
+struct Rows {
+  explicit Rows(const Node& call)
+      : s(call.stream),
+        axes(call.attributes[0]),
+        keepdims(call.attributes[1] != 0),
+        dtype(call.dtype),
+        x(astype(input(call, 0), accumulator_of(call.inputs[0]->dtype), s)) {}
+
+  array sum(const array& a) const { return nodes::reduce(Reduction::sum, a, axes, a.dtype(), s); }
+
+  /// Only shifts exponents into range, which changes no result and so has no gradient.
+  array peak() const {
+    return stop_gradient(nodes::reduce(Reduction::max, x, axes, x.dtype(), s), s);
+  }
+
+  NodeRef result(const array& a) const {
+    return nodes::drop_axes(astype(a, dtype, s), keepdims ? 0 : axes, s).node();
+  }
+
+  Stream s;
+  AxisMask axes;
+  bool keepdims;
+  Dtype dtype;
+  array x;
+};
+
+/// Inputs: (x, count).
+NodeRef mean_body(const Node& call) {
+  const Rows rows(call);
+  return rows.result(divide(rows.sum(rows.x), input(call, 1), rows.s));
+}
+
+/// Inputs: (x, count, degrees of freedom).
+array variance(const Node& call, const Rows& rows) {
+  const Stream s = rows.s;
+  const array deviation = subtract(rows.x, divide(rows.sum(rows.x), input(call, 1), s), s);
+  const array squared = real(multiply(deviation, conjugate(deviation, s), s), s);
+  return divide(rows.sum(squared), input(call, 2), s);
+}
+
+NodeRef var_body(const Node& call) {
+  const Rows rows(call);
+  return rows.result(variance(call, rows));
+}
+
+NodeRef std_body(const Node& call) {
+  const Rows rows(call);
+  return rows.result(sqrt(variance(call, rows), rows.s));
+}
+
+NodeRef logsumexp_body(const Node& call) {
+  const Rows rows(call);
+  const Stream s = rows.s;
+  const array peak = rows.peak();
+  const array shift = where(isinf(peak, s), literal(0, peak.dtype()), peak, s);
+  return rows.result(add(log(rows.sum(exp(subtract(rows.x, shift, s), s)), s), shift, s));
+}
+
+NodeRef softmax_body(const Node& call) {
+  const Rows rows(call);
+  const array weights = exp(subtract(rows.x, rows.peak(), rows.s), rows.s);
+  return rows.result(divide(weights, rows.sum(weights), rows.s));
+}
+
+constexpr Primitive kMean{"mean", Primitive::Kind::call, mean_body};
+constexpr Primitive kVar{"var", Primitive::Kind::call, var_body};
+constexpr Primitive kStd{"std", Primitive::Kind::call, std_body};
+constexpr Primitive kLogsumexp{"logsumexp", Primitive::Kind::call, logsumexp_body};
+constexpr Primitive kSoftmax{"softmax", Primitive::Kind::call, softmax_body};
+
+array reducing_call(const Primitive& primitive, Inputs inputs, Dtype dtype, AxisMask axes,
+                    bool keepdims, StreamOrDevice s) {
+  Shape shape = nodes::reduced_shape(inputs[0]->shape, axes, keepdims);
+  return array(make_node(primitive, std::move(shape), dtype, to_stream(s), std::move(inputs),
+                         {axes, keepdims ? 1 : 0}));
+}
+
+Dtype real_of(Dtype dtype) { return is_complex(dtype) ? float32 : dtype; }
+
+array mean_over(const array& a, AxisMask axes, bool keepdims, StreamOrDevice s) {
+  const array count = literal(nodes::reduced_count(a.shape(), axes), accumulator_of(a.dtype()));
+  return reducing_call(kMean, nodes::inputs_of(a, count), floating_of(a.dtype()), axes, keepdims,
+                       s);
+}
+
+array spread_over(const Primitive& primitive, const array& a, AxisMask axes, bool keepdims,
+                  int ddof, StreamOrDevice s) {
+  const int64_t count = nodes::reduced_count(a.shape(), axes);
+  const Dtype wide = accumulator_of(a.dtype());
+  const array freedom = literal(std::max<int64_t>(count - ddof, 0), real_of(wide));
+  return reducing_call(primitive, nodes::inputs_of(a, literal(count, wide), freedom),
+                       real_of(floating_of(a.dtype())), axes, keepdims, s);
+}
+
+array logsumexp_over(const array& a, AxisMask axes, bool keepdims, StreamOrDevice s) {
+  const Dtype dtype = floating_of(a.dtype());
+  if (a.size() == 0) {
+    return full(nodes::reduced_shape(a.shape(), axes, keepdims),
+                -std::numeric_limits<double>::infinity(), dtype, s);
+  }
+  return reducing_call(kLogsumexp, nodes::inputs_of(a), dtype, axes, keepdims, s);
+}
+
+array softmax_over(const array& a, AxisMask axes, StreamOrDevice s) {
+  const Dtype dtype = floating_of(a.dtype());
+  if (a.size() == 0) return astype(a, dtype, s);
+  return array(make_node(kSoftmax, a.shape(), dtype, to_stream(s), nodes::inputs_of(a),
+                         {axes, /*keepdims*/ 1}));
+}
+
+}  // namespace
+
+array mean(const array& a, const std::vector<int>& axes, bool keepdims, StreamOrDevice s) {
+  return mean_over(a, checked_axes("mean", axes, a.shape()), keepdims, s);
+}
+array mean(const array& a, int axis, bool keepdims, StreamOrDevice s) {
+  return mean_over(a, checked_axes("mean", axis, a.shape()), keepdims, s);
+}
+array mean(const array& a, bool keepdims, StreamOrDevice s) {
+  return mean_over(a, first_axes(a.ndim()), keepdims, s);
+}
+array mean(const array& a, StreamOrDevice s) { return mean(a, /*keepdims=*/false, s); }
+
+array var(const array& a, const std::vector<int>& axes, bool keepdims, int ddof, StreamOrDevice s) {
+  return spread_over(kVar, a, checked_axes("var", axes, a.shape()), keepdims, ddof, s);
+}
+array var(const array& a, int axis, bool keepdims, int ddof, StreamOrDevice s) {
+  return spread_over(kVar, a, checked_axes("var", axis, a.shape()), keepdims, ddof, s);
+}
+array var(const array& a, bool keepdims, int ddof, StreamOrDevice s) {
+  return spread_over(kVar, a, first_axes(a.ndim()), keepdims, ddof, s);
+}
+array var(const array& a, StreamOrDevice s) { return var(a, /*keepdims=*/false, /*ddof=*/0, s); }
+
+array std(const array& a, const std::vector<int>& axes, bool keepdims, int ddof, StreamOrDevice s) {
+  return spread_over(kStd, a, checked_axes("std", axes, a.shape()), keepdims, ddof, s);
+}
+array std(const array& a, int axis, bool keepdims, int ddof, StreamOrDevice s) {
+  return spread_over(kStd, a, checked_axes("std", axis, a.shape()), keepdims, ddof, s);
+}
+array std(const array& a, bool keepdims, int ddof, StreamOrDevice s) {
+  return spread_over(kStd, a, first_axes(a.ndim()), keepdims, ddof, s);
+}
+array std(const array& a, StreamOrDevice s) { return std(a, /*keepdims=*/false, /*ddof=*/0, s); }
+
+array logsumexp(const array& a, const std::vector<int>& axes, bool keepdims, StreamOrDevice s) {
+  return logsumexp_over(a, checked_axes("logsumexp", axes, a.shape()), keepdims, s);
+}
+array logsumexp(const array& a, int axis, bool keepdims, StreamOrDevice s) {
+  return logsumexp_over(a, checked_axes("logsumexp", axis, a.shape()), keepdims, s);
+}
+array logsumexp(const array& a, bool keepdims, StreamOrDevice s) {
+  return logsumexp_over(a, first_axes(a.ndim()), keepdims, s);
+}
+array logsumexp(const array& a, StreamOrDevice s) { return logsumexp(a, /*keepdims=*/false, s); }
+
+array softmax(const array& a, const std::vector<int>& axes, bool /*precise*/, StreamOrDevice s) {
+  return softmax_over(a, checked_axes("softmax", axes, a.shape()), s);
+}
+array softmax(const array& a, int axis, bool /*precise*/, StreamOrDevice s) {
+  return softmax_over(a, checked_axes("softmax", axis, a.shape()), s);
+}
+array softmax(const array& a, bool /*precise*/, StreamOrDevice s) {
+  return softmax_over(a, first_axes(a.ndim()), s);
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,232 @@
+#include "mlx_like/transforms/vjp_rules.h"
+
+#include <numeric>
+
+#include "mlx_like/ops/creation.h"
+#include "mlx_like/ops/indexing.h"
+#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/operators.h"
+#include "mlx_like/ops/products.h"
+#include "mlx_like/ops/slicing.h"
+#include "mlx_like/ops/views.h"
+#include "mlx_like/transforms/derivatives.h"
+
+namespace mlx_like {
+namespace {
+
+using Kind = Primitive::Kind;
+using nodes::input;
+using nodes::literal;
+
+array sum_keeping(const array& a, AxisMask axes) {
+  return nodes::reduce(Reduction::sum, a, axes, a.dtype(), {});
+}
+
+/// Sums over the axes along which a value of this shape was broadcast.
+array unbroadcast(const array& g, const Shape& shape) {
+  const size_t added = g.shape().size() - shape.size();
+  AxisMask axes = nodes::first_axes(added);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != g.shape()[added + axis]) axes |= nodes::axis_bit(added + axis);
+  }
+  return nodes::drop_axes(sum_keeping(g, axes), nodes::first_axes(added), {});
+}
+
+std::optional<array> elementwise_vjp(const array& y, size_t i, const array& g) {
+  // A complex cotangent is multiplied by the derivative's conjugate.
+  const std::optional<array> product = times_derivative(y, i, conjugate(g));
+  if (!product) return std::nullopt;
+  const array x = input(*y.node(), i);
+  return unbroadcast(astype(is_complex(y.dtype()) ? conjugate(*product) : *product, x.dtype()),
+                     x.shape());
+}
+
+array transpose_vjp(const Node& node, const array& g) {
+  std::vector<int> back(g.ndim());
+  for (int axis = 0; axis < g.ndim(); ++axis) back[node.attributes[axis]] = axis;
+  return transpose(g, back);
+}
+
+/// The slice that `node` reads or writes, of another array.
+array same_slice(const Node& node, const array& a, const Shape& counts) {
+  return array(make_node(primitives::slice, counts, a.dtype(), node.stream, nodes::inputs_of(a), {},
+                         node.parameters));
+}
+
+array with_same_slice(const Node& node, const array& a, const array& update) {
+  if (update.size() == 0) return a;
+  return array(make_node(primitives::slice_update, a.shape(), a.dtype(), node.stream,
+                         nodes::inputs_of(update, a), {}, node.parameters));
+}
+
+/// For each factor, the product of the others in its group, even where some are zero. `totals`
+/// gives each element its group's sum, and `products` its group's product.
+template <class Totals, class Products>
+array product_of_others(const array& x, const Totals& totals, const Products& products) {
+  const array zero = literal(0, x.dtype());
+  const array one = literal(1, x.dtype());
+  const array is_zero = x == 0;
+  const auto sum_of_others = [&](const array& a) { return totals(a) - a; };
+  const array other_zeros = sum_of_others(astype(is_zero, int64));
+  // A single other zero stays a factor, since the next derivative depends on it.
+  const array lone_zero = sum_of_others(where(is_zero, x, zero));
+  const array nonzero = where(is_zero, one, x);
+  return products(nonzero) / nonzero *
+         where(other_zeros == 0, one, where(other_zeros == 1, lone_zero, zero));
+}
+
+array reduce_vjp(const array& y, const array& g) {
+  const Node& node = *y.node();
+  const auto reduction = static_cast<Reduction>(node.attributes[0]);
+  const auto axes = static_cast<AxisMask>(node.attributes[1]);
+  const array x = input(node, 0);
+  if (reduction == Reduction::sum) return broadcast_to(astype(g, x.dtype()), x.shape());
+  if (reduction == Reduction::prod) {
+    const array others = product_of_others(
+        astype(x, accumulator_of(y.dtype())), [&](const array& a) { return sum_keeping(a, axes); },
+        [&](const array& a) { return nodes::reduce(Reduction::prod, a, axes, a.dtype(), {}); });
+    return astype(g * conjugate(others), x.dtype());
+  }
+  // Equal extremes share the cotangent.
+  const array is_extreme = x == y;
+  const array share = g / sum_keeping(astype(is_extreme, float32), axes);
+  return where(is_extreme, astype(share, x.dtype()), literal(0, x.dtype()));
+}
+
+/// The index arrays of a gather or a scatter, which are its inputs from `first` on.
+struct Indices {
+  Indices(const Node& node, size_t first)
+      : arrays(node.inputs.begin() + first, node.inputs.end()), axes(arrays.size()) {
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+
+  array read(const array& a) const { return gather(a, arrays, axes); }
+  array summed_into(const Shape& shape, const array& updates) const {
+    return scatter_add(zeros(shape, updates.dtype()), arrays, updates, axes);
+  }
+
+  std::vector<array> arrays;
+  std::vector<int> axes;
+};
+
+/// Whether each update is the last to be written to its place in `target`.
+array is_last_writer(const Indices& indices, const array& target) {
+  const Shape& batch = indices.arrays[0].shape();
+  const array order = reshape(nodes::iota(element_count(batch), int64, {}), batch);
+  const Shape places(target.shape().begin(), target.shape().begin() + indices.axes.size());
+  const array writers = scatter(zeros(places, int64), indices.arrays, order, indices.axes);
+  Shape rows = batch;
+  rows.resize(batch.size() + target.shape().size() - places.size(), 1);
+  return reshape(indices.read(writers) == order, rows);
+}
+
+array scatter_vjp(const array& y, size_t i, const array& g) {
+  const Node& node = *y.node();
+  const bool of_updates = i == 0;
+  const array updates = input(node, 0);
+  const array target = input(node, 1);
+  const Indices indices(node, 2);
+  const array zero = literal(0, g.dtype());
+  switch (static_cast<Combine>(node.attributes[0])) {
+    case Combine::replace:
+      if (of_updates) return where(is_last_writer(indices, target), indices.read(g), zero);
+      return scatter(g, indices.arrays, zero, indices.axes);
+    case Combine::add:
+      return of_updates ? indices.read(g) : g;
+    case Combine::multiply: {
+      if (!of_updates) return scatter_prod(g, indices.arrays, conjugate(updates), indices.axes);
+      const array others = product_of_others(
+          updates, [&](const array& a) { return indices.read(indices.summed_into(y.shape(), a)); },
+          [&](const array& a) {
+            return indices.read(scatter_prod(target, indices.arrays, a, indices.axes));
+          });
+      return astype(indices.read(g) * conjugate(others), g.dtype());
+    }
+    default:
+      // Every value that equals the extreme gets the whole cotangent.
+      if (of_updates) return where(updates == indices.read(y), indices.read(g), zero);
+      return where(target == y, g, zero);
+  }
+}
+
+array adjoint(const array& a) { return conjugate(swapaxes(a, -1, -2)); }
+
+array matmul_vjp(const Node& node, size_t i, const array& g) {
+  const array a = input(node, 0);
+  const array b = input(node, 1);
+  if (i == 0) return unbroadcast(matmul(g, adjoint(b)), a.shape());
+  // For a weight that a batch shares, one deep product replaces a product each and their sum.
+  if (b.ndim() == 2) return matmul(adjoint(flatten(a, 0, -2)), flatten(g, 0, -2));
+  return unbroadcast(matmul(adjoint(a), g), b.shape());
+}
+
+Cotangents concatenate_vjp(const Node& node, const array& g, const std::vector<bool>& wanted) {
+  const auto axis = static_cast<int>(node.attributes[0]);
+  Cotangents parts(wanted.size());
+  int64_t first = 0;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const int64_t last = first + node.inputs[i]->shape[axis];
+    if (wanted[i]) parts[i] = nodes::slice_axis(g, axis, first, last, {});
+    first = last;
+  }
+  return parts;
+}
+
+std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
+  const Node& node = *y.node();
+  const array x = input(node, i);
+  switch (node.primitive->kind) {
+    case Kind::elementwise:
+      return elementwise_vjp(y, i, g);
+    case Kind::alias:
+    case Kind::contiguous:
+      return g;
+    case Kind::broadcast:
+      return unbroadcast(g, x.shape());
+    case Kind::reshape:
+      return reshape(g, x.shape());
+    case Kind::transpose:
+      return transpose_vjp(node, g);
+    case Kind::squeeze:
+      return nodes::insert_axes(g, node.attributes[0], {});
+    case Kind::expand_dims:
+      return nodes::drop_axes(g, node.attributes[0], {});
+    case Kind::slice:
+      return with_same_slice(node, zeros_like(x), g);
+    case Kind::slice_update:
+      return i == 0 ? same_slice(node, g, x.shape())
+                    : with_same_slice(node, g, zeros_like(input(node, 0)));
+    case Kind::reduce:
+      return reduce_vjp(y, g);
+    case Kind::gather:
+      if (i > 0) return std::nullopt;
+      return Indices(node, 1).summed_into(x.shape(), g);
+    case Kind::scatter:
+      if (i > 1) return std::nullopt;
+      return scatter_vjp(y, i, g);
+    case Kind::matmul:
+      return matmul_vjp(node, i, g);
+    default:
+      fail("vjp", "The primitive ", node.primitive->name, " has no derivative.");
+  }
+}
+
+}  // namespace
+
+bool is_differentiable(const Node& node) {
+  if (node.dtype == bool_ || node.primitive == &primitives::stop_gradient) return false;
+  if (node.primitive->kind != Kind::reduce) return true;
+  const auto reduction = static_cast<Reduction>(node.attributes[0]);
+  return reduction != Reduction::argmax && reduction != Reduction::argmin;
+}
+
+Cotangents input_cotangents(const array& y, const array& g, const std::vector<bool>& wanted) {
+  if (y.node()->primitive->kind == Kind::concatenate) return concatenate_vjp(*y.node(), g, wanted);
+  Cotangents cotangents(wanted.size());
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i]) cotangents[i] = input_cotangent(y, i, g);
+  }
+  return cotangents;
+}
+
+}  // namespace mlx_like
