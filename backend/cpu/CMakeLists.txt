@@ -1,0 +1,27 @@
+include(LocateOpenBLAS)
+
+# These are a library of their own only so that they can have their own options.
+add_library(mlx_like_cpu_loops OBJECT loops/baseline.cpp loops/loops.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(mlx_like_cpu_loops PRIVATE loops/avx2.cpp loops/avx512.cpp loops/f16c.cpp)
+endif()
+target_include_directories(mlx_like_cpu_loops PRIVATE ${PROJECT_SOURCE_DIR})
+# No result changes, but with errno and traps to preserve, a loop with a choice in it stays scalar.
+target_compile_options(mlx_like_cpu_loops PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+
+target_sources(mlx_like PRIVATE
+  $<TARGET_OBJECTS:mlx_like_cpu_loops>
+  backend.cpp
+  blas.cpp
+  fused/fused.cpp
+  fused/interpreter.cpp
+  fused/region.cpp
+  fused/routine.cpp
+  fused/tiling.cpp
+  matmul.cpp
+  openblas.cpp
+  scatter.cpp
+  thread_pool.cpp
+  workspace.cpp)
+set_source_files_properties(openblas.cpp TARGET_DIRECTORY mlx_like PROPERTIES COMPILE_DEFINITIONS
+  "MLX_LIKE_OPENBLAS_PATH=\"$<$<BOOL:${MLX_LIKE_OPENBLAS}>:${MLX_LIKE_OPENBLAS}>\"")

@@ -1,0 +1,131 @@
+#include "mlx_like/runtime/backend.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <vector>
+
+#include "backend/cpu/blas.h"
+#include "backend/cpu/fused/fused.h"
+#include "backend/cpu/matmul.h"
+#include "backend/cpu/scatter.h"
+#include "backend/cpu/thread_pool.h"
+
+namespace mlx_like {
+namespace cpu {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+std::string processor_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  explicit CpuExecutable(std::span<const Step> steps) : steps_(steps), routines_(steps.size()) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (const auto* fused = std::get_if<FusedStep>(&steps[i])) {
+        routines_[i] = lower(*fused->program, loops_);
+      }
+    }
+  }
+
+  size_t scratch_bytes(const Arguments& /*arguments*/) override { return 0; }
+
+  void run(const Arguments& arguments) const {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (const auto* fused = std::get_if<FusedStep>(&steps_[i])) {
+        run_fused(*fused, routines_[i], loops_, arguments);
+      } else if (const auto* matmul = std::get_if<MatmulStep>(&steps_[i])) {
+        run_matmul(*matmul, arguments);
+      } else {
+        run_scatter(std::get<ScatterStep>(steps_[i]), arguments);
+      }
+    }
+  }
+
+ private:
+  const Loops& loops_ = best_loops();
+  std::span<const Step> steps_;
+  std::vector<Routine> routines_;  // empty for a step that is not fused
+};
+
+class PassedMarker final : public Marker {
+ public:
+  bool completed() const override { return true; }
+  void wait() const override {}
+};
+
+class CpuQueue final : public Queue {
+ public:
+  void run(Executable& executable, const Arguments& arguments, uint64_t value) override {
+    static_cast<CpuExecutable&>(executable).run(arguments);
+    if (value != 0) signal(value);
+  }
+  void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void signal(uint64_t value) override { counter_.store(value, std::memory_order_release); }
+  uint64_t reached() const override { return counter_.load(std::memory_order_acquire); }
+  std::shared_ptr<Marker> mark() override { return marker_; }
+  void wait(const Marker& marker) override { marker.wait(); }
+
+ private:
+  std::atomic<uint64_t> counter_ = 0;
+  std::shared_ptr<Marker> marker_ = std::make_shared<PassedMarker>();
+};
+
+class CpuBackend final : public Backend {
+ public:
+  std::string name() const override { return "cpu"; }
+  int device_count() const override { return 1; }
+
+  Properties device_info(int /*device*/) const override {
+    return {{"device_name", processor_name()},
+            {"total_memory", int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)},
+            {"instruction_set", std::string(name_of(best_instruction_set()))},
+            {"threads", int64_t{thread_count()}}};
+  }
+
+  std::map<std::string, std::string> libraries() const override {
+    return {{"OpenBLAS", describe_blas()}};
+  }
+
+  void* allocate(Place /*place*/, size_t bytes) override {
+    // First touching small pages can take longer than the kernel that fills them.
+    const bool is_large = bytes >= 2 * kHugePage;
+    void* memory = nullptr;
+    if (posix_memalign(&memory, is_large ? kHugePage : kBufferAlignment, bytes) != 0)
+      return nullptr;
+    if (is_large) madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+  }
+
+  void free(Place /*place*/, void* memory, size_t /*bytes*/) override { std::free(memory); }
+
+  std::unique_ptr<Queue> make_queue(int /*device*/) override {
+    return std::make_unique<CpuQueue>();
+  }
+
+  std::unique_ptr<Executable> prepare(int /*device*/, std::span<const Step> steps) override {
+    return std::make_unique<CpuExecutable>(steps);
+  }
+};
+
+}  // namespace
+}  // namespace cpu
+
+Backend& cpu_backend() {
+  static auto* const backend = new cpu::CpuBackend;
+  return *backend;
+}
+
+}  // namespace mlx_like

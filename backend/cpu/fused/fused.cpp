@@ -1,0 +1,71 @@
+#include "backend/cpu/fused/fused.h"
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+
+#include "backend/cpu/fused/interpreter.h"
+#include "backend/cpu/fused/tiling.h"
+#include "backend/cpu/thread_pool.h"
+
+namespace mlx_like::cpu {
+namespace {
+
+/// The least work that repays handing it to another thread: some 20 µs.
+constexpr double kTaskCost = 1 << 18;
+/// Enough that a thread which starts late or runs slowly holds the others up for little time.
+constexpr int64_t kTasksPerThread = 8;
+
+/// Several threads share each row: they reduce a part each, and then the parts are merged.
+void run_in_parts(const Launch& launch, int64_t pieces_per_part) {
+  const int64_t row_tiles = launch.tiling.rows.tile_count;
+  const int64_t piece_count = launch.tiling.pieces.tile_count;
+  const int64_t parts = ceil_div(piece_count, pieces_per_part);
+  const size_t bytes = launch.partial_bytes();
+  const auto partials = std::make_unique_for_overwrite<std::byte[]>(row_tiles * parts * bytes);
+  parallel_for(row_tiles * parts, 1, [&](int64_t first_task, int64_t last_task) {
+    Interpreter interpreter(launch);
+    for (int64_t task = first_task; task < last_task; ++task) {
+      const int64_t first = task % parts * pieces_per_part;
+      interpreter.run_part(task / parts, first, std::min(first + pieces_per_part, piece_count),
+                           partials.get() + task * bytes);
+    }
+  });
+  Interpreter interpreter(launch);
+  for (int64_t tile = 0; tile < row_tiles; ++tile) {
+    interpreter.finish_parts(tile, partials.get() + tile * parts * bytes, parts);
+  }
+}
+
+int64_t task_count(const Routine& routine, const Tiling& tiling) {
+  const auto as_double = [](int64_t count) { return static_cast<double>(count); };
+  const double row_cost =
+      as_double(routine.cost_per_row) +
+      as_double(routine.cost_per_element) * as_double(tiling.pieces.point_count);
+  const double tasks = row_cost * as_double(tiling.rows.point_count) / kTaskCost;
+  if (tasks < 2) return 1;
+  return static_cast<int64_t>(std::min(tasks, as_double(kTasksPerThread * thread_count())));
+}
+
+}  // namespace
+
+void run_fused(const FusedStep& step, const Routine& routine, const Loops& loops,
+               const Arguments& arguments) {
+  const Tiling tiling(routine, step, arguments);
+  const Launch launch{routine, loops, step, arguments, tiling};
+  const int64_t row_tiles = tiling.rows.tile_count;
+  const int64_t tasks = task_count(routine, tiling);
+
+  const bool can_split_rows = routine.sweep_count == 1 && !routine.stages[0].sweep.empty();
+  if (can_split_rows && tasks > row_tiles) {
+    const uint64_t share = ceil_div(tiling.pieces.tile_count, ceil_div(tasks, row_tiles));
+    run_in_parts(launch, static_cast<int64_t>(std::bit_floor(share)));
+    return;
+  }
+  parallel_for(row_tiles, ceil_div(row_tiles, tasks), [&launch](int64_t first, int64_t last) {
+    Interpreter interpreter(launch);
+    for (int64_t tile = first; tile < last; ++tile) interpreter.run_rows(tile);
+  });
+}
+
+}  // namespace mlx_like::cpu

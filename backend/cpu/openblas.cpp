@@ -1,0 +1,149 @@
+#include "backend/cpu/openblas.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/loops/loops.h"
+#include "mlx_like/base/error.h"
+
+namespace mlx_like::cpu {
+namespace {
+
+// Uses share this lock; opening the library, forking and exiting own it.
+constexpr pthread_rwlock_t kUnlocked = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+pthread_rwlock_t gate = kUnlocked;
+std::atomic<const OpenBlas*> opened = nullptr;
+bool is_exiting = false;
+
+void close_gate() { pthread_rwlock_wrlock(&gate); }
+void open_gate() { pthread_rwlock_unlock(&gate); }
+
+struct ClosedGate {
+  ClosedGate() { close_gate(); }
+  ClosedGate(const ClosedGate&) = delete;
+  ClosedGate& operator=(const ClosedGate&) = delete;
+  ~ClosedGate() { open_gate(); }
+};
+
+/// Shows OpenBLAS the settings that it reads only as it loads. `setenv` could free the list under
+/// another thread's `getenv`, so this swaps in a longer list, which is never freed.
+class LoadSettings {
+ public:
+  LoadSettings() : original_(environ) {
+    auto* const list = new std::vector<const char*>{"OPENBLAS_NUM_THREADS=1"};
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+      list->push_back(*entry);
+    }
+    // Left to itself, an OpenBLAS that is older than the CPU falls back to its SSE3 kernels. The
+    // first entry of a name counts, so the user's choice overrides this one.
+    const InstructionSet set = best_instruction_set();
+    if (set == InstructionSet::avx2) list->push_back("OPENBLAS_CORETYPE=Haswell");
+    if (set == InstructionSet::avx512) list->push_back("OPENBLAS_CORETYPE=SkylakeX");
+    list->push_back(nullptr);
+    kept_ = list;
+    environ = const_cast<char**>(list->data());
+  }
+  LoadSettings(const LoadSettings&) = delete;
+  LoadSettings& operator=(const LoadSettings&) = delete;
+  ~LoadSettings() {
+    if (environ == const_cast<char**>(kept_->data())) environ = original_;
+  }
+
+ private:
+  static inline const std::vector<const char*>* kept_ = nullptr;
+  char** original_;
+};
+
+std::string path_of_library_with(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? info.dli_fname : "";
+}
+
+/// The system's library, the one that the build found, and PyPI's beside our Python package.
+std::vector<std::string> candidates() {
+  std::vector<std::string> paths = {"libopenblas.so.0", MLX_LIKE_OPENBLAS_PATH};
+  const std::string own_path = path_of_library_with(&gate);
+  const std::string own_folder = own_path.substr(0, own_path.rfind('/') + 1);
+  for (const std::string_view up : {"../", "../../"}) {
+    paths.push_back(concat(own_folder, up, "scipy_openblas32/lib/libscipy_openblas.so"));
+  }
+  std::erase(paths, "");
+  return paths;
+}
+
+void* open_first_candidate() {
+  const LoadSettings settings;
+  for (const std::string& path : candidates()) {
+    if (void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+  }
+  fail<DeviceError>("matmul",
+                    "OpenBLAS (libopenblas.so.0) was not found. Install the system's "
+                    "package of it, or run: pip install scipy-openblas32");
+}
+
+std::unique_ptr<OpenBlas> load() {
+  void* const handle = open_first_candidate();
+  const std::string_view prefix = dlsym(handle, "scipy_cblas_sgemm") != nullptr ? "scipy_" : "";
+  const auto bind = [&]<class Function>(Function*& function, std::string_view name) {
+    function = reinterpret_cast<Function*>(dlsym(handle, concat(prefix, name).c_str()));
+    if (function == nullptr) {
+      fail<DeviceError>("matmul", "OpenBLAS lacks ", name, ". Install a build that has CBLAS.");
+    }
+  };
+  auto library = std::make_unique<OpenBlas>();
+  bind(library->float32.gemm, "cblas_sgemm");
+  bind(library->float32.gemv, "cblas_sgemv");
+  bind(library->float64.gemm, "cblas_dgemm");
+  bind(library->float64.gemv, "cblas_dgemv");
+  bind(library->complex64.gemm, "cblas_cgemm");
+  bind(library->complex64.gemv, "cblas_cgemv");
+  bind(library->thread_count, "openblas_get_num_threads");
+
+  const char* (*configuration)() = nullptr;
+  const char* (*core_name)() = nullptr;
+  bind(configuration, "openblas_get_config");
+  bind(core_name, "openblas_get_corename");
+  const std::string_view words = configuration();  // "OpenBLAS 0.3.21 DYNAMIC_ARCH ..."
+  const size_t start = words.find(' ') + 1;
+  library->description =
+      concat(words.substr(start, words.find(' ', start) - start), " (", core_name(), " kernels), ",
+             path_of_library_with(reinterpret_cast<const void*>(core_name)));
+  return library;
+}
+
+const OpenBlas* library() {
+  if (const OpenBlas* const existing = opened) return existing;
+  // Before the gate is first taken, so that no child inherits it closed.
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(close_gate, open_gate, [] { gate = kUnlocked; });
+  const ClosedGate closed;
+  if (opened == nullptr) {
+    opened = load().release();
+    std::atexit([] {
+      const ClosedGate closed_at_exit;
+      is_exiting = true;
+    });
+  }
+  return opened;
+}
+
+}  // namespace
+
+OpenBlasUse::OpenBlasUse() : library_(library()) {
+  pthread_rwlock_rdlock(&gate);
+  if (is_exiting) {
+    open_gate();
+    fail<DeviceError>("matmul", "The process is exiting.");
+  }
+}
+
+OpenBlasUse::~OpenBlasUse() { open_gate(); }
+
+}  // namespace mlx_like::cpu
