@@ -92,7 +92,8 @@ class array {
         const int64_t count = element_count(shape);
         for (int64_t i = 0; i < count; ++i, ++first) static_cast<T*>(memory)[i] = *first;
       });
-      return dtype == given.dtype() ? given : from_elements(given.bytes(), dtype_of<T>, shape, dtype);
+      return dtype == given.dtype() ? given
+                                    : from_elements(given.bytes(), dtype_of<T>, shape, dtype);
     }
   }
 

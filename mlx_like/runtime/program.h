@@ -48,7 +48,8 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-/// Zeroed before a step runs. A kernel that meets a bad index writes both fields, with plain stores.
+/// Zeroed before a step runs. A kernel that meets a bad index writes both fields, with plain
+/// stores.
 struct StatusWord {
   int64_t failed;
   int64_t index;

@@ -17,6 +17,12 @@ int usable_cores();
 /// it ends the wait, and the work goes on. Python answers Ctrl-C with this.
 void set_interrupt_check(void (*check)());
 
+/// Keeps the interrupt check away from the calling thread, which is the runtime's own.
+void ignore_interrupts();
+
+/// Makes every wait that would sleep, now or later, throw this reason. It cannot be undone.
+void end_all_waits(const char* reason);
+
 /// Spins until the condition holds or the time is up, and says which. If too many threads are
 /// spinning, it only tests the condition.
 bool spin_until(const std::function<bool()>& condition, Clock::duration limit);
@@ -24,6 +30,9 @@ bool spin_until(const std::function<bool()>& condition, Clock::duration limit);
 /// Waits for a condition whose cause cannot wake a thread, such as a store by a GPU. It sleeps in
 /// slices that grow with the time waited, to 1 ms. It throws if interrupted, or at shut-down.
 void poll_until(const std::function<bool()>& condition);
+
+/// How long a thread spins before it sleeps, when whatever it waits for can wake it.
+inline constexpr std::chrono::microseconds kSpinTime{200};
 
 /// A counter on the host that only rises, and wakes those who wait for it.
 class HostCounter {

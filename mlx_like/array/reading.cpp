@@ -1,0 +1,104 @@
+#include "mlx_like/array/reading.h"
+
+#include <cstring>
+
+#include "mlx_like/graph/contents.h"
+#include "mlx_like/runtime/transfer.h"
+#include "mlx_like/runtime/worker.h"
+
+namespace mlx_like {
+namespace {
+
+/// Elements that lie somewhere in a buffer on the host. `origin` is the first one's byte offset.
+struct HostElements {
+  BufferRef buffer;
+  int64_t origin;
+};
+
+/// A small view of a large value on a GPU fetches only the stretch that it covers.
+HostElements fetch(const Node& node, const Contents& contents) {
+  const auto itemsize = static_cast<int64_t>(size_of(node.dtype));
+  int64_t first = contents.offset;
+  int64_t last = contents.offset;
+  for (size_t axis = 0; axis < node.shape.size(); ++axis) {
+    const int64_t reach = (node.shape[axis] - 1) * contents.strides[axis];
+    (reach < 0 ? first : last) += reach;
+  }
+  const size_t bytes = (last - first + 1) * itemsize;
+  Storage& storage = *contents.storage;
+  const std::lock_guard lock(scheduling_mutex());
+  if (storage.find(Device::cpu) == nullptr && storage.home()->bytes() > kMaxBytesAcrossBus &&
+      bytes < storage.home()->bytes() / 2) {
+    return {download(storage.home(), first * itemsize, bytes),
+            (contents.offset - first) * itemsize};
+  }
+  return {storage.on(Device::cpu), contents.offset * itemsize};
+}
+
+template <class T>
+void pack(const T* from, const Shape& shape, const Strides& strides, T* to) {
+  const size_t inner = shape.size() - 1;
+  Shape index(inner);
+  for (const T* end = to + element_count(shape); to != end;) {
+    for (int64_t i = 0; i < shape[inner]; ++i) *to++ = from[i * strides[inner]];
+    for (size_t axis = inner; axis-- > 0;) {
+      if (++index[axis] < shape[axis]) {
+        from += strides[axis];
+        break;
+      }
+      from -= strides[axis] * (shape[axis] - 1);
+      index[axis] = 0;
+    }
+  }
+}
+
+HostElements packed(const HostElements& strided, const Node& node, const Strides& strides) {
+  auto buffer = std::make_shared<Buffer>(Place{}, element_count(node.shape) * size_of(node.dtype));
+  buffer->allocate(nullptr);
+  with_element_type(node.dtype, [&]<class T>() {
+    pack(reinterpret_cast<const T*>(strided.buffer->memory() + strided.origin), node.shape, strides,
+         reinterpret_cast<T*>(buffer->memory()));
+  });
+  return {buffer, 0};
+}
+
+}  // namespace
+
+void await(const Node& node) {
+  if (node.is_literal()) return;
+  const Contents& contents = *node.contents.load(std::memory_order_acquire);
+  contents.storage->home()->wait();
+  for (const IndexCheckRef& check : contents.checks) {
+    check->fence().wait();
+    if (const FailureRef failure = check->failure()) failure->raise();
+  }
+}
+
+void compute(const array& x, Destination destination) {
+  Node* root = x.node().get();
+  schedule({&root, 1}, destination);
+  await(*root);
+}
+
+const std::byte* elements_on_host(const Node& node) {
+  alignas(8) static constexpr std::byte kNothing{};
+  if (element_count(node.shape) == 0) return &kNothing;
+  Contents& contents = *node.contents.load(std::memory_order_acquire);
+  {
+    const std::lock_guard lock(scheduling_mutex());
+    if (contents.host_elements != nullptr) return contents.host_elements;
+  }
+  HostElements elements = fetch(node, contents);
+  elements.buffer->wait();
+  if (!is_row_major(node.shape, contents.strides)) {
+    elements = packed(elements, node, contents.strides);
+  }
+  const std::lock_guard lock(scheduling_mutex());
+  if (contents.host_elements == nullptr) {
+    contents.host_elements = elements.buffer->memory() + elements.origin;
+    contents.host_buffer = std::move(elements.buffer);
+  }
+  return contents.host_elements;
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,18 @@
+// Waiting for values, and bringing them to the host.
+#pragma once
+
+#include "mlx_like/array/array.h"
+#include "mlx_like/plan/schedule.h"
+
+namespace mlx_like {
+
+/// Blocks until a literal or a scheduled node is computed, and throws if it failed.
+void await(const Node& node);
+
+/// Schedules one array and awaits it.
+void compute(const array& x, Destination destination);
+
+/// The elements of a computed node in row-major order. They last as long as the node.
+const std::byte* elements_on_host(const Node& node);
+
+}  // namespace mlx_like

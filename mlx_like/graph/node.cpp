@@ -1,0 +1,99 @@
+#include "mlx_like/graph/node.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "mlx_like/graph/contents.h"
+
+namespace mlx_like {
+namespace {
+
+/// A thread's free nodes, linked through their first bytes. It is trivially destructible, since
+/// arrays in static storage are released after a thread's other objects.
+struct FreeList {
+  static constexpr int kCapacity = 1 << 14;
+  void* head = nullptr;
+  int room = 0;
+  bool opened = false;
+
+  void* pop() {
+    void* memory = head;
+    head = *static_cast<void**>(memory);
+    ++room;
+    return memory;
+  }
+};
+
+thread_local FreeList free_nodes;
+
+struct FreeListCloser {
+  ~FreeListCloser() {
+    while (free_nodes.head != nullptr) ::operator delete(free_nodes.pop());
+    free_nodes.room = 0;
+  }
+};
+
+void* allocate_node() {
+  FreeList& list = free_nodes;
+  if (list.head != nullptr) return list.pop();
+  if (!list.opened) {
+    static thread_local const FreeListCloser closer;
+    list.opened = true;
+    list.room = FreeList::kCapacity;
+  }
+  return ::operator new(sizeof(Node));
+}
+
+void free_node(void* memory, FreeList& list) {
+  if (list.room == 0) return ::operator delete(memory);
+  *static_cast<void**>(memory) = std::exchange(list.head, memory);
+  --list.room;
+}
+
+}  // namespace
+
+NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
+                  Inputs inputs, Integers attributes, Integers parameters) {
+  uint64_t trace = 0;
+  for (const NodeRef& input : inputs) trace = std::max(trace, input->trace);
+  return NodeRef(new (allocate_node()) Node{.dtype = dtype,
+                                            .primitive = &primitive,
+                                            .stream = stream,
+                                            .trace = trace,
+                                            .shape = std::move(shape),
+                                            .inputs = std::move(inputs),
+                                            .attributes = std::move(attributes),
+                                            .parameters = std::move(parameters)});
+}
+
+NodeRef make_literal(const void* value, Dtype dtype) {
+  int64_t bits = 0;
+  std::memcpy(&bits, value, size_of(dtype));
+  return make_node(primitives::literal, {}, dtype, {}, {}, {}, {bits});
+}
+
+NodeRef expand_call(const Node& call, Inputs inputs) {
+  const NodeRef stand_in = make_node(*call.primitive, call.shape, call.dtype, call.stream,
+                                     std::move(inputs), call.attributes);
+  return call.primitive->body(*stand_in);
+}
+
+void NodeRef::destroy(Node* node) {
+  FreeList& list = free_nodes;
+  SmallVector<Node*, 16> doomed{node};
+  while (!doomed.empty()) {
+    node = doomed.back();
+    doomed.pop_back();
+    for (NodeRef& input : node->inputs) {
+      Node* released = std::exchange(input.node_, nullptr);
+      if (released->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        doomed.push_back(released);
+      }
+    }
+    delete node->contents.load(std::memory_order_relaxed);
+    node->~Node();
+    free_node(node, list);
+  }
+}
+
+}  // namespace mlx_like

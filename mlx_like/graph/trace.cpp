@@ -1,0 +1,51 @@
+#include "mlx_like/graph/trace.h"
+
+#include <limits>
+#include <mutex>
+#include <set>
+
+namespace mlx_like {
+namespace {
+
+constexpr uint64_t kNone = std::numeric_limits<uint64_t>::max();
+
+struct ActiveTraces {
+  std::mutex mutex;
+  uint64_t newest = 0;
+  std::set<uint64_t> ids;
+  std::atomic<uint64_t> oldest = kNone;
+};
+
+ActiveTraces& active() {
+  static auto* const instance = new ActiveTraces;
+  return *instance;
+}
+
+}  // namespace
+
+Trace::Trace() {
+  ActiveTraces& traces = active();
+  const std::lock_guard lock(traces.mutex);
+  id_ = ++traces.newest;
+  traces.ids.insert(id_);
+  traces.oldest = *traces.ids.begin();
+}
+
+Trace::~Trace() {
+  ActiveTraces& traces = active();
+  const std::lock_guard lock(traces.mutex);
+  traces.ids.erase(id_);
+  traces.oldest = traces.ids.empty() ? kNone : *traces.ids.begin();
+}
+
+NodeRef Trace::tracer(NodeRef value) const {
+  const Node& node = *value;
+  const Stream stream = node.stream.index >= 0 ? node.stream : to_stream({});
+  NodeRef alias = make_node(primitives::alias, node.shape, node.dtype, stream, {std::move(value)});
+  alias->trace = std::max(alias->trace, id_);
+  return alias;
+}
+
+uint64_t Trace::oldest_active() { return active().oldest; }
+
+}  // namespace mlx_like

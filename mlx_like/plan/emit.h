@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "mlx_like/plan/draft.h"
+
+namespace mlx_like {
+
+struct PlacedStep {
+  Stream stream;
+  /// It numbers its buffers by BufferId.
+  Step step;
+};
+
+/// Finishes the draft's steps: it drops every store that nothing reads, and writes each kernel as a
+/// program.
+std::vector<PlacedStep> emit(Draft& draft);
+
+}  // namespace mlx_like

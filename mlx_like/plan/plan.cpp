@@ -1,0 +1,157 @@
+#include "mlx_like/plan/plan.h"
+
+#include <limits>
+#include <map>
+
+#include "mlx_like/plan/lowering.h"
+#include "mlx_like/plan/segments.h"
+
+namespace mlx_like {
+namespace {
+
+/// What the steps do with one of the draft's buffers.
+struct Usage {
+  std::optional<size_t> segment;
+  bool outlives_segment = false;
+  bool is_status_word = false;
+  std::optional<Device> writer;
+  int writes = 0;
+  bool wanted_on_cpu = false;
+  bool wanted_on_gpu = false;
+  std::optional<Sym> gpu_points;
+  std::optional<uint32_t> slot;
+};
+
+class Assembler {
+ public:
+  explicit Assembler(const Walk& walk)
+      : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)), usages_(draft_.buffers.size()) {}
+
+  Plan assemble() {
+    const auto segments = cut_into_segments(steps_, usages_.size());
+    for (size_t segment = 0; segment < segments.size(); ++segment) {
+      for (const size_t step : segments[segment]) survey(steps_[step], segment);
+    }
+    for (const Result& result : draft_.results) {
+      usages_[result.buffer].outlives_segment = true;
+      usages_[result.buffer].wanted_on_cpu |= walk_.entries[result.node].is(Walk::kForHost);
+    }
+
+    for (const auto& segment : segments) add_stage(segment);
+    for (Result result : draft_.results) {
+      result.buffer = slot_of(result.buffer);
+      plan_.results.push_back(std::move(result));
+    }
+    for (PlannedCheck check : draft_.checks) {
+      if (!usages_[check.word].is_status_word) continue;
+      check.word = slot_of(check.word);
+      plan_.checks.push_back(check);
+    }
+    mark_last_bindings();
+    plan_.in_place_updates = draft_.in_place_updates;
+    plan_.copied_bytes = draft_.copied_bytes;
+    plan_.tape = draft_.symbols.take_tape();
+    return std::move(plan_);
+  }
+
+ private:
+  /// A library's step may read its operands any number of times.
+  Sym points_of(const Step& step) {
+    const auto* fused = std::get_if<FusedStep>(&step);
+    return fused != nullptr ? draft_.symbols.product(fused->extents)
+                            : draft_.symbols.constant(std::numeric_limits<int64_t>::max());
+  }
+
+  void survey(const PlacedStep& placed, size_t segment) {
+    const Device device = placed.stream.device;
+    for_each_access(placed.step, [&](const Access& access, Use use) {
+      Usage& usage = usages_[access.buffer];
+      usage.is_status_word |= use == Use::status;
+      usage.outlives_segment |= usage.is_status_word || draft_.buffers[access.buffer].leaf ||
+                                usage.segment.value_or(segment) != segment;
+      usage.segment = segment;
+      if (use == Use::read) {
+        (device.type == Device::cpu ? usage.wanted_on_cpu : usage.wanted_on_gpu) = true;
+      } else {
+        usage.writer = device;
+        ++usage.writes;
+      }
+      if (device.type == Device::gpu) {
+        const Sym points = points_of(placed.step);
+        usage.gpu_points = draft_.symbols.max(points, usage.gpu_points.value_or(points));
+      }
+    });
+  }
+
+  uint32_t slot_of(BufferId id) {
+    Usage& usage = usages_[id];
+    if (!usage.slot) {
+      const bool from_cpu = usage.writer && usage.writer->type == Device::cpu;
+      usage.slot = static_cast<uint32_t>(plan_.slots.size());
+      plan_.slots.push_back(
+          {.leaf = draft_.buffers[id].leaf,
+           .bytes = draft_.buffers[id].bytes,
+           .writer = usage.writer,
+           .is_status_word = usage.is_status_word,
+           .crosses_bus = from_cpu ? usage.wanted_on_gpu : usage.wanted_on_cpu && usage.writes == 1,
+           .gpu_points = usage.gpu_points.value_or(draft_.symbols.zero())});
+    }
+    return *usage.slot;
+  }
+
+  void add_stage(const std::vector<size_t>& step_numbers) {
+    Plan::Stage& stage = plan_.stages.emplace_back();
+    Segment& segment = stage.segment;
+    segment.worker = &Worker::of(steps_[step_numbers[0]].stream);
+    for (const size_t step : step_numbers) segment.steps.push_back(std::move(steps_[step].step));
+
+    std::map<BufferId, uint32_t> number_of;
+    for (const Step& step : segment.steps) {
+      for_each_access(step, [&](const Access& access, Use use) {
+        if (!usages_[access.buffer].outlives_segment) return;
+        const auto [number, is_new] = number_of.try_emplace(access.buffer, segment.uses.size());
+        if (is_new) {
+          segment.uses.push_back(use);
+          stage.bindings.push_back({slot_of(access.buffer)});
+        } else if (use != Use::read) {
+          segment.uses[number->second] = use;
+        }
+      });
+    }
+    std::vector<Sym> temporary_bytes;
+    for (Step& step : segment.steps) {
+      for_each_access(step, [&](Access& access, Use) {
+        const auto [number, is_new] = number_of.try_emplace(access.buffer, number_of.size());
+        if (is_new) temporary_bytes.push_back(draft_.buffers[access.buffer].bytes);
+        access.buffer = number->second;
+      });
+    }
+    lay_out_arena(draft_.symbols, temporary_bytes, segment);
+  }
+
+  void mark_last_bindings() {
+    std::vector<bool> needed(plan_.slots.size());
+    for (const Result& result : plan_.results) needed[result.buffer] = true;
+    for (const PlannedCheck& check : plan_.checks) needed[check.word] = true;
+    for (size_t stage = plan_.stages.size(); stage-- > 0;) {
+      for (Plan::Binding& binding : plan_.stages[stage].bindings) {
+        binding.is_last = !needed[binding.slot];
+        needed[binding.slot] = true;
+      }
+    }
+  }
+
+  const Walk& walk_;
+  Draft draft_;
+  std::vector<PlacedStep> steps_;
+  std::vector<Usage> usages_;
+  Plan plan_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Plan> make_plan(const Walk& walk) {
+  return std::make_shared<const Plan>(Assembler(walk).assemble());
+}
+
+}  // namespace mlx_like

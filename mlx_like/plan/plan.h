@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "mlx_like/plan/draft.h"
+#include "mlx_like/plan/walk.h"
+#include "mlx_like/runtime/segment.h"
+
+namespace mlx_like {
+
+/// How to evaluate every graph of one structure whose parameters pass the tape's guards. It is
+/// immutable, and owns no memory of any device.
+struct Plan {
+  /// A value that outlives a segment. Each run finds, or makes, a Storage for it.
+  struct Slot {
+    std::optional<uint32_t> leaf;
+    Param bytes = 0;
+    /// The device that writes it; for a leaf, the one that overwrites it.
+    std::optional<Device> writer;
+    bool is_status_word = false;
+    /// One kernel writes it and a device of the other type reads it, so it may be best pinned.
+    bool crosses_bus = false;
+    /// The most points that a GPU's step visits while it touches it.
+    Param gpu_points = 0;
+  };
+
+  struct Binding {
+    uint32_t slot;
+    /// No later segment, result or check needs the slot.
+    bool is_last = false;
+  };
+
+  struct Stage {
+    Segment segment;
+    /// For each of the segment's `uses`.
+    std::vector<Binding> bindings;
+  };
+
+  Tape tape;
+  std::vector<Slot> slots;
+  /// Each waits only for earlier ones.
+  std::vector<Stage> stages;
+  /// These two name slots where the draft named buffers.
+  std::vector<Result> results;
+  std::vector<PlannedCheck> checks;
+
+  int in_place_updates = 0;
+  Param copied_bytes = 0;
+};
+
+std::shared_ptr<const Plan> make_plan(const Walk& walk);
+
+}  // namespace mlx_like

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "mlx_like/graph/node.h"
+
+namespace mlx_like {
+
+/// Where the roots will be read. A small one for the host is written there directly.
+enum class Destination : uint8_t { anywhere, host };
+
+/// Queues all the work that the roots still need. They, and every other value on the way that
+/// someone holds, get their contents and drop their inputs. It waits for nothing.
+void schedule(std::span<Node* const> roots, Destination destination);
+
+}  // namespace mlx_like

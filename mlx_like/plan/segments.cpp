@@ -1,0 +1,116 @@
+#include "mlx_like/plan/segments.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace mlx_like {
+namespace {
+
+/// A segment allocates all its outputs first, and keeps its inputs to the end, so it is not longer.
+constexpr size_t kMaxSegmentSteps = 512;
+
+/// Stretches of an arena, each of which serves one temporary at a time.
+class Regions {
+ public:
+  explicit Regions(Symbols& symbols) : symbols_(symbols) {}
+
+  /// Any free region would do. One of about the right size wastes least.
+  size_t take(Sym bytes) {
+    const int64_t size = symbols_.peek(bytes);
+    auto fit = free_.lower_bound(size);
+    if (fit == free_.end() || fit->first / 2 > size) {
+      fit = fit == free_.begin() ? free_.end() : std::prev(fit);
+    }
+    if (fit == free_.end() || fit->first < size / 2) {
+      sizes_.push_back(bytes);
+      return sizes_.size() - 1;
+    }
+    const size_t region = fit->second;
+    free_.erase(fit);
+    sizes_[region] = symbols_.max(sizes_[region], bytes);
+    return region;
+  }
+
+  void release(size_t region) { free_.emplace(symbols_.peek(sizes_[region]), region); }
+
+  /// Each region's offset, and last the arena's size.
+  std::vector<Sym> offsets() {
+    std::vector<Sym> offsets{symbols_.zero()};
+    for (const Sym size : sizes_)
+      offsets.push_back(symbols_.add(offsets.back(), symbols_.align(size)));
+    return offsets;
+  }
+
+ private:
+  Symbols& symbols_;
+  std::vector<Sym> sizes_;
+  std::multimap<int64_t, size_t> free_;
+};
+
+}  // namespace
+
+std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>& steps,
+                                                   size_t buffer_count) {
+  std::vector<bool> waits(steps.size());
+  std::vector<bool> signals(steps.size());
+  std::vector<std::optional<size_t>> writer(buffer_count);
+  std::set<std::pair<size_t, int>> edges;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for_each_access(steps[i].step, [&](const Access& access, Use use) {
+      std::optional<size_t>& producer = writer[access.buffer];
+      if (use != Use::read) {
+        producer = i;
+      } else if (producer && steps[*producer].stream != steps[i].stream &&
+                 edges.emplace(*producer, steps[i].stream.index).second) {
+        waits[i] = true;
+        signals[*producer] = true;
+      }
+    });
+  }
+
+  std::vector<std::vector<size_t>> segments;
+  std::map<int, size_t> open;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const int stream = steps[i].stream.index;
+    if (waits[i] || !open.contains(stream)) {
+      open[stream] = segments.size();
+      segments.emplace_back();
+    }
+    std::vector<size_t>& segment = segments[open[stream]];
+    segment.push_back(i);
+    if (signals[i] || segment.size() == kMaxSegmentSteps) open.erase(stream);
+  }
+  return segments;
+}
+
+void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& segment) {
+  const auto for_each_temporary = [&](size_t step, const auto& visit) {
+    for_each_access(segment.steps[step], [&](const Access& access, Use) {
+      if (access.buffer >= segment.uses.size()) visit(access.buffer - segment.uses.size());
+    });
+  };
+  std::vector<std::optional<size_t>> last_step(bytes.size());
+  for (size_t step = 0; step < segment.steps.size(); ++step) {
+    for_each_temporary(step, [&](size_t temporary) { last_step[temporary] = step; });
+  }
+
+  Regions regions(symbols);
+  std::vector<std::optional<size_t>> region_of(bytes.size());
+  for (size_t step = 0; step < segment.steps.size(); ++step) {
+    for_each_temporary(step, [&](size_t temporary) {
+      if (!region_of[temporary]) region_of[temporary] = regions.take(bytes[temporary]);
+    });
+    for_each_temporary(step, [&](size_t temporary) {
+      if (last_step[temporary] != step) return;
+      last_step[temporary].reset();
+      regions.release(region_of[temporary].value());
+    });
+  }
+
+  const std::vector<Sym> offsets = regions.offsets();
+  for (const auto& region : region_of) segment.arena_offsets.push_back(offsets[region.value()]);
+  segment.arena_bytes = offsets.back();
+}
+
+}  // namespace mlx_like

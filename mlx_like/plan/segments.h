@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "mlx_like/plan/emit.h"
+#include "mlx_like/runtime/segment.h"
+
+namespace mlx_like {
+
+/// Cuts each stream's steps where it must wait for another stream, or another waits for it. Each
+/// list holds the numbers of one segment's steps, and needs only earlier lists.
+std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>& steps,
+                                                   size_t buffer_count);
+
+/// Lays the segment's temporaries out in its arena, so that those whose lives do not overlap share
+/// memory. `bytes` has the size of each.
+void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& segment);
+
+}  // namespace mlx_like

@@ -1,0 +1,87 @@
+#include "mlx_like/plan/symbols.h"
+
+#include <algorithm>
+
+namespace mlx_like {
+
+using Operation = Tape::Operation;
+
+Symbols::Symbols(std::vector<int64_t> parameters) : values_(std::move(parameters)) {
+  tape_.input_count = values_.size();
+  zero_ = constant(0);
+  one_ = constant(1);
+}
+
+Sym Symbols::constant(int64_t value) { return define({Operation::constant, 0, 0, value}); }
+
+Sym Symbols::add(Sym a, Sym b) {
+  if (a == zero_) return b;
+  return b == zero_ ? a : apply(Operation::add, a, b);
+}
+
+Sym Symbols::multiply(Sym a, Sym b) {
+  if (a == zero_ || b == one_) return a;
+  return b == zero_ || a == one_ ? b : apply(Operation::multiply, a, b);
+}
+
+Sym Symbols::max(Sym a, Sym b) { return a == b ? a : apply(Operation::max, a, b); }
+
+Sym Symbols::align(Sym a) { return apply(Operation::align, a, a); }
+
+// From the back, as strides are made, so that both find the same symbols.
+Sym Symbols::product(const Syms& factors) {
+  Sym result = one_;
+  for (size_t i = factors.size(); i-- > 0;) result = multiply(result, factors[i]);
+  return result;
+}
+
+bool Symbols::equal(Sym a, Sym b) {
+  return a == b || ask(Tape::Comparison::equal, std::min(a, b), std::max(a, b));
+}
+
+bool Symbols::equal(const Syms& a, const Syms& b) {
+  if (a.size() != b.size()) return false;
+  // One difference settles it, and guarding only that one keeps the plan valid for more runs.
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (peek(a[i]) != peek(b[i])) return equal(a[i], b[i]);
+  }
+  return std::equal(a.begin(), a.end(), b.begin(), [this](Sym x, Sym y) { return equal(x, y); });
+}
+
+bool Symbols::less(Sym a, Sym b) { return a != b && ask(Tape::Comparison::less, a, b); }
+
+Sym Symbols::extent(Sym a) {
+  if (less(one_, a)) return a;
+  return equal(a, one_) ? one_ : zero_;
+}
+
+bool Symbols::is_constant(Sym a) const {
+  return a >= tape_.input_count &&
+         tape_.entries[a - tape_.input_count].operation == Operation::constant;
+}
+
+Sym Symbols::define(Tape::Entry entry) {
+  const auto [place, is_new] = defined_.try_emplace(
+      {entry.operation, entry.a, entry.b, entry.constant}, static_cast<Sym>(values_.size()));
+  if (is_new) {
+    values_.push_back(Tape::compute(entry, values_.data()));
+    tape_.entries.push_back(entry);
+  }
+  return place->second;
+}
+
+Sym Symbols::apply(Operation operation, Sym a, Sym b) {
+  const Tape::Entry entry{operation, std::min(a, b), std::max(a, b)};
+  if (is_constant(a) && is_constant(b)) return constant(Tape::compute(entry, values_.data()));
+  return define(entry);
+}
+
+bool Symbols::ask(Tape::Comparison comparison, Sym a, Sym b) {
+  const bool outcome = Tape::compare(comparison, values_[a], values_[b]);
+  if (!(is_constant(a) && is_constant(b)) && asked_.emplace(comparison, a, b).second) {
+    tape_.guards.push_back({comparison, outcome, a, b});
+  }
+  return outcome;
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "mlx_like/plan/tape.h"
+
+namespace mlx_like {
+
+/// Equal symbols are equal on every run. Different ones may be too: ask `Symbols::equal`.
+using Sym = Param;
+using Syms = SmallVector<Sym>;
+
+/// Numbers as the planner sees them: formulas over the parameters, with their values in the graph
+/// that is being planned. The planner decides only by `equal` and `less`, and each answer becomes a
+/// guard. Both outcomes do, so the plan for given parameters never depends on what ran before.
+class Symbols {
+ public:
+  /// Parameter i is the symbol i.
+  explicit Symbols(std::vector<int64_t> parameters);
+
+  Sym zero() const { return zero_; }
+  Sym one() const { return one_; }
+  Sym constant(int64_t value);
+  Sym add(Sym a, Sym b);
+  Sym multiply(Sym a, Sym b);
+  Sym max(Sym a, Sym b);
+  /// Rounds a number of bytes up to kBufferAlignment.
+  Sym align(Sym a);
+  Sym product(const Syms& factors);
+
+  bool equal(Sym a, Sym b);
+  bool equal(const Syms& a, const Syms& b);
+  bool less(Sym a, Sym b);
+
+  /// An extent of 0 or 1 becomes that constant, so that comparing symbols tells these cases apart.
+  Sym extent(Sym a);
+
+  /// The present value, unguarded: only for choices that are right whatever it becomes.
+  int64_t peek(Sym a) const { return values_[a]; }
+
+  Tape take_tape() { return std::move(tape_); }
+
+ private:
+  bool is_constant(Sym a) const;
+  Sym define(Tape::Entry entry);
+  Sym apply(Tape::Operation operation, Sym a, Sym b);
+  bool ask(Tape::Comparison comparison, Sym a, Sym b);
+
+  Tape tape_;
+  std::vector<int64_t> values_;
+  std::map<std::tuple<Tape::Operation, Sym, Sym, int64_t>, Sym> defined_;
+  std::set<std::tuple<Tape::Comparison, Sym, Sym>> asked_;
+  Sym zero_;
+  Sym one_;
+};
+
+}  // namespace mlx_like

@@ -1,0 +1,42 @@
+#include "mlx_like/runtime/buffer.h"
+
+#include "mlx_like/runtime/worker.h"
+
+namespace mlx_like {
+
+Buffer::~Buffer() {
+  if (pool_ == nullptr) return;
+  if (ready_) uses_.push_back(std::move(ready_));
+  pool_->give_back(block_, std::move(uses_));
+}
+
+void Buffer::read_by(Task& task) {
+  task.wait_for(ready_);
+  const Worker& worker = task.worker();
+  for (FenceRef& use : uses_) {
+    if ((&use->worker() == &worker && worker.in_order()) || use->done()) {
+      use = task.fence();
+      return;
+    }
+  }
+  uses_.push_back(task.fence());
+}
+
+void Buffer::written_by(Task& task) {
+  task.wait_for(ready_);
+  ready_ = task.fence();
+}
+
+void Buffer::allocate(const Worker* first_user) {
+  if (pool_ != nullptr) return;
+  Pool& pool = Pool::of(place_);
+  block_ = pool.take(bytes_, first_user);
+  pool_ = &pool;
+}
+
+void Buffer::wait() const {
+  if (ready_) ready_->wait();
+  if (failure_) failure_->raise();
+}
+
+}  // namespace mlx_like

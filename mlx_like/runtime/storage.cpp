@@ -1,0 +1,46 @@
+#include "mlx_like/runtime/storage.h"
+
+#include "mlx_like/runtime/transfer.h"
+
+namespace mlx_like {
+namespace {
+
+/// A value that is read more often than this is worth a copy on the device.
+constexpr int kMaxReadsAcrossBus = 4;
+
+bool belongs_to(const Buffer& buffer, Device device) {
+  return device.type == Device::cpu ? buffer.on_host() : buffer.place() == place_of(device);
+}
+
+}  // namespace
+
+const BufferRef* Storage::find(Device device) {
+  if (belongs_to(*home_, device)) return &home_;
+  for (const BufferRef& copy : copies_) {
+    if (!belongs_to(*copy, device)) continue;
+    if (!copy->ready()->submitted() || !copy->failure()) return &copy;
+    // A transfer that ran out of memory may succeed another time.
+    copies_.erase(&copy);
+    break;
+  }
+  return nullptr;
+}
+
+const BufferRef& Storage::on(Device device) {
+  if (const BufferRef* found = find(device)) return *found;
+  copies_.push_back(device.type == Device::cpu ? download(home_, 0, home_->bytes())
+                                               : upload(on(Device::cpu), device));
+  return copies_.back();
+}
+
+const BufferRef& Storage::within_reach_of(Device device) {
+  if (const BufferRef* found = find(device)) return *found;
+  if (home_->place().kind == Place::Kind::pinned && home_->bytes() <= kMaxBytesAcrossBus &&
+      reads_across_bus_ < kMaxReadsAcrossBus) {
+    ++reads_across_bus_;
+    return home_;
+  }
+  return on(device);
+}
+
+}  // namespace mlx_like

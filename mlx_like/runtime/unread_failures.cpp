@@ -1,0 +1,44 @@
+#include "mlx_like/runtime/unread_failures.h"
+
+namespace mlx_like {
+namespace {
+
+constexpr size_t kMaxKept = 64;
+
+}  // namespace
+
+void UnreadFailures::add(FailureRef failure) {
+  const std::lock_guard lock(mutex_);
+  keep(std::move(failure));
+}
+
+void UnreadFailures::watch(IndexCheckRef check) {
+  const std::lock_guard lock(mutex_);
+  settle_checks();
+  checks_.push_back(std::move(check));
+}
+
+void UnreadFailures::raise_first() {
+  std::deque<FailureRef> failures;
+  {
+    const std::lock_guard lock(mutex_);
+    settle_checks();
+    failures.swap(failures_);
+  }
+  for (const FailureRef& failure : failures) {
+    if (!failure->was_read()) failure->raise();
+  }
+}
+
+void UnreadFailures::keep(FailureRef failure) {
+  std::erase_if(failures_, [](const FailureRef& kept) { return kept->was_read(); });
+  if (failures_.size() < kMaxKept) failures_.push_back(std::move(failure));
+}
+
+void UnreadFailures::settle_checks() {
+  for (; !checks_.empty() && checks_.front()->fence().done(); checks_.pop_front()) {
+    if (FailureRef failure = checks_.front()->failure()) keep(std::move(failure));
+  }
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "mlx_like/runtime/failure.h"
+#include "mlx_like/runtime/index_check.h"
+
+namespace mlx_like {
+
+/// The failures of one stream, kept so that `synchronize` can report one that nobody has read.
+class UnreadFailures {
+ public:
+  void add(FailureRef failure);
+  /// Adds the check's failure, if it turns out to have one.
+  void watch(IndexCheckRef check);
+
+  /// Throws the oldest failure that is still unread, and forgets the others.
+  void raise_first();
+
+ private:
+  void keep(FailureRef failure);
+  void settle_checks();
+
+  std::mutex mutex_;
+  std::deque<FailureRef> failures_;
+  std::deque<IndexCheckRef> checks_;
+};
+
+}  // namespace mlx_like

@@ -1,0 +1,120 @@
+#include "mlx_like/runtime/wait.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <stdexcept>
+#include <thread>
+
+#include "mlx_like/base/error.h"
+
+namespace mlx_like {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Clock::duration kCheckPeriod = 50ms;
+// Even the shortest sleep takes about 60 µs, which matters little only after this long.
+constexpr Clock::duration kPollSpinTime = 4ms;
+
+std::atomic<void (*)()> interrupt_check = nullptr;
+std::atomic<const char*> end_reason = nullptr;
+std::atomic<int> spinners = 0;
+thread_local bool interruptible = true;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Throws if a wait must end early.
+class Interruptions {
+ public:
+  void check(Clock::time_point now) {
+    if (const char* reason = end_reason) fail<std::runtime_error>("wait", reason);
+    if (now < next_) return;
+    next_ = now + kCheckPeriod;
+    const auto check = interrupt_check.load();
+    if (check != nullptr && interruptible) check();
+  }
+
+ private:
+  Clock::time_point next_ = Clock::now() + kCheckPeriod;
+};
+
+}  // namespace
+
+int usable_cores() {
+  static const int cores = [] {
+    cpu_set_t allowed;
+    const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    return known ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+  }();
+  return cores;
+}
+
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void ignore_interrupts() { interruptible = false; }
+
+void end_all_waits(const char* reason) { end_reason = reason; }
+
+bool spin_until(const std::function<bool()>& condition, Clock::duration limit) {
+  if (condition()) return true;
+  struct Spinner {
+    const bool allowed = ++spinners < usable_cores();
+    ~Spinner() { --spinners; }
+  } spinner;
+  if (!spinner.allowed) return false;
+  for (const Clock::time_point end = Clock::now() + limit; Clock::now() < end;) {
+    for (int i = 0; i < 16; ++i) {
+      if (condition()) return true;
+      relax();
+    }
+  }
+  return false;
+}
+
+void poll_until(const std::function<bool()>& condition) {
+  const Clock::time_point start = Clock::now();
+  if (spin_until(condition, kPollSpinTime)) return;
+  Interruptions interruptions;
+  while (!condition()) {
+    const Clock::time_point now = Clock::now();
+    interruptions.check(now);
+    std::this_thread::sleep_for(std::clamp<Clock::duration>((now - start) / 128, 1us, 1ms));
+  }
+}
+
+void HostCounter::raise(uint64_t value) {
+  uint64_t seen = value_.load();
+  while (seen < value && !value_.compare_exchange_weak(seen, value)) {
+  }
+  ++changes_;
+  if (sleepers_ > 0) syscall(SYS_futex, &changes_, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+bool HostCounter::wait(uint64_t value, Clock::time_point deadline) const {
+  if (spin_until([&] { return this->value() >= value; }, kSpinTime)) return true;
+  Interruptions interruptions;
+  while (true) {
+    const uint32_t changes = changes_;
+    if (value_ >= value) return true;
+    const Clock::time_point now = Clock::now();
+    if (now >= deadline) return false;
+    interruptions.check(now);
+    const timespec slice{0, std::min(kCheckPeriod, deadline - now) / 1ns};
+    ++sleepers_;
+    syscall(SYS_futex, &changes_, FUTEX_WAIT_PRIVATE, changes, &slice);
+    --sleepers_;
+  }
+}
+
+}  // namespace mlx_like
