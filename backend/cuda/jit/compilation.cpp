@@ -1,0 +1,89 @@
+#include "backend/cuda/jit/compilation.h"
+
+#include <algorithm>
+#include <deque>
+#include <system_error>
+#include <thread>
+
+#include "backend/cuda/jit/nvrtc.h"
+#include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/lifecycle.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+/// NVRTC's own locks leave little to gain from more.
+constexpr unsigned kMaxThreads = 8;
+
+/// Compiles in the order of arrival, on threads that last only while there is work.
+class Background {
+ public:
+  void add(const std::shared_ptr<Compilation>& compilation) {
+    const std::lock_guard lock(mutex_);
+    waiting_.emplace_back(compilation);
+    if (threads_ == max_threads_) return;
+    try {
+      std::thread([this] { drain(); }).detach();
+      ++threads_;
+    } catch (const std::system_error&) {
+      waiting_.pop_back();  // Whoever needs the cubin compiles it.
+    }
+  }
+
+ private:
+  void drain() {
+    while (const std::shared_ptr<Compilation> compilation = next()) {
+      const BackendCall call;  // At exit, NVRTC must not be torn down under this thread.
+      try {
+        compilation->cubin();
+      } catch (const std::exception&) {
+        continue;  // Whoever needs the cubin meets the same error, and can report it.
+      }
+    }
+  }
+
+  std::shared_ptr<Compilation> next() {
+    const std::lock_guard lock(mutex_);
+    while (!waiting_.empty()) {
+      std::shared_ptr<Compilation> compilation = waiting_.front().lock();
+      waiting_.pop_front();
+      if (compilation) return compilation;
+    }
+    --threads_;
+    return nullptr;
+  }
+
+  const unsigned max_threads_ = std::clamp(std::thread::hardware_concurrency(), 1U, kMaxThreads);
+  std::mutex mutex_;
+  std::deque<std::weak_ptr<Compilation>> waiting_;
+  unsigned threads_ = 0;
+};
+
+}  // namespace
+
+Compilation::Compilation(std::string source, int compute_capability, DiskCache cache)
+    : source_(std::move(source)),
+      compute_capability_(compute_capability),
+      cache_(std::move(cache)) {}
+
+void Compilation::start_in_background(const std::shared_ptr<Compilation>& compilation) {
+  static auto* const background = new Background;  // Its threads may outlive static destructors.
+  background->add(compilation);
+}
+
+const std::string& Compilation::cubin() {
+  const std::lock_guard lock(mutex_);
+  if (!cubin_.empty()) return cubin_;
+  const Nvrtc& nvrtc = Nvrtc::get();
+  const std::string key = nvrtc.fingerprint(compute_capability_) + source_;
+  if (std::optional<std::string> found = cache_.find(key)) {
+    cubin_ = std::move(*found);
+  } else {
+    cubin_ = nvrtc.compile(source_, compute_capability_);
+    count(Counter::compilations);
+    cache_.store(key, cubin_);
+  }
+  return cubin_;
+}
+
+}  // namespace mlx_like::cuda

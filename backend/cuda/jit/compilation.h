@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "backend/cuda/jit/disk_cache.h"
+
+namespace mlx_like::cuda {
+
+/// One source on its way to a cubin. Any thread may use it, and the first that needs it compiles.
+class Compilation {
+ public:
+  Compilation(std::string source, int compute_capability, DiskCache cache);
+
+  /// Has another thread call `cubin`, unless the compilation is dropped first.
+  static void start_in_background(const std::shared_ptr<Compilation>& compilation);
+
+  /// From the disk cache, or else from NVRTC. Throws DeviceError; the next call then tries again.
+  const std::string& cubin();
+
+ private:
+  const std::string source_;
+  const int compute_capability_;
+  const DiskCache cache_;
+  std::mutex mutex_;
+  std::string cubin_;
+};
+
+}  // namespace mlx_like::cuda

@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#include "backend/cuda/driver/device.h"
+#include "backend/cuda/jit/kernel.h"
+#include "backend/cuda/jit/launchers.h"
+#include "backend/cuda/jit/source.h"
+#include "backend/cuda/kernels/parameters.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+template <class T>
+constexpr size_t kWordsOf = sizeof(T) / sizeof(uint64_t);
+
+Axis axis_of(uint64_t extent) {
+  if (extent > uint64_t{1} << 31) return {extent, 0, 0};  // Only 64-bit indices meet it.
+  const auto shift = static_cast<uint32_t>(std::bit_width(extent - 1));
+  const uint64_t multiplier = (((uint64_t{1} << shift) - extent) << 32) / extent + 1;
+  return {extent, static_cast<uint32_t>(multiplier), shift};
+}
+
+class FusedLauncher final : public Launcher {
+ public:
+  FusedLauncher(Gpu& gpu, const FusedStep& step)
+      : gpu_(gpu),
+        step_(step),
+        profile_(*step.program),
+        words_(kWordsOf<Frame> + profile_.rank * kWordsOf<Axis> +
+               step.operands.size() * (1 + profile_.rank) + step.scalars.size() + 1) {}
+
+  size_t scratch_bytes(const Arguments& arguments) override {
+    if (!profile_.can_split_rows()) return 0;
+    const Problem problem(profile_, step_, arguments);
+    return partial_bytes(
+        problem, choose_grid(problem, choose_variant(problem), gpu_.multiprocessor_count()));
+  }
+
+  void warm(const Arguments& arguments) override {
+    kernel_for(choose_variant(Problem(profile_, step_, arguments)));
+  }
+
+  bool launch(const Launch& launch) override {
+    const Problem problem(profile_, step_, launch.arguments);
+    const Variant variant = choose_variant(problem);
+    Kernel& kernel = kernel_for(variant);
+    Grid grid = choose_grid(problem, variant, gpu_.multiprocessor_count());
+    bind(problem, launch.arguments);
+
+    Frame frame{.signal = {},
+                .scratch = reinterpret_cast<char*>(launch.arguments.scratch),
+                .row_count = static_cast<uint64_t>(problem.row_count),
+                .row_length = static_cast<uint64_t>(problem.row_length),
+                .splits = grid.blocks_y,
+                .stage = Stage::whole};
+    const auto run = [&] {
+      std::memcpy(words_.data(), &frame, sizeof(frame));
+      kernel.launch(launch.stream, grid, words_.front());
+    };
+    if (frame.splits > 1) {
+      frame.stage = Stage::partial;
+      run();
+      frame.stage = Stage::merge;
+      grid.blocks_y = 1;
+    }
+    if (grid.is_one_block()) frame.signal = {launch.signal.counter, launch.signal.value};
+    run();
+    return frame.signal.counter != nullptr;
+  }
+
+ private:
+  struct Known {
+    Variant variant;
+    std::shared_ptr<Kernel> kernel;
+  };
+
+  /// The variant that ran last comes first.
+  Kernel& kernel_for(const Variant& variant) {
+    auto known = std::find_if(known_.begin(), known_.end(),
+                              [&](const Known& other) { return other.variant == variant; });
+    if (known == known_.end()) {
+      const std::string source = fused_source(*step_.program, profile_, variant);
+      known = known_.insert(known_.end(), {variant, Kernel::find(gpu_, source)});
+    }
+    if (known != known_.begin()) std::iter_swap(known, known_.begin());
+    return *known_.front().kernel;
+  }
+
+  /// Fills all of FusedParameters but the frame.
+  void bind(const Problem& problem, const Arguments& arguments) {
+    uint64_t* word = words_.data() + kWordsOf<Frame>;
+    for (int axis = 0; axis < profile_.rank; ++axis, word += kWordsOf<Axis>) {
+      const auto extent = static_cast<uint64_t>(problem.extent(axis));
+      if (*word == extent) continue;  // An Axis starts with its extent, and costs a division.
+      const Axis divisor = axis_of(extent);
+      std::memcpy(word, &divisor, sizeof(divisor));
+    }
+    for (size_t slot = 0; slot < step_.operands.size(); ++slot) {
+      const Profile::Operand& operand = profile_.operands[slot];
+      const int64_t offset = problem.offset(slot);
+      *word++ = operand.use == Instruction::Code::iota
+                    ? offset
+                    : reinterpret_cast<int64_t>(arguments.buffers[step_.operands[slot].buffer] +
+                                                offset * operand.size);
+      for (int axis = 0; axis < profile_.rank; ++axis) *word++ = problem.stride(slot, axis);
+    }
+    for (const Param scalar : step_.scalars) *word++ = arguments[scalar];
+  }
+
+  Gpu& gpu_;
+  const FusedStep& step_;
+  const Profile profile_;
+  std::vector<Known> known_;
+  std::vector<uint64_t> words_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const FusedStep& step) {
+  return std::make_unique<FusedLauncher>(gpu, step);
+}
+
+}  // namespace mlx_like::cuda

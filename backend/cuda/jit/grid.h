@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/cuda/jit/variant.h"
+
+namespace mlx_like::cuda {
+
+/// The shape of a launch.
+struct Grid {
+  uint32_t blocks_x = 1, blocks_y = 1;
+  uint32_t threads_x = 1, threads_y = 1, threads_z = 1;
+  uint32_t shared_bytes = 0;
+
+  bool is_one_block() const { return blocks_x == 1 && blocks_y == 1; }
+};
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// A count of blocks along x. Throws DeviceError if a launch cannot have so many.
+uint32_t checked_blocks(int64_t blocks);
+
+/// For a program that reduces, kernels/rows.cuh gives the dimensions' meaning: `blocks_y` above 1
+/// splits each row.
+Grid choose_grid(const Problem& problem, const Variant& variant, int multiprocessors);
+
+/// Room for the partial results of split rows.
+size_t partial_bytes(const Problem& problem, const Grid& grid);
+
+}  // namespace mlx_like::cuda

@@ -1,0 +1,105 @@
+#include "backend/cuda/jit/kernel.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/cuda/driver/per_device.h"
+#include "backend/cuda/jit/compilation.h"
+#include "backend/cuda/jit/source.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+/// The most kernels that a device keeps with no launcher holding them.
+constexpr size_t kMaxIdleKernels = 1024;
+
+/// Steps with equal programs have equal sources, and so share their kernels.
+class KernelCache {
+ public:
+  explicit KernelCache(const Gpu& gpu) : compute_capability_(gpu.compute_capability()) {}
+
+  std::shared_ptr<Kernel> find(const std::string& source) {
+    std::vector<std::shared_ptr<Kernel>> evicted;  // They unload once the lock is free.
+    const std::lock_guard lock(mutex_);
+    auto entry = entries_.find(source);
+    if (entry == entries_.end()) {
+      evicted = evict();
+      const auto compilation = std::make_shared<Compilation>(source, compute_capability_, disk_);
+      entry = entries_.emplace(source, Entry{std::make_shared<Kernel>(compilation)}).first;
+      Compilation::start_in_background(compilation);
+    }
+    entry->second.found_at = ++clock_;
+    return entry->second.kernel;
+  }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Kernel> kernel;
+    uint64_t found_at = 0;
+  };
+  using Entries = std::unordered_map<std::string, Entry>;
+
+  /// Takes the older half of the idle kernels at once, since unloading waits for the device.
+  std::vector<std::shared_ptr<Kernel>> evict() {
+    if (entries_.size() < kMaxIdleKernels) return {};
+    std::vector<Entries::iterator> idle;
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      if (entry->second.kernel.use_count() == 1) idle.push_back(entry);
+    }
+    if (idle.size() < kMaxIdleKernels) return {};
+    std::sort(idle.begin(), idle.end(),
+              [](auto a, auto b) { return a->second.found_at < b->second.found_at; });
+    std::vector<std::shared_ptr<Kernel>> evicted(idle.size() / 2);
+    for (size_t i = 0; i < evicted.size(); ++i) {
+      evicted[i] = std::move(idle[i]->second.kernel);
+      entries_.erase(idle[i]);
+    }
+    return evicted;
+  }
+
+  const int compute_capability_;
+  const DiskCache disk_{DiskCache::default_folder()};
+  std::mutex mutex_;
+  Entries entries_;
+  uint64_t clock_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Kernel> Kernel::find(Gpu& gpu, const std::string& source) {
+  return per_device<KernelCache>(gpu).find(source);
+}
+
+Kernel::Kernel(std::shared_ptr<Compilation> compilation) : compilation_(std::move(compilation)) {}
+
+Kernel::~Kernel() {
+  if (module_ == nullptr) return;
+  // Its last launch may still be queued. These fail only if the context has died.
+  driver().cuCtxSynchronize();
+  driver().cuModuleUnload(module_);
+}
+
+void Kernel::launch_with(CUstream stream, const Grid& grid, const void** arguments) {
+  CUfunction function = function_.load(std::memory_order_acquire);
+  if (function == nullptr) function = load();
+  check(driver().cuLaunchKernel(function, grid.blocks_x, grid.blocks_y, 1, grid.threads_x,
+                                grid.threads_y, grid.threads_z, grid.shared_bytes, stream,
+                                const_cast<void**>(arguments), nullptr),
+        "cuLaunchKernel");
+}
+
+CUfunction Kernel::load() {
+  const std::lock_guard lock(loading_);
+  CUfunction function = function_;
+  if (function != nullptr) return function;
+  if (module_ == nullptr) {
+    check(driver().cuModuleLoadData(&module_, compilation_->cubin().data()), "cuModuleLoadData");
+  }
+  check(driver().cuModuleGetFunction(&function, module_, kKernelName), "cuModuleGetFunction");
+  compilation_.reset();
+  function_ = function;
+  return function;
+}
+
+}  // namespace mlx_like::cuda

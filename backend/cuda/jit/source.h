@@ -1,0 +1,22 @@
+// The text of kernels. It only names what the headers in kernels/ define.
+#pragma once
+
+#include <string>
+
+#include "backend/cuda/jit/variant.h"
+#include "mlx_like/runtime/program.h"
+
+namespace mlx_like::cuda {
+
+/// Every source defines one kernel, of this name.
+inline constexpr const char* kKernelName = "mlx_like_kernel";
+
+/// The kernel takes FusedParameters.
+std::string fused_source(const Program& program, const Profile& profile, const Variant& variant);
+
+/// The kernels of kernels/sort.cuh and kernels/scatter.cuh, which give their parameters.
+std::string sort_runs_source();
+std::string merge_runs_source();
+std::string scatter_source(Combine combine, Dtype dtype);
+
+}  // namespace mlx_like::cuda

@@ -1,0 +1,139 @@
+#include "backend/cuda/jit/variant.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace mlx_like::cuda {
+namespace {
+
+using Code = Instruction::Code;
+
+constexpr int kVectorBytes = 16;
+constexpr size_t kMaxVectorOperands = 64;
+/// A little under 2^31, so that a thread may count one tile past the end.
+constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (int64_t{1} << 24);
+/// With a full block, this much for each thread still fits shared memory.
+constexpr int kMaxStateBytes = 64;
+/// These bound the code in a loop's body, and so the time to compile it.
+constexpr int kMaxVectorCost = 1024;
+constexpr int kMaxUnrolledCost = 512;
+constexpr int kMaxRegistersInFlight = 32;
+
+bool needs_wide_indices(const Problem& problem) {
+  if (std::max(problem.row_count, problem.row_length) > kMaxNarrowIndex) return true;
+  for (size_t slot = 0; slot < problem.profile.operands.size(); ++slot) {
+    int64_t reach = 0;
+    for (int axis = 0; axis < problem.profile.rank; ++axis) {
+      reach += std::abs(problem.stride(slot, axis)) * (problem.extent(axis) - 1);
+    }
+    if (reach > kMaxNarrowIndex) return true;
+  }
+  return false;
+}
+
+/// The widest vector for the operands that are dense along the axis.
+int width_along(const Problem& problem, int lane_axis) {
+  const Profile& profile = problem.profile;
+  int largest = 0;
+  for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
+    if (profile.operands[slot].moves_data() && problem.stride(slot, lane_axis) == 1) {
+      largest = std::max(largest, profile.operands[slot].size);
+    }
+  }
+  int width = largest == 0 ? 1 : kVectorBytes / largest;
+  while (width > 1 && (width * profile.cost > kMaxVectorCost ||
+                       (problem.across && width * profile.state_size > kMaxStateBytes))) {
+    width /= 2;
+  }
+  return width;
+}
+
+bool starts_on_vectors(const Problem& problem, size_t slot, int lane_axis, int width) {
+  int64_t steps = problem.offset(slot);
+  for (int axis = 0; axis < problem.profile.rank; ++axis) {
+    if (axis != lane_axis && problem.extent(axis) > 1) steps |= problem.stride(slot, axis);
+  }
+  return (steps & (width - 1)) == 0;
+}
+
+/// A variant with vectors, or the general one where they would not pay.
+Variant vectorised(const Problem& problem) {
+  const Profile& profile = problem.profile;
+  if (profile.operands.size() > kMaxVectorOperands) return {};
+  const int lane_axis = (problem.across ? profile.kept_rank : profile.rank) - 1;
+  const int width = width_along(problem, lane_axis);
+  if (width == 1 || problem.extent(lane_axis) < width) return {};
+  const bool takes_tail = !problem.across && profile.rank - profile.kept_rank == 1;
+  if (!takes_tail && (problem.extent(lane_axis) & (width - 1)) != 0) return {};
+
+  Variant variant{.width = width, .across = problem.across};
+  for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
+    const Profile::Operand& operand = profile.operands[slot];
+    if (!operand.moves_data()) continue;
+    const int64_t stride = problem.stride(slot, lane_axis);
+    // A gather learns its alignment on the device.
+    if (stride == 1 &&
+        (operand.use == Code::gather || starts_on_vectors(problem, slot, lane_axis, width))) {
+      variant.contiguous |= uint64_t{1} << slot;
+    } else if (operand.use == Code::store) {
+      return {};  // Stored lane by lane, a warp's writes would not coalesce.
+    } else if (stride == 0) {
+      variant.broadcast |= uint64_t{1} << slot;
+    }
+  }
+  return variant.contiguous != 0 ? variant : Variant{};
+}
+
+int unroll_for(const Profile& profile, int width) {
+  int registers = 0;
+  for (const Profile::Operand& operand : profile.operands) {
+    if (operand.moves_data() && operand.use != Code::store) {
+      registers += (operand.size * width + 3) / 4;
+    }
+  }
+  // A reduction has few stores in flight, so it needs more loads to fill the memory's pipes.
+  int unroll = std::min(4, (profile.reduces() ? 32 : 16) / width);
+  while (unroll > 1 && (unroll * registers > kMaxRegistersInFlight ||
+                        unroll * std::max(width, 2) * profile.cost > kMaxUnrolledCost)) {
+    unroll /= 2;
+  }
+  return unroll;
+}
+
+}  // namespace
+
+Problem::Problem(const Profile& profile, const FusedStep& step, const Arguments& arguments)
+    : profile(profile), step_(step), arguments_(arguments) {
+  for (int axis = 0; axis < profile.rank; ++axis) {
+    (axis < profile.kept_rank ? row_count : row_length) *= extent(axis);
+  }
+  if (profile.reduces()) orient();
+}
+
+void Problem::orient() {
+  int64_t most_bytes = 0;
+  for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
+    if (!profile.operands[slot].moves_data()) continue;
+    int64_t bytes = profile.operands[slot].size;
+    for (int axis = 0; axis < profile.rank; ++axis) {
+      if (stride(slot, axis) != 0) bytes *= extent(axis);
+    }
+    if (bytes <= most_bytes) continue;
+    most_bytes = bytes;
+    main_size = profile.operands[slot].size;
+    const int64_t between_rows = std::abs(stride(slot, profile.kept_rank - 1));
+    const int64_t along_row = std::abs(stride(slot, profile.rank - 1));
+    across = extent(profile.kept_rank - 1) > 1 && between_rows != 0 &&
+             (between_rows < along_row || along_row == 0);
+  }
+}
+
+Variant choose_variant(const Problem& problem) {
+  const bool is_small = problem.row_count * problem.row_length <= kSmallProblem;
+  Variant variant = is_small ? Variant{} : vectorised(problem);
+  variant.unroll = unroll_for(problem.profile, variant.width);
+  variant.wide = needs_wide_indices(problem);
+  return variant;
+}
+
+}  // namespace mlx_like::cuda

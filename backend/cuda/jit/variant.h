@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cuda/jit/profile.h"
+#include "mlx_like/runtime/step.h"
+
+namespace mlx_like::cuda {
+
+/// Up to this many elements, a launch costs more than the accesses. Such a problem gets the general
+/// variant whatever its layout, so that a growing one compiles nothing new.
+inline constexpr int64_t kSmallProblem = int64_t{1} << 20;
+
+/// A fused step with its parameters bound. It reads no buffer's address.
+class Problem {
+ public:
+  Problem(const Profile& profile, const FusedStep& step, const Arguments& arguments);
+
+  int64_t extent(int axis) const { return arguments_[step_.extents[axis]]; }
+  int64_t offset(size_t slot) const { return arguments_[step_.operands[slot].offset]; }
+  int64_t stride(size_t slot, int axis) const {
+    return axis < profile.operands[slot].rank ? arguments_[step_.operands[slot].strides[axis]] : 0;
+  }
+
+  const Profile& profile;
+  int64_t row_count = 1;
+  int64_t row_length = 1;
+  /// Bytes in an element of the operand that covers the most memory, if the program reduces.
+  int main_size = 1;
+  /// Whether that operand's elements lie closer along the last kept axis than along the row, so
+  /// that neighbouring threads should take neighbouring rows.
+  bool across = false;
+
+ private:
+  void orient();
+
+  const FusedStep& step_;
+  const Arguments& arguments_;
+};
+
+/// All that a kernel's source assumes about a problem.
+struct Variant {
+  /// Adjacent elements that a thread takes at once. 1 is the general variant, which fits any
+  /// strides and alignment.
+  int width = 1;
+  /// How many such vectors it has in flight.
+  int unroll = 1;
+  /// Whether vectors lie along the last kept axis instead of the last axis.
+  bool across = false;
+  /// Whether positions and offsets need 64 bits.
+  bool wide = false;
+  /// Operands, a bit each, whose vectors are aligned blocks of memory, or one repeated element.
+  uint64_t contiguous = 0;
+  uint64_t broadcast = 0;
+
+  /// The rows that one thread reduces side by side.
+  int rows_per_thread() const { return across ? width : 1; }
+
+  bool operator==(const Variant&) const = default;
+};
+
+Variant choose_variant(const Problem& problem);
+
+}  // namespace mlx_like::cuda
