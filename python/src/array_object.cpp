@@ -1,0 +1,258 @@
+#include "python/src/array_object.h"
+
+#include <structmember.h>
+
+#include <cstddef>
+#include <new>
+
+#include "mlx_like/ops/elementwise.h"
+#include "mlx_like/ops/indexing.h"
+#include "mlx_like/ops/views.h"
+#include "python/src/dtypes.h"
+#include "python/src/export.h"
+#include "python/src/function.h"
+#include "python/src/gil.h"
+#include "python/src/module.h"
+#include "python/src/operands.h"
+#include "python/src/operators.h"
+#include "python/src/reading.h"
+#include "python/src/streams.h"
+#include "python/src/subscripts.h"
+
+namespace mlx_like::python {
+
+PyTypeObject* array_type = nullptr;
+
+namespace {
+
+nb::object initialise(PyObject* allocated, array value) {
+  nb::object object = owned(allocated);
+  ArrayObject* self = as_object(object);
+  new (&self->value) array(std::move(value));
+  self->exported = nullptr;
+  self->weak_references = nullptr;
+  return object;
+}
+
+/// Until `__init__` or `__setstate__` runs, the array is a zero.
+PyObject* allocate(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keywords*/) {
+  return guarded([&] {
+    const float zero = 0;
+    array value(make_literal(&zero, float32));
+    return initialise(type->tp_alloc(type, 0), std::move(value)).release().ptr();
+  });
+}
+
+void deallocate(PyObject* self) {
+  if (as_object(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  as_object(self)->value.~array();
+  PyTypeObject* type = Py_TYPE(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+/// A slot or a property's getter, from a function of the Python array.
+template <auto kFunction, class... Unused>
+PyObject* adapt(PyObject* self, Unused... /*unused*/) {
+  return guarded([&] { return to_python(kFunction(self)).release().ptr(); });
+}
+
+template <auto kFunction>
+PyGetSetDef property(const char* name, const char* doc) {
+  return {name, adapt<kFunction, void*>, nullptr, doc, nullptr};
+}
+
+const array& described(PyObject* self) { return as_object(self)->value; }
+
+nb::object shape_of(PyObject* self) { return shape_to_python(described(self).shape()); }
+nb::object dtype_of_array(PyObject* self) { return dtype_to_python(described(self).dtype()); }
+nb::object at_of_array(PyObject* self) { return at_of(value_of(self)); }
+
+template <auto kGetter>
+auto measure(PyObject* self) {
+  return (described(self).*kGetter)();
+}
+
+template <array (*kOp)(const array&, StreamOrDevice)>
+array derived(PyObject* self) {
+  const StreamOrDevice s = current_stream();
+  return kOp(value_of(self), s);
+}
+
+nb::object to_int(PyObject* self) {
+  return owned(PyNumber_Long(item_of("int", value_of(self)).ptr()));
+}
+
+nb::object to_float(PyObject* self) {
+  return owned(PyNumber_Float(item_of("float", value_of(self)).ptr()));
+}
+
+nb::object to_index(PyObject* self) {
+  const array& value = described(self);
+  if (value.ndim() != 0 || !is_integer(value.dtype())) {
+    fail<TypeError>("index", "Only an integer array of rank 0 serves as an int, and this is ",
+                    value.dtype(), " of shape ", value.shape(), ".");
+  }
+  return item_of("index", value_of(self));
+}
+
+int is_true(PyObject* self) {
+  return guarded([&] { return PyObject_IsTrue(item_of("bool", value_of(self)).ptr()); });
+}
+
+nb::object to_repr(PyObject* self) { return nb::str(to_text(value_of(self)).c_str()); }
+
+nb::object format(ArrayObject* self, Argument specification) {
+  const array value = value_of(&self->base);
+  if (specification.as<std::string>().empty() && value.ndim() > 0) return to_repr(&self->base);
+  if (value.ndim() > 0) {
+    fail<TypeError>("format", "A format needs an array of rank 0, not of shape ", value.shape(),
+                    ".");
+  }
+  return owned(PyObject_Format(item_of("format", value).ptr(), specification.object));
+}
+
+struct ArrayIterator {
+  array rows;
+  int64_t next = 0;
+};
+
+nb::object iterate(PyObject* self) {
+  if (described(self).ndim() == 0) fail<TypeError>("iter", "An array of rank 0 has no items.");
+  return nb::cast(ArrayIterator{value_of(self)});
+}
+
+PyObject* next_row(PyObject* object) {
+  return guarded([&]() -> PyObject* {
+    ArrayIterator& self = *Argument{object, "next", "self"}.as<ArrayIterator*>();
+    const StreamOrDevice s = current_stream();
+    if (self.next == self.rows.shape()[0]) return nullptr;
+    return wrap(take(self.rows, self.next++, 0, s)).release().ptr();
+  });
+}
+
+nb::tuple get_state(const array& value) {
+  const void* bytes = without_gil([&] { return value.bytes(); });
+  return nb::make_tuple(nb::bytes(bytes, value.nbytes()), shape_to_python(value.shape()),
+                        dtype_to_python(value.dtype()));
+}
+
+void set_state(ArrayObject* self, Argument state) {
+  const nb::tuple items = items_of(state, "a tuple");
+  if (items.size() != 3 || !PyBytes_Check(items[0].ptr())) state.reject("(bytes, shape, dtype)");
+  const auto bytes = nb::borrow<nb::bytes>(items[0]);
+  const auto shape = state.part(items[1]).as<Shape>();
+  const auto dtype = state.part(items[2]).as<Dtype>();
+  check_shape(state.op, shape);
+  if (bytes.size() != element_count(shape) * size_of(dtype)) {
+    fail(state.op, bytes.size(), " bytes are not an array of ", dtype, " with the shape ", shape,
+         ".");
+  }
+  rebind(&self->base, array::from_elements(bytes.data(), dtype, shape, dtype));
+}
+
+PyTypeObject* make_array_type() {
+  static PyMemberDef members[] = {
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(ArrayObject, weak_references), READONLY, nullptr},
+      {}};
+  // Each text begins with the annotation that the stubs give the property.
+  static PyGetSetDef properties[] = {
+      property<shape_of>("shape", "tuple[int, ...]: The extent of each axis."),
+      property<dtype_of_array>("dtype", "Dtype: The type of the elements."),
+      property<measure<&array::ndim>>("ndim", "int: The number of axes."),
+      property<measure<&array::size>>("size", "int: The number of elements."),
+      property<measure<&array::itemsize>>("itemsize", "int: Bytes in one element."),
+      property<measure<&array::nbytes>>("nbytes", "int: Bytes in all the elements."),
+      property<derived<transpose>>("T", "array: The array with its axes reversed."),
+      property<derived<real>>("real", "array: The real parts."),
+      property<derived<imag>>("imag", "array: The imaginary parts."),
+      property<at_of_array>("at", "ArrayAt: For updates such as `x.at[i].add(y)`."),
+      {}};
+  static char doc[] =
+      "An n-dimensional value that is computed when it is first needed, and belongs to no "
+      "device.\n\n"
+      "Item assignment and in-place operators give this object a new value. Other names for the\n"
+      "object see it; slices, copies and results that were made earlier do not.";
+
+  Slots slots = {slot(Py_tp_doc, doc),
+                 slot(Py_tp_new, allocate),
+                 slot(Py_tp_dealloc, deallocate),
+                 slot(Py_tp_members, members),
+                 slot(Py_tp_getset, properties),
+                 slot(Py_tp_hash, PyBaseObject_Type.tp_hash),
+                 slot(Py_tp_repr, adapt<to_repr>),
+                 slot(Py_tp_iter, adapt<iterate>),
+                 slot(Py_nb_bool, is_true),
+                 slot(Py_nb_int, adapt<to_int>),
+                 slot(Py_nb_float, adapt<to_float>),
+                 slot(Py_nb_index, adapt<to_index>),
+                 slot(Py_bf_getbuffer, get_buffer),
+                 slot(Py_bf_releasebuffer, release_buffer)};
+  for (const Slots& more : {operator_slots(), subscript_slots()}) {
+    slots.insert(slots.end(), more.begin(), more.end());
+  }
+  return make_type("mlx_like.core.array", sizeof(ArrayObject), Py_TPFLAGS_BASETYPE, slots);
+}
+
+}  // namespace
+
+nb::object wrap(array value) {
+  return initialise(PyObject_New(PyObject, array_type), std::move(value));
+}
+
+nb::object shape_to_python(const Shape& shape) {
+  nb::object tuple = owned(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    PyTuple_SET_ITEM(tuple.ptr(), axis, owned(PyLong_FromLongLong(shape[axis])).release().ptr());
+  }
+  return tuple;
+}
+
+void bind_array(nb::module_& m) {
+  array_type = make_array_type();
+  const nb::handle type = array_class();
+  m.attr("array") = type;
+
+  static const PyType_Slot iterator_slots[] = {
+      slot(Py_tp_iter, PyObject_SelfIter), slot(Py_tp_iternext, next_row), {}};
+  nb::class_<ArrayIterator>(m, "ArrayIterator", "The subarrays along the first axis.",
+                            nb::type_slots(iterator_slots));
+
+  def(type, "__init__(self, /, val: Nested, dtype=None)",
+      "Copies a scalar, nested lists and tuples, a NumPy array or any buffer.\n\n"
+      "Without a dtype, ints give int32 (int64 where one needs it) and floats give float32.\n"
+      "NumPy's dtypes are kept, except that float64 and complex128 narrow.",
+      [](ArrayObject* self, Argument value, std::optional<Dtype> dtype) {
+        value.op = "array";
+        rebind(&self->base, construct(value, dtype));
+      });
+  def(type, "is_ready(self, /)",
+      "Whether the value has been computed, or has failed. It neither waits nor starts any work.",
+      [](ArrayObject* self) { return self->value.is_ready(); });
+  def(type, "item(self, /)", "Waits for the only element, and returns it as a Python number.",
+      [](const array& self) { return item_of("item", self); });
+  def(type, "tolist(self, /)", "Waits for the elements, and returns them in nested lists.",
+      to_nested_lists);
+  def(type, "__complex__(self, /) -> complex", "The only element.",
+      [](const array& self) { return nb::handle(&PyComplex_Type)(item_of("complex", self)); });
+  def(type, "__format__(self, format_spec: str, /) -> str",
+      "An array of rank 0 is formatted as its element is.", format);
+  def(type, "__array__(self, /, dtype: Any = None, copy=None)", "The elements as a NumPy array.",
+      to_numpy);
+  def(type, "__array_namespace__(self, /, *, api_version=None)", "The module of the ops.",
+      [](ArrayObject* /*self*/, const std::optional<std::string>& version) {
+        if (version)
+          fail("__array_namespace__", "No particular version of the standard is offered.");
+        return nb::module_::import_("mlx_like.core");
+      });
+  def(type, "__copy__(self, /)", "An independent array. It costs no memory.",
+      [](array self) { return self; });
+  def(type, "__deepcopy__(self, memo: object, /)", "The same as a shallow copy.",
+      [](array self, Argument /*memo*/) { return self; });
+  def(type, "__getstate__(self, /) -> tuple[bytes, tuple[int, ...], Dtype]", "For pickle.",
+      get_state);
+  def(type, "__setstate__(self, state: tuple[bytes, tuple[int, ...], Dtype], /)", "For pickle.",
+      set_state);
+}
+
+}  // namespace mlx_like::python

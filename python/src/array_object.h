@@ -1,0 +1,63 @@
+// The Python object behind `mx.array`: a name for an immutable array, which in-place ops rebind.
+#pragma once
+
+#include <utility>
+
+#include "mlx_like/array/array.h"
+#include "python/src/argument.h"
+
+namespace mlx_like::python {
+
+struct HostCopy;
+
+struct ArrayObject {
+  PyObject base;
+  /// Its shape and dtype are always current. For its elements, use `value_of`.
+  array value;
+  /// The memory that exported views share, while any lives (export.h).
+  HostCopy* exported;
+  PyObject* weak_references;
+};
+
+extern PyTypeObject* array_type;
+
+inline nb::handle array_class() { return reinterpret_cast<PyObject*>(array_type); }
+
+inline bool is_array(nb::handle object) { return PyObject_TypeCheck(object.ptr(), array_type); }
+
+inline ArrayObject* as_object(nb::handle object) {
+  return reinterpret_cast<ArrayObject*>(object.ptr());
+}
+
+template <>
+struct Parameter<ArrayObject*> {
+  static ArrayObject* from(Argument argument) {
+    if (!is_array(argument.object)) argument.reject("an array");
+    return as_object(argument.object);
+  }
+  static std::string annotation() { return "array"; }
+};
+
+/// A new Python array.
+nb::object wrap(array value);
+
+/// A tuple of ints.
+nb::object shape_to_python(const Shape& shape);
+
+/// Replaces the value by a snapshot of the exported memory, if they differ.
+void absorb_writes(ArrayObject& self);
+
+/// What a Python array holds now, writes through its views included.
+inline const array& value_of(nb::handle object) {
+  ArrayObject& self = *as_object(object);
+  if (self.exported != nullptr) absorb_writes(self);
+  return self.value;
+}
+
+/// Views that were exported earlier keep the old elements, and no longer reach the array.
+inline void rebind(nb::handle object, array value) {
+  as_object(object)->exported = nullptr;
+  as_object(object)->value = std::move(value);
+}
+
+}  // namespace mlx_like::python

@@ -1,0 +1,19 @@
+// Arrays of other libraries, read through the buffer protocol or `__array__`.
+#pragma once
+
+#include <optional>
+
+#include "python/src/argument.h"
+
+namespace mlx_like::python {
+
+/// Whether it is a NumPy scalar, as opposed to an array of rank 0.
+bool is_foreign_scalar(nb::handle object);
+
+/// Whether it offers its elements as a buffer or through `__array__`.
+bool is_foreign_array(nb::handle object);
+
+/// Copies the elements. Without a dtype they keep their own, but 64-bit floats narrow to 32.
+array copy_foreign_array(Argument argument, std::optional<Dtype> dtype = {});
+
+}  // namespace mlx_like::python

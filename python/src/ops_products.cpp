@@ -1,0 +1,65 @@
+// Matrix products, and the building blocks of transformers in `mx.fast`.
+#include "mlx_like/ops/fast.h"
+#include "mlx_like/ops/products.h"
+#include "python/src/function.h"
+#include "python/src/module.h"
+
+namespace mlx_like::python {
+namespace {
+
+array contract(const array& a, const array& b, Argument axes, StreamOrDevice s) {
+  if (is_integer_like(axes.object)) return tensordot(a, b, axes.as<int>(), s);
+  const nb::tuple lists = items_of(axes, "an int or two sequences of axes");
+  if (lists.size() != 2) {
+    fail("tensordot", "`axes` must hold one sequence for each array, but has ", lists.size(), ".");
+  }
+  return tensordot(a, b, axes.part(lists[0]).as<std::vector<int>>(),
+                   axes.part(lists[1]).as<std::vector<int>>(), s);
+}
+
+array attend(const array& q, const array& k, const array& v, float scale, Argument mask,
+             const std::optional<array>& sinks, StreamOrDevice s) {
+  const bool is_mode = PyUnicode_Check(mask.object);
+  return fast::scaled_dot_product_attention(
+      q, k, v, scale, is_mode ? mask.as<std::string>() : "",
+      is_mode ? std::nullopt : mask.as<std::optional<array>>(), sinks, s);
+}
+
+}  // namespace
+
+void bind_products(nb::module_& m) {
+  def(m, "matmul(a, b, /, *, stream=None)",
+      "The product of the matrices in the last two axes. The other axes broadcast.\n\n"
+      "A vector acts as a row on the left and as a column on the right.",
+      matmul);
+  def(m, "addmm(c, a, b, /, alpha=1.0, beta=1.0, *, stream=None)",
+      "alpha * (a @ b) + beta * c, where `c` broadcasts to the product's shape.", addmm);
+  def(m, "inner(a, b, /, *, stream=None)", "Sums products over the last axis of each.", inner);
+  def(m, "outer(a, b, /, *, stream=None)",
+      "The matrix of all products of the flattened arrays' elements.", outer);
+  def(m, "tensordot(a, b, /, axes: int | Sequence[int | Sequence[int]] = 2, *, stream=None)",
+      "Sums products over pairs of axes: those listed, or this many last of a and first of b.",
+      contract);
+}
+
+void bind_fast(nb::module_& m) {
+  const nb::module_ fast = m.def_submodule("fast", "The building blocks of transformers.");
+  def(fast, "rms_norm(x, weight, eps, *, stream=None)",
+      "Scales the last axis to a root mean square of 1, and then by the vector `weight`.",
+      fast::rms_norm);
+  def(fast, "layer_norm(x, weight, bias, eps, *, stream=None)",
+      "Brings the last axis to mean 0 and variance 1, then applies the vectors `weight` and "
+      "`bias`.",
+      fast::layer_norm);
+  def(fast,
+      "scaled_dot_product_attention(q, k, v, *, scale, mask: str | Operand | None = None, "
+      "sinks=None, stream=None)",
+      "softmax(scale * q @ k.T + mask) @ v, on arrays of shape (batch, heads, length, "
+      "features).\n\n"
+      "Consecutive query heads share a key head if there are fewer of those. With mask='causal'\n"
+      "the last query sees every key. An array mask is added, or as bool keeps where it is true.\n"
+      "`sinks` holds one more logit for each query head, which draws weight but has no value.",
+      attend);
+}
+
+}  // namespace mlx_like::python

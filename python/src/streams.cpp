@@ -1,0 +1,189 @@
+#include "python/src/streams.h"
+
+#include <nanobind/stl/string.h>
+
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "mlx_like/runtime/devices.h"
+#include "python/src/function.h"
+#include "python/src/gil.h"
+#include "python/src/module.h"
+
+namespace mlx_like::python {
+namespace {
+
+using DeviceType = Device::DeviceType;
+
+PyObject* cpu_object = nullptr;
+PyObject* gpu_object = nullptr;
+PyObject* device_class = nullptr;
+PyObject* stream_class = nullptr;
+
+// The GIL guards both.
+bool has_default_stream = false;
+bool has_looked_for_gpus = false;
+
+template <class T>
+const T* instance_or_null(PyObject* object, PyObject* final_class) {
+  const bool is_instance = nb::handle(object).type().is(final_class) && nb::inst_ready(object);
+  return is_instance ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+std::optional<Device> device_from(PyObject* object) {
+  if (object == cpu_object) return Device::cpu;
+  if (object == gpu_object) return Device::gpu;
+  if (const auto* device = instance_or_null<Device>(object, device_class)) return *device;
+  return std::nullopt;
+}
+
+nb::object equality(bool is_comparable, bool is_equal) {
+  return is_comparable ? nb::object(nb::bool_(is_equal)) : nb::borrow(Py_NotImplemented);
+}
+
+/// One object may be entered by several threads, and more than once, so the scopes are not in it.
+struct StreamScope {
+  StreamOrDevice stream;
+};
+
+thread_local std::vector<std::unique_ptr<StreamContext>> open_scopes;
+
+nb::dict properties_of(std::optional<Device> given) {
+  const Properties properties =
+      without_gil([&] { return device_info(given ? *given : default_device()); });
+  nb::dict result;
+  for (const auto& [name, value] : properties) {
+    result[name.c_str()] = std::visit([](const auto& held) { return nb::cast(held); }, value);
+  }
+  return result;
+}
+
+void bind_classes(nb::module_& m) {
+  nb::enum_<DeviceType>(m, "DeviceType", "A kind of device. It stands for the first of its kind.")
+      .value("cpu", Device::cpu)
+      .value("gpu", Device::gpu)
+      .export_values();
+  cpu_object = nb::cast(Device::cpu).release().ptr();
+  gpu_object = nb::cast(Device::gpu).release().ptr();
+
+  device_class =
+      nb::class_<Device>(m, "Device", "The CPU, or one GPU.", nb::is_final())
+          .def(nb::init<DeviceType, int>(), nb::arg("type"), nb::arg("index") = 0)
+          .def_ro("type", &Device::type)
+          .def_ro("index", &Device::index)
+          .def("__repr__", [](Device self) { return to_string(self); })
+          .def(
+              "__eq__",
+              [](Device self, nb::handle other) {
+                const std::optional<Device> device = device_from(other.ptr());
+                return equality(device.has_value(), device == self);
+              },
+              nb::arg().none(), nb::sig("def __eq__(self, other: object, /) -> bool"))
+          .def("__hash__", [](Device self) { return nb::hash(nb::cast(self.type)) ^ self.index; })
+          .def("__reduce__",
+               [](Device self) -> nb::tuple {
+                 return nb::make_tuple(nb::type<Device>(), nb::make_tuple(self.type, self.index));
+               })
+          .release()
+          .ptr();
+
+  stream_class =
+      nb::class_<Stream>(m, "Stream", "A queue of work on one device. Any thread may use it.",
+                         nb::is_final())
+          .def_prop_ro("device", [](Stream self) { return self.device; })
+          .def("__repr__", [](Stream self) { return to_string(self); })
+          .def(
+              "__eq__",
+              [](Stream self, nb::handle other) {
+                const auto* stream = instance_or_null<Stream>(other.ptr(), stream_class);
+                return equality(stream != nullptr, stream != nullptr && *stream == self);
+              },
+              nb::arg().none(), nb::sig("def __eq__(self, other: object, /) -> bool"))
+          .def("__hash__", [](Stream self) { return self.index; })
+          .release()
+          .ptr();
+
+  const nb::class_<StreamScope> scope(m, "StreamContext", "The context manager of `stream`.");
+  def(scope, "__enter__(self, /)", "Makes the stream and its device this thread's defaults.",
+      [](StreamScope* self) {
+        open_scopes.push_back(std::make_unique<StreamContext>(self->stream));
+      });
+  def(scope, "__exit__(self, /, *exception: object)", "Restores the earlier defaults.",
+      [](StreamScope* /*self*/, Argument /*exception*/) {
+        if (open_scopes.empty()) fail("stream", "This thread has entered no scope.");
+        open_scopes.pop_back();
+      });
+}
+
+}  // namespace
+
+StreamOrDevice current_stream() {
+  if (!has_default_stream) [[unlikely]] {
+    without_gil([] { return to_stream({}); });
+    has_default_stream = true;
+  }
+  return {};
+}
+
+void find_gpus() {
+  if (has_looked_for_gpus) return;
+  without_gil([] { return device_count(Device::gpu); });
+  has_looked_for_gpus = true;
+}
+
+Device Parameter<Device>::from(Argument argument) {
+  const std::optional<Device> device = device_from(argument.object);
+  if (!device) argument.reject("a Device, mx.cpu or mx.gpu");
+  if (device->type == Device::gpu) find_gpus();
+  return *device;
+}
+
+Stream Parameter<Stream>::from(Argument argument) {
+  const auto* stream = instance_or_null<Stream>(argument.object, stream_class);
+  if (stream == nullptr) argument.reject("a Stream");
+  return *stream;
+}
+
+StreamOrDevice Parameter<StreamOrDevice>::from(Argument argument) {
+  if (argument.is_none()) return current_stream();
+  if (const auto* stream = instance_or_null<Stream>(argument.object, stream_class)) return *stream;
+  if (!device_from(argument.object)) argument.reject("a Stream, a Device, mx.cpu, mx.gpu or None");
+  return argument.as<Device>();
+}
+
+void bind_streams(nb::module_& m) {
+  bind_classes(m);
+
+  def(m, "default_device() -> Device", "The device of ops that name none: a GPU if there is one.",
+      [] { return without_gil(default_device); });
+  def(m, "set_default_device(device)", "Sets the device of ops that name none, for every thread.",
+      set_default_device);
+  def(m, "default_stream(device) -> Stream", "This thread's default stream on the device.",
+      [](Device device) { return without_gil([&] { return default_stream(device); }); });
+  def(m, "set_default_stream(stream)", "Makes it this thread's default stream on its device.",
+      set_default_stream);
+  def(m, "new_stream(device) -> Stream", "A stream whose work runs beside that of the others.",
+      [](Device device) { return without_gil([&] { return new_stream(device); }); });
+  def(m, "stream(s) -> StreamContext",
+      "A context manager inside which this thread's ops default to the stream or device.",
+      [](StreamOrDevice s) { return StreamScope{s}; });
+  def(m, "synchronize(stream=None)",
+      "Waits for the work queued on the stream, and raises a failure in it that nobody has read.",
+      [](StreamOrDevice s) { without_gil([&] { synchronize(s); }); });
+
+  def(m, "is_available(device)", "Whether the device exists and can be used.", is_available);
+  def(m, "device_count(device_type: DeviceType)", "How many devices of this kind can be used.",
+      [](Device device) { return device_count(device.type); });
+  def(m, "device_info(d=None) -> dict[str, str | int]",
+      "The name and properties of a device, or of the default one.", properties_of);
+
+  def(m.def_submodule("cuda", "NVIDIA GPUs."), "is_available()", "Whether a GPU can be used.", [] {
+    find_gpus();
+    return is_available(Device::gpu);
+  });
+  def(m.def_submodule("metal", "For programs that ask about Apple GPUs."), "is_available()",
+      "False: there is no Metal backend.", [] { return false; });
+}
+
+}  // namespace mlx_like::python
