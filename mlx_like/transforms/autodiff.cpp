@@ -6,7 +6,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
-#include "mlx_like/transforms/tape.h"
+#include "mlx_like/transforms/subgraph.h"
 #include "mlx_like/transforms/vjp_rules.h"
 
 namespace mlx_like {
@@ -20,12 +20,12 @@ class Backward {
   Backward(const Trace& trace, std::span<const NodeRef> outputs, std::span<const NodeRef> sources,
            std::span<const NodeRef> constants = {})
       : trace_(trace),
-        tape_(trace, outputs, sources, constants, is_differentiable),
-        sums_(tape_.nodes().size()) {}
+        subgraph_(trace, outputs, sources, constants, is_differentiable),
+        sums_(subgraph_.nodes().size()) {}
 
   void accumulate(const NodeRef& node, const array& cotangent) {
-    const uint32_t position = tape_.position(node);
-    if (position == Tape::kAbsent) return;
+    const uint32_t position = subgraph_.position(node);
+    if (position == Subgraph::kAbsent) return;
     std::optional<array>& sum = sums_[position];
     sum = sum ? add(*sum, cotangent) : cotangent;
   }
@@ -34,10 +34,10 @@ class Backward {
     // Rules are written for the default stream, so that is made the differentiated node's.
     std::optional<StreamContext> context;
     Stream current;
-    for (size_t position = sums_.size(); position-- > tape_.source_count();) {
+    for (size_t position = sums_.size(); position-- > subgraph_.source_count();) {
       const std::optional<array> g = std::exchange(sums_[position], std::nullopt);
       if (!g) continue;
-      Node* node = tape_.nodes()[position];
+      Node* node = subgraph_.nodes()[position];
       // An alias computes nothing, and a tracer's stream is not of the user's choosing.
       if (node->primitive->kind != Primitive::Kind::alias && node->stream != current) {
         current = node->stream;
@@ -49,8 +49,8 @@ class Backward {
 
   /// A source's cotangent, the first time that it is asked for.
   std::optional<array> take(const NodeRef& source) {
-    const uint32_t position = tape_.position(source);
-    if (position == Tape::kAbsent) return std::nullopt;
+    const uint32_t position = subgraph_.position(source);
+    if (position == Subgraph::kAbsent) return std::nullopt;
     return std::exchange(sums_[position], std::nullopt);
   }
 
@@ -59,7 +59,7 @@ class Backward {
     const Node& node = *y.node();
     std::vector<bool> wanted;
     for (const NodeRef& input : node.inputs) {
-      wanted.push_back(input->dtype != bool_ && tape_.position(input) != Tape::kAbsent);
+      wanted.push_back(input->dtype != bool_ && subgraph_.position(input) != Subgraph::kAbsent);
     }
     const bool is_call = node.primitive->kind == Primitive::Kind::call;
     const Cotangents parts =
@@ -85,7 +85,7 @@ class Backward {
   }
 
   const Trace& trace_;
-  Tape tape_;
+  Subgraph subgraph_;
   Cotangents sums_;
 };
 

@@ -1,11 +1,12 @@
-#include "mlx_like/transforms/tape.h"
+#include "mlx_like/transforms/subgraph.h"
 
 #include <algorithm>
 
 namespace mlx_like {
 
-Tape::Tape(const Trace& trace, std::span<const NodeRef> outputs, std::span<const NodeRef> sources,
-           std::span<const NodeRef> constants, bool (*passes)(const Node&)) {
+Subgraph::Subgraph(const Trace& trace, std::span<const NodeRef> outputs,
+                   std::span<const NodeRef> sources, std::span<const NodeRef> constants,
+                   bool (*passes)(const Node&)) {
   for (const NodeRef& source : sources) {
     if (positions_.emplace(source.get(), nodes_.size()).second) nodes_.push_back(source.get());
   }
@@ -36,12 +37,12 @@ Tape::Tape(const Trace& trace, std::span<const NodeRef> outputs, std::span<const
   }
 }
 
-uint32_t Tape::position(const NodeRef& node) const {
+uint32_t Subgraph::position(const NodeRef& node) const {
   const auto found = positions_.find(node.get());
   return found == positions_.end() ? kAbsent : found->second;
 }
 
-void Tape::add_if_dependent(Node* node) {
+void Subgraph::add_if_dependent(Node* node) {
   const auto is_listed = [this](const NodeRef& input) { return position(input) != kAbsent; };
   if (std::none_of(node->inputs.begin(), node->inputs.end(), is_listed)) return;
   positions_[node] = nodes_.size();

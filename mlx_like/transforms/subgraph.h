@@ -10,14 +10,14 @@
 namespace mlx_like {
 
 /// The part of a graph that leads from some sources to some outputs, as a transform visits it.
-class Tape {
+class Subgraph {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
 
   /// The walk ends at the sources and the constants, and at nodes that `passes` refuses. It lists
-  /// raw pointers, so the outputs and the trace must outlive the tape.
-  Tape(const Trace& trace, std::span<const NodeRef> outputs, std::span<const NodeRef> sources,
-       std::span<const NodeRef> constants, bool (*passes)(const Node&));
+  /// raw pointers, so the outputs and the trace must outlive it.
+  Subgraph(const Trace& trace, std::span<const NodeRef> outputs, std::span<const NodeRef> sources,
+           std::span<const NodeRef> constants, bool (*passes)(const Node&));
 
   /// The sources, and then each node that depends on one, after its inputs.
   const std::vector<Node*>& nodes() const { return nodes_; }
