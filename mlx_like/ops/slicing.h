@@ -27,12 +27,22 @@ array flip(const array& a, StreamOrDevice s = {});
 /// Cuts an axis into equal sections, or before each of `indices`.
 std::vector<array> split(const array& a, int64_t sections, int axis = 0, StreamOrDevice s = {});
 std::vector<array> split(const array& a, const Shape& indices, int axis = 0, StreamOrDevice s = {});
-/// Keeps `split(a, {2})` from being read as two sections.
+/// One array for each position on the axis, without that axis.
+std::vector<array> unstack(const array& a, int axis = 0, StreamOrDevice s = {});
+
+// A list in braces is a Shape. Without these it could also be an array, or a number of sections.
+
+inline array slice(const array& a, std::initializer_list<int64_t> start, const Shape& stop,
+                   const Shape& strides, StreamOrDevice s = {}) {
+  return slice(a, Shape(start), stop, strides, s);
+}
+inline array slice_update(const array& a, const array& update, std::initializer_list<int64_t> start,
+                          const Shape& stop, StreamOrDevice s = {}) {
+  return slice_update(a, update, Shape(start), stop, s);
+}
 inline std::vector<array> split(const array& a, std::initializer_list<int64_t> indices,
                                 int axis = 0, StreamOrDevice s = {}) {
   return split(a, Shape(indices), axis, s);
 }
-/// One array for each position on the axis, without that axis.
-std::vector<array> unstack(const array& a, int axis = 0, StreamOrDevice s = {});
 
 }  // namespace mlx_like
