@@ -24,15 +24,15 @@ def random_model() -> gpt2.GPT2:
 
 def decode(model: gpt2.GPT2) -> tuple[list[int], dict[str, float]]:
     """The example's loop, with clocks. It gives the tokens, and totals for all but the first."""
-    cache, sampler = model.new_cache(), mx.new_stream(mx.cpu)
-    last = gpt2.next_token(model, mx.array([PROMPT], mx.uint32), cache, 0, sampler)
+    cache = model.new_cache()
+    last = gpt2.next_token(model, mx.array([PROMPT], mx.uint32), cache, 0)
     mx.eval(last)
     tokens, building, queueing = [], 0.0, 0.0
     with counting() as counts:
         began = time.perf_counter()
         for _ in range(TOKENS):
             start = time.perf_counter()
-            following = gpt2.next_token(model, last, cache, 0, sampler)
+            following = gpt2.next_token(model, last, cache, 0)
             built = time.perf_counter()
             mx.async_eval(following)
             queueing += time.perf_counter() - built

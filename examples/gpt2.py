@@ -1,6 +1,7 @@
 """GPT-2 with a KV cache, for checkpoints in the layout of Hugging Face's `transformers`."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -167,12 +168,15 @@ class GPT2:
         return features @ self.tokens.T
 
 
-def next_token(
-    model: GPT2, tokens: mx.array, cache: list[KVCache], temp: float, sampler: mx.Stream
-) -> mx.array:
-    """Runs the model on the default device and samples on `sampler`. The shape is (batch, 1)."""
+@functools.cache
+def sampling_stream() -> mx.Stream:
+    return mx.new_stream(mx.cpu)
+
+
+def next_token(model: GPT2, tokens: mx.array, cache: list[KVCache], temp: float) -> mx.array:
+    """Runs the model on the default device, and samples on the CPU. The shape is (batch, 1)."""
     logits = model.logits(model(tokens, cache)[:, -1:])
-    with mx.stream(sampler):
+    with mx.stream(sampling_stream()):
         if temp == 0:
             return mx.argmax(logits, axis=-1)
         return mx.random.categorical(logits.astype(mx.float32) / temp)
@@ -183,14 +187,14 @@ def generate(model: GPT2, prompt: Sequence[int], max_tokens: int, temp: float) -
     count = min(max_tokens, model.config.n_positions - len(prompt))
     if count <= 0:
         return
-    cache, sampler = model.new_cache(), mx.new_stream(mx.cpu)
-    token = next_token(model, mx.array([list(prompt)], mx.uint32), cache, temp, sampler)
+    cache = model.new_cache()
+    token = next_token(model, mx.array([list(prompt)], mx.uint32), cache, temp)
     mx.async_eval(token)
     for left in reversed(range(count)):
         last = token
         if left:
             # Queued before the last token is read, so the device has work while Python prints.
-            token = next_token(model, last, cache, temp, sampler)
+            token = next_token(model, last, cache, temp)
             mx.async_eval(token)
         value = int(last)
         if value == model.config.eos_token_id:

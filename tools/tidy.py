@@ -46,7 +46,7 @@ def tool_version() -> bytes:
 def fingerprint(source: Path, command: list[str]) -> str:
     rule = subprocess.run([*command, "-M", source], capture_output=True, text=True, check=False)
     included = shlex.split(rule.stdout.replace("\\\n", " "))[1:]
-    configs = [path for folder in source.parents if (path := folder / ".clang-tidy").exists()]
+    configs = [config for folder in source.parents for config in folder.glob(".clang-tidy")]
     state = hashlib.sha256(tool_version() + " ".join(command).replace(str(ROOT), "").encode())
     for path in [__file__, source, *configs, *included]:
         state.update(digest(str(path)))
