@@ -1,21 +1,46 @@
+file(GLOB simulated_sources CONFIGURE_DEPENDS simulated/*.cpp)
+add_library(mlx_like_simulated SHARED ${simulated_sources})
+target_link_libraries(mlx_like_simulated PUBLIC mlx_like)
+set(use_simulated MLX_LIKE_BACKEND=$<TARGET_FILE:mlx_like_simulated>)
+
 add_library(test_main STATIC cpp/main.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2 mlx_like)
 target_compile_definitions(test_main PUBLIC CATCH_CONFIG_FAST_COMPILE)
+# Catch2's macros are slow to optimise, and the tests' own code is not where the time goes.
+target_compile_options(test_main PUBLIC -O0)
 
 # One program for each folder of tests: tests/cpp/plan gives bin/test_plan.
-function(add_test_program folder)
+foreach(folder base cpu runtime plan ops simulated)
   file(GLOB sources CONFIGURE_DEPENDS cpp/${folder}/*.cpp)
   if(sources)
     add_executable(test_${folder} ${sources})
-    target_link_libraries(test_${folder} PRIVATE test_main ${ARGN})
-    # Catch2's macros are slow to optimise, and the tests' own code is not where the time goes.
-    target_compile_options(test_${folder} PRIVATE -O0)
+    target_link_libraries(test_${folder} PRIVATE test_main)
   endif()
+endforeach()
+if(TARGET test_simulated)
+  target_link_libraries(test_simulated PRIVATE mlx_like_simulated)
+endif()
+
+function(register name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_ENVIRONMENT}" SKIP_RETURN_CODE 77
+                                          TIMEOUT 600)
 endfunction()
 
-foreach(folder base cpu runtime plan ops)
-  add_test_program(${folder})
+register(base COMMAND test_base)
+register(cpu COMMAND test_cpu)
+foreach(folder runtime plan ops)
+  register(${folder} COMMAND test_${folder} "~[gpu]")
+  register(${folder}.simulated COMMAND test_${folder} ENVIRONMENT ${use_simulated})
 endforeach()
+register(runtime.gpu COMMAND test_runtime "[gpu]")
+register(faults.simulated COMMAND test_simulated "~[fatal]" ENVIRONMENT ${use_simulated})
+register(dead_device.simulated COMMAND test_simulated "[fatal]" ENVIRONMENT ${use_simulated})
+
 if(TARGET mlx_like_cuda)
   add_subdirectory(cpp/cuda)
+  register(cuda.host COMMAND test_cuda_host)
+  register(cuda.gpu COMMAND test_cuda_gpu)
+  register(cuda.gpu.pinned_events COMMAND test_cuda_gpu ENVIRONMENT MLX_LIKE_PINNED_EVENTS=1)
 endif()

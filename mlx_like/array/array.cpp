@@ -43,11 +43,11 @@ bool array::is_ready() const {
   return !ready || ready->done();
 }
 
-void array::eval() const { compute(*this, Destination::anywhere); }
+void array::eval() const { compute(*this, plan::Destination::anywhere); }
 
 const void* array::bytes() const {
   if (node_->is_literal()) return node_->parameters.data();
-  compute(*this, Destination::host);
+  compute(*this, plan::Destination::host);
   return elements_on_host(*node_);
 }
 

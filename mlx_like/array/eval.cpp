@@ -8,7 +8,7 @@ namespace mlx_like {
 void async_eval(const std::vector<array>& outputs) {
   SmallVector<Node*> roots;
   for (const array& output : outputs) roots.push_back(output.node().get());
-  schedule({roots.data(), roots.size()}, Destination::anywhere);
+  plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere);
 }
 
 void eval(const std::vector<array>& outputs) {

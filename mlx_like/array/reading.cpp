@@ -74,9 +74,9 @@ void await(const Node& node) {
   }
 }
 
-void compute(const array& x, Destination destination) {
+void compute(const array& x, plan::Destination destination) {
   Node* root = x.node().get();
-  schedule({&root, 1}, destination);
+  plan::schedule({&root, 1}, destination);
   await(*root);
 }
 

@@ -10,7 +10,7 @@ namespace mlx_like {
 void await(const Node& node);
 
 /// Schedules one array and awaits it.
-void compute(const array& x, Destination destination);
+void compute(const array& x, plan::Destination destination);
 
 /// The elements of a computed node in row-major order. They last as long as the node.
 const std::byte* elements_on_host(const Node& node);

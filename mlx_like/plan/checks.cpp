@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// A check, and a node of the walk that it applies to.
@@ -73,4 +73,4 @@ void hand_down_checks(const Plan& plan, const Walk& walk, const std::vector<Stor
   }
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -5,7 +5,7 @@
 #include "mlx_like/plan/fusion.h"
 #include "mlx_like/runtime/step_accesses.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// A kernel of one store, without the axes of extent 1.
@@ -80,4 +80,4 @@ void Draft::touch(BufferId buffer, Stream stream) {
   touched.on_several_streams |= touched.stream != stream;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -9,7 +9,7 @@
 #include "mlx_like/plan/expression.h"
 #include "mlx_like/runtime/stream.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 struct DraftBuffer {
   Sym bytes = 0;
@@ -90,4 +90,4 @@ struct Draft {
   void touch(BufferId buffer, Stream stream);
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -5,7 +5,7 @@
 
 #include "mlx_like/runtime/step_accesses.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 using Code = Instruction::Code;
@@ -162,4 +162,4 @@ std::vector<PlacedStep> emit(Draft& draft) {
   return steps;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -4,7 +4,7 @@
 
 #include "mlx_like/plan/draft.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 struct PlacedStep {
   Stream stream;
@@ -16,4 +16,4 @@ struct PlacedStep {
 /// program.
 std::vector<PlacedStep> emit(Draft& draft);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

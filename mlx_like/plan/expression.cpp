@@ -2,7 +2,7 @@
 
 #include "mlx_like/base/hash.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 using Code = Expr::Code;
@@ -148,4 +148,4 @@ ExprId Expressions::intern(Expr expr) {
   return id;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -8,7 +8,7 @@
 
 #include "mlx_like/plan/layout.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 using ExprId = uint32_t;
 using BufferId = uint32_t;
@@ -89,4 +89,4 @@ class Expressions {
   uint32_t traversal_ = 0;
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

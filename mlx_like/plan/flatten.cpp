@@ -5,7 +5,7 @@
 
 #include "mlx_like/base/error.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 using Kind = Primitive::Kind;
@@ -98,4 +98,4 @@ class Flattener {
 
 FlatGraph flatten(const Walk& walk, Symbols& symbols) { return Flattener(symbols).run(walk); }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

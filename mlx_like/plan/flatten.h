@@ -5,7 +5,7 @@
 #include "mlx_like/plan/symbols.h"
 #include "mlx_like/plan/walk.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 using ItemId = uint32_t;
 
@@ -35,4 +35,4 @@ struct FlatGraph {
 
 FlatGraph flatten(const Walk& walk, Symbols& symbols);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

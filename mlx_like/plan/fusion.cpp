@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 constexpr int kStoreSize = 3;
@@ -86,4 +86,4 @@ bool fuse(Draft& draft, Kernel& host, const Kernel& guest) {
   return true;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

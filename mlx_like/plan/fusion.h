@@ -2,7 +2,7 @@
 
 #include "mlx_like/plan/draft.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Moves the one store of `guest` into `host`, an earlier kernel that makes some of its inputs, and
 /// says whether that was possible. The guest then takes those inputs from registers.
@@ -12,4 +12,4 @@ namespace mlx_like {
 /// reductions over one row each become one kernel.
 bool fuse(Draft& draft, Kernel& host, const Kernel& guest);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -4,7 +4,7 @@
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/transfer.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 bool is_light(const Plan::Slot& slot, const Walk& walk) {
@@ -70,4 +70,4 @@ std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Wa
   return storages;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

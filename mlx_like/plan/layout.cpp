@@ -1,6 +1,6 @@
 #include "mlx_like/plan/layout.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 SmallVector<size_t> long_axes(const Symbols& symbols, const Syms& shape) {
@@ -102,4 +102,4 @@ std::optional<Layout> reshaped(Symbols& symbols, const Layout& layout, const Sym
   return view;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -6,7 +6,7 @@
 #include "mlx_like/base/shape.h"
 #include "mlx_like/plan/symbols.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Maps the indices of some shape to a position: offset + Σ index × stride. An axis of extent 1
 /// always has the stride `zero()`, so it broadcasts as it is.
@@ -42,4 +42,4 @@ Layout sliced(Symbols& symbols, const Layout& layout, const Syms& starts, const 
 std::optional<Layout> reshaped(Symbols& symbols, const Layout& layout, const Syms& from,
                                const Syms& to);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -1,6 +1,6 @@
 #include "mlx_like/plan/lowering.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// Stores `reduction` of an expression over some axes of its space, which keep an extent of 1.
@@ -168,4 +168,4 @@ Value lower_matmul(const Lowering& l) {
   return l.whole(out, shape);
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

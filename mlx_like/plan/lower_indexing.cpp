@@ -1,6 +1,6 @@
 #include "mlx_like/plan/lowering.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 using ItemIds = SmallVector<ItemId, 3>;
@@ -117,4 +117,4 @@ Value lower_concatenate(const Lowering& l) {
   return l.whole(buffer, shape);
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

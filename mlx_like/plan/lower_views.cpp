@@ -1,7 +1,7 @@
 // A view changes the layout of every load in its input's expression, and moves no data.
 #include "mlx_like/plan/lowering.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 AxisMap axes_of(const Node& node, size_t input_rank) {
@@ -67,4 +67,4 @@ Value lower_contiguous(const Lowering& l) {
   return l.values[l.item.inputs[0]];
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -2,7 +2,7 @@
 
 #include "mlx_like/base/error.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 using Kind = Primitive::Kind;
@@ -124,4 +124,4 @@ Value Lowering::whole(BufferId buffer, Syms shape) const {
   return {std::move(shape), load, {}};
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -3,7 +3,7 @@
 
 #include "mlx_like/plan/values.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Lowers the whole walk.
 Draft lower(const Walk& walk);
@@ -48,4 +48,4 @@ Value lower_scatter(const Lowering& l);
 Value lower_slice_update(const Lowering& l);
 Value lower_concatenate(const Lowering& l);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

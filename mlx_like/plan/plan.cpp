@@ -6,7 +6,7 @@
 #include "mlx_like/plan/lowering.h"
 #include "mlx_like/plan/segments.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// What the steps do with one of the draft's buffers.
@@ -154,4 +154,4 @@ std::shared_ptr<const Plan> make_plan(const Walk& walk) {
   return std::make_shared<const Plan>(Assembler(walk).assemble());
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -8,7 +8,7 @@
 #include "mlx_like/plan/walk.h"
 #include "mlx_like/runtime/segment.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// How to evaluate every graph of one structure whose parameters pass the tape's guards. It is
 /// immutable, and owns no memory of any device.
@@ -52,4 +52,4 @@ struct Plan {
 
 std::shared_ptr<const Plan> make_plan(const Walk& walk);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -5,7 +5,7 @@
 #include "mlx_like/base/hash.h"
 #include "mlx_like/runtime/counters.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 constexpr size_t kMaxStructures = 1024;
@@ -63,4 +63,4 @@ void PlanCache::evict() {
   }
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -7,7 +7,7 @@
 
 #include "mlx_like/plan/plan.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Plans by structure, with a variant for each outcome of the guards. The least recently used go.
 class PlanCache {
@@ -33,4 +33,4 @@ class PlanCache {
   size_t words_ = 0;
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -5,7 +5,7 @@
 #include "mlx_like/plan/plan_cache.h"
 #include "mlx_like/runtime/stopwatch.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// A walk keeps its memory for the next one, unless it had more nodes than this.
@@ -65,4 +65,4 @@ void schedule(std::span<Node* const> roots, Destination destination) {
   stopwatch.lap(Counter::enqueue_ns);
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

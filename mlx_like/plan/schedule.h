@@ -5,7 +5,7 @@
 
 #include "mlx_like/graph/node.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Where the roots will be read. A small one for the host is written there directly.
 enum class Destination : uint8_t { anywhere, host };
@@ -14,4 +14,4 @@ enum class Destination : uint8_t { anywhere, host };
 /// someone holds, get their contents and drop their inputs. It waits for nothing.
 void schedule(std::span<Node* const> roots, Destination destination);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

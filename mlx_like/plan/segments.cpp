@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// A segment allocates all its outputs first, and keeps its inputs to the end, so it is not longer.
@@ -113,4 +113,4 @@ void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& seg
   segment.arena_bytes = offsets.back();
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

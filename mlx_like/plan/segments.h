@@ -5,7 +5,7 @@
 #include "mlx_like/plan/emit.h"
 #include "mlx_like/runtime/segment.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Cuts each stream's steps where it must wait for another stream, or another waits for it. Each
 /// list holds the numbers of one segment's steps, and needs only earlier lists.
@@ -16,4 +16,4 @@ std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>
 /// memory. `bytes` has the size of each.
 void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& segment);
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

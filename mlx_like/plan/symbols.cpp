@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 using Operation = Tape::Operation;
 
@@ -84,4 +84,4 @@ bool Symbols::ask(Tape::Comparison comparison, Sym a, Sym b) {
   return outcome;
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -6,7 +6,7 @@
 
 #include "mlx_like/plan/tape.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// Equal symbols are equal on every run. Different ones may be too: ask `Symbols::equal`.
 using Sym = Param;
@@ -56,4 +56,4 @@ class Symbols {
   Sym one_;
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 // The arithmetic wraps, since it also runs on inputs that the guards go on to refuse.
 int64_t Tape::compute(const Entry& entry, const int64_t* values) {
@@ -30,4 +30,4 @@ bool Tape::run(std::vector<int64_t>& values) const {
   });
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

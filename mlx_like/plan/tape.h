@@ -5,7 +5,7 @@
 
 #include "mlx_like/runtime/step.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// The arithmetic from a graph's parameters to every number that its plan needs, and the guards:
 /// the comparisons whose outcomes the planner relied on.
@@ -40,4 +40,4 @@ struct Tape {
   }
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 /// Leaves room in a kernel for the op that joins its inputs, and for a few stores.
@@ -164,4 +164,4 @@ void Values::count_readers(ExprId expr, int change) {
   }
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

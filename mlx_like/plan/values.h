@@ -6,7 +6,7 @@
 #include "mlx_like/plan/draft.h"
 #include "mlx_like/plan/flatten.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// What the planner knows of an item. It stays an expression, and so fuses into whatever reads it,
 /// until something needs it in memory. From then on the expression is a load.
@@ -71,4 +71,4 @@ class Values {
   std::vector<Slot> slots_;
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

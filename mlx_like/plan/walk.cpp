@@ -4,7 +4,7 @@
 #include "mlx_like/graph/trace.h"
 #include "mlx_like/runtime/worker.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 namespace {
 
 using Kind = Primitive::Kind;
@@ -125,4 +125,4 @@ void Walk::encode_leaf(Entry& entry) {
                       uint64_t{entry.flags} << 16);
 }
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

@@ -6,7 +6,7 @@
 
 #include "mlx_like/plan/schedule.h"
 
-namespace mlx_like {
+namespace mlx_like::plan {
 
 /// The pending graph below some roots, split into its structure, which selects a plan, and its
 /// parameters, which are bound to it. Making one needs the scheduling mutex.
@@ -63,4 +63,4 @@ struct Walk {
   bool has_work_ = false;
 };
 
-}  // namespace mlx_like
+}  // namespace mlx_like::plan

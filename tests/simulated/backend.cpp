@@ -1,0 +1,39 @@
+#include "mlx_like/base/error.h"
+#include "tests/simulated/controls.h"
+#include "tests/simulated/memory.h"
+#include "tests/simulated/queue.h"
+
+namespace mlx_like::simulated {
+namespace {
+
+class SimulatedBackend : public Backend {
+ public:
+  std::string name() const override { return "simulated"; }
+  int device_count() const override { return kDeviceCount; }
+
+  Properties device_info(int device) const override {
+    return {{"device_name", concat("Simulated GPU ", device)},
+            {"total_memory", static_cast<int64_t>(kDefaultCapacity)}};
+  }
+
+  std::map<std::string, std::string> libraries() const override { return {}; }
+
+  void* allocate(Place place, size_t bytes) override { return simulated::allocate(place, bytes); }
+  void free(Place place, void* memory, size_t bytes) override {
+    simulated::free(place, memory, bytes);
+  }
+  void released(Place /*place*/, void* memory, size_t bytes) override { poison(memory, bytes); }
+
+  std::unique_ptr<Queue> make_queue(int device) override { return simulated::make_queue(device); }
+
+  std::unique_ptr<Executable> prepare(int /*device*/, std::span<const Step> steps) override {
+    return simulated::prepare(steps);
+  }
+};
+
+}  // namespace
+}  // namespace mlx_like::simulated
+
+int mlx_like_interface_version() { return mlx_like::kBackendInterfaceVersion; }
+
+mlx_like::Backend* mlx_like_open_backend() { return new mlx_like::simulated::SimulatedBackend; }

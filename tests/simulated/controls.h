@@ -1,0 +1,25 @@
+// A backend that behaves like two discrete GPUs, for tests. It runs the CPU's kernels on threads of
+// its own, after seeded delays, in memory that the host cannot touch and that is poisoned whenever
+// it has no user. A test that links the plugin can also make it fail.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace mlx_like::simulated {
+
+inline constexpr size_t kDefaultCapacity = size_t{8} << 30;
+
+/// How many bytes each device can allocate.
+void set_capacity(size_t bytes);
+
+/// Makes one later run throw before it launches anything, after this many have gone through.
+void fail_run(int after = 0);
+
+/// While it is paused, a device accepts work but does none.
+void set_paused(int device, bool paused);
+
+/// From now on the device does no work, and every call on its queues and markers throws.
+void kill(int device);
+
+}  // namespace mlx_like::simulated
