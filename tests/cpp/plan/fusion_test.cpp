@@ -66,8 +66,10 @@ TEST_CASE("reductions over one row share a kernel while the row is short") {
 TEST_CASE("a costly value is stored, not computed again for each repetition") {
   const array row = counting({8});
   const array x = counting({8, 8});
-  CHECK(kernels_of(x + row * 2.0f) == 1);
-  CHECK(kernels_of(x + exp(row)) == 2);
+  const array cheap = x + row * 2.0f;
+  const array costly = x + exp(row);
+  CHECK(kernels_of(cheap) == 1);
+  CHECK(kernels_of(costly) == 2);
 }
 
 TEST_CASE("a sum of 1,000 distinct arrays is cut into kernels of bounded size") {
