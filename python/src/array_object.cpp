@@ -212,6 +212,9 @@ void bind_array(nb::module_& m) {
   array_type = make_array_type();
   const nb::handle type = array_class();
   m.attr("array") = type;
+  // Above NumPy's scalars and below its arrays. So `np.sqrt(2) * x` is our op, and neither computes
+  // x nor cuts its gradient, while `ndarray + x` stays NumPy's.
+  type.attr("__array_priority__") = -1.0;
 
   static const PyType_Slot iterator_slots[] = {
       slot(Py_tp_iter, PyObject_SelfIter), slot(Py_tp_iternext, next_row), {}};

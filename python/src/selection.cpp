@@ -97,11 +97,14 @@ void Selection::add_range(int64_t start, int64_t count, int64_t step, int64_t ex
 }
 
 void Selection::add_slice(Argument item, int64_t extent) {
-  const auto bound = [&](PyObject* value) {
-    if (value != Py_None && PyIndex_Check(value) == 0) item.part(value).reject(kIndexTypes);
-  };
   const auto* fields = reinterpret_cast<PySliceObject*>(item.object);
-  for (PyObject* field : {fields->start, fields->stop, fields->step}) bound(field);
+  for (PyObject* field : {fields->start, fields->stop, fields->step}) {
+    if (field != Py_None && !is_integer_like(field))
+      item.part(field).reject("sliced by ints or None");
+  }
+  if (fields->step != Py_None && PyObject_Not(fields->step) == 1) {
+    fail(op_, "A slice's step cannot be 0.");
+  }
 
   Py_ssize_t start = 0;
   Py_ssize_t stop = 0;

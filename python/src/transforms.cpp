@@ -89,6 +89,9 @@ struct Gradient {
       fail(op(), "The function must return a scalar array",
            has_value ? ", alone or first in a tuple" : "", ", not ", type_name_of(loss), ".");
     }
+    if (const Shape& shape = as_object(loss)->value.shape(); !shape.empty()) {
+      fail(op(), "The function must return a scalar, but returned the shape ", shape, ".");
+    }
   }
 
   /// One tree, or a tuple of several. With names it is paired with a dict of theirs.

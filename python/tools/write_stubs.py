@@ -12,18 +12,18 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType, WrapperDescriptorType
+from types import ModuleType, WrapperDescriptorType, new_class
 from typing import Any
 
 from mlx_like import core
 
-OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-COMPARISONS = "lt le gt ge".split()
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
+BITWISE = ("and", "or", "xor", "lshift", "rshift")
 BINARY = "(self, other: Operand, /) -> array"
 SLOTS = {
     "array": {
-        **{f"__{side}{name}__": BINARY for name in OPERATORS for side in ("", "r", "i")},
-        **{f"__{name}__": BINARY for name in COMPARISONS},
+        **{f"__{side}{name}__": BINARY for name in ARITHMETIC + BITWISE for side in ("", "r", "i")},
+        **{f"__{name}__": BINARY for name in ("lt", "le", "gt", "ge")},
         **{f"__{name}__": "(self, /) -> array" for name in ("neg", "pos", "abs", "invert")},
         **{f"__{name}__": "(self, /) -> int" for name in ("int", "index", "len", "hash")},
         "__eq__": "(self, other: object, /) -> Any",
@@ -46,7 +46,6 @@ IMPORTS = {
     "typing": ["Any", "final"],
     "mlx_like.typing": ["Index", "Nested", "Operand", "StreamOrDevice"],
 }
-BASE_TYPE_FLAG = 1 << 10
 
 
 def indented(text: str) -> str:
@@ -86,13 +85,21 @@ def members(cls: type) -> Iterator[str]:
             yield documented(value)
 
 
+def is_final(cls: type) -> bool:
+    try:
+        new_class("Subclass", (cls,))
+    except TypeError:
+        return True
+    return False
+
+
 def class_stub(name: str, cls: type) -> str:
     if issubclass(cls, enum.Enum):
         header = f"class {name}(enum.Enum):"
     elif issubclass(cls, Exception):
         header = f"class {name}({', '.join(base.__name__ for base in cls.__bases__)}):"
     else:
-        header = f"class {name}:" if cls.__flags__ & BASE_TYPE_FLAG else f"@final\nclass {name}:"
+        header = f"@final\nclass {name}:" if is_final(cls) else f"class {name}:"
     return header + "\n" + indented("\n\n".join([quoted(cls.__doc__ or ""), *members(cls)]))
 
 

@@ -1,0 +1,169 @@
+"""Arrays from buffers, and NumPy's views of arrays."""
+
+import array
+import ctypes
+
+import ml_dtypes
+import mlx_like.core as mx
+import numpy as np
+import pytest
+
+NAMES = [
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("bool_", "float16", "float32", "float64", "complex64"),
+]
+LAYOUTS = {
+    "contiguous": lambda a: a,
+    "transposed": lambda a: a.T,
+    "reversed": lambda a: a[::-1, :, ::-2],
+    "broadcast": lambda a: np.broadcast_to(a[0, 0], (5, 4)),
+    "empty": lambda a: a[:, :0],
+    "rank 0": lambda a: a[1, 1, 1, ...],
+    "big-endian": lambda a: a.astype(a.dtype.newbyteorder(">"))[:, 1:],
+    "unaligned": lambda a: np.frombuffer(b"\0" + a.tobytes(), a.dtype, offset=1),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", NAMES)
+def test_every_dtype_and_layout_makes_the_round_trip(name, layout):
+    given = LAYOUTS[layout](np.arange(24).reshape(2, 3, 4).astype(getattr(np, name)))
+    back = np.array(mx.array(given, getattr(mx, name)))
+    assert (back.dtype.type, back.shape) == (getattr(np, name), given.shape)
+    assert back.tolist() == mx.array(given, mx.complex64).tolist() == given.tolist()
+
+
+@pytest.mark.parametrize(
+    ("given", "dtype"),
+    [
+        (np.array([1.5]), mx.float32),
+        (np.array([1 + 2j, 3j], ">c16"), mx.complex64),
+        (np.array([2**40]), mx.int64),
+        (np.int8(3), mx.int8),
+        (np.float16(1.5), mx.float16),
+        (np.float64(1.5), mx.float32),
+        (np.bool_(True), mx.bool_),
+        (np.array([[1.5, 2], [3, 4]], ml_dtypes.bfloat16).T, mx.bfloat16),
+        (ml_dtypes.bfloat16(1.5), mx.bfloat16),
+        (array.array("h", [1, -2]), mx.int16),
+        (memoryview(b"abc")[::2], mx.uint8),
+    ],
+)
+def test_dtypes_are_kept_but_doubles_narrow(given, dtype):
+    x = mx.array(given)
+    assert (x.dtype, x.tolist()) == (dtype, given.tolist())
+
+
+def test_other_exporters_are_read():
+    class Foreign:
+        def __array__(self):
+            return np.int16([1, 2])
+
+    assert mx.array(Foreign()).tolist() == [1, 2]
+    assert mx.array((ctypes.c_long * 2 * 1)((1, 2))).tolist() == [[1, 2]]
+    assert mx.array(np.uint8([0, 7]).view(bool)).astype(mx.int32).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("dtype", [object, "U2", "M8[s]", "i4,i4", "g", ml_dtypes.float8_e5m2])
+def test_elements_that_have_no_dtype_are_refused(dtype):
+    with pytest.raises(TypeError, match=r"\[array\].*no dtype"):
+        mx.array(np.zeros(2, dtype))
+
+
+def test_an_array_keeps_its_values_when_the_source_changes(device):
+    source = np.ones(3, np.float32)
+    made, pending = mx.array(source), mx.zeros(3) + source
+    source[:] = 9
+    assert made.tolist() == pending.tolist() == [1, 1, 1]
+
+
+def test_numpy_arrays_are_strong_operands_and_its_scalars_are_weak():
+    half = mx.ones(2, mx.float16)
+    assert (half + np.ones(2, np.float32)).dtype == mx.float32
+    for scalar in (np.float32(2), np.sqrt(4), np.int64(2), ml_dtypes.bfloat16(2)):
+        for product in (half * scalar, scalar * half):
+            assert (product.dtype, product.tolist()) == (mx.float16, [2, 2])
+    assert isinstance(np.ones(2) + half, np.ndarray)
+
+
+def test_bfloat16_says_how_to_leave():
+    for export in (np.array, memoryview):
+        with pytest.raises(ValueError, match=r"astype\(mx.float32\)"):
+            export(mx.ones(2, mx.bfloat16))
+
+
+def test_a_write_through_a_view_reaches_that_array_alone(device):
+    x = mx.arange(3) * 2
+    mx.eval(x)
+    others = [x[:], x[::-1][::-1], mx.array(x), x + 0]
+    view = np.asarray(x)
+    view[0] = 7
+    between = x + 0
+    view[1] = 8
+    assert x.tolist() == [7, 8, 4]
+    view[2] = 9
+    del view
+    assert (x.tolist(), between.tolist()) == ([7, 8, 9], [7, 2, 4])
+    assert [other.tolist() for other in others] == [[0, 2, 4]] * len(others)
+
+
+def test_views_that_live_together_share_their_memory(device):
+    x = mx.zeros(2)
+    first, second = np.asarray(x), memoryview(x)
+    first[0] = 1
+    del first
+    second[1] = 2
+    assert second.tolist() == x.tolist() == [1, 2]
+
+
+def test_a_view_outlives_the_array_and_is_left_behind_by_an_update(device):
+    x = mx.zeros(2)
+    view = np.asarray(x)
+    view[0] = 1
+    x += 10
+    view[1] = 2
+    assert x.tolist() == [11, 10]
+    del x
+    assert view.tolist() == [1, 2]
+
+
+def test_a_copy_is_independent_and_may_convert():
+    x = mx.zeros(2)
+    for duplicate in (np.array(x), x.__array__(copy=True), x.__array__(np.float64)):
+        duplicate[0] = 1
+    assert x.tolist() == [0, 0]
+    x.__array__(copy=False)[0] = 1
+    assert x.tolist() == [1, 0]
+
+
+def test_reading_a_view_does_not_cut_the_gradient(device):
+    def loss(x):
+        y = x * 3
+        assert np.array(y).tolist() == [3, 3]
+        view = np.asarray(y)
+        return (y * float(view[0])).sum()
+
+    assert mx.grad(loss)(mx.ones(2)).tolist() == [9, 9]
+
+
+def test_a_failed_array_raises_instead_of_being_exported(device):
+    with pytest.raises(IndexError):
+        np.array(mx.zeros(2)[mx.array([5])])
+
+
+def test_one_interrupt_ends_a_conversion_that_waits(run_python):
+    run_python("""
+        import signal
+        import numpy as np
+
+        gate, held = mx.Event(), mx.new_stream(mx.cpu)
+        gate.wait(1, held)
+        x = mx.add(mx.ones(2), 1, stream=held)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            np.array(x)
+        except KeyboardInterrupt:
+            gate.signal(1)
+        assert np.array(x).tolist() == [2, 2]
+    """)
