@@ -19,7 +19,8 @@ target_include_directories(mlx_like_cuda SYSTEM
                            PUBLIC "$<BUILD_INTERFACE:${CUDAToolkit_INCLUDE_DIRS}>")
 target_link_libraries(mlx_like_cuda PUBLIC mlx_like PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(mlx_like_cuda PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
-set_target_properties(mlx_like_cuda PROPERTIES INSTALL_RPATH $ORIGIN EXPORT_NAME cuda)
+set_target_properties(mlx_like_cuda PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON
+                                               EXPORT_NAME cuda)
 
 # The driver compiles the PTX for any later architecture.
 set(event_source ${CMAKE_CURRENT_SOURCE_DIR}/sync/event_kernels.cu)
