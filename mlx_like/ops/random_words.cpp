@@ -32,14 +32,15 @@ Key& thread_state() {
   return state;
 }
 
+uint64_t packed(uint64_t word0, uint64_t word1) { return (word0 & UINT32_MAX) | word1 << 32; }
+
 /// `split` on the host, so that implicit draws depend neither on each other nor on any device.
-Key next_key() {
+uint64_t next_key() {
   Key& state = thread_state();
-  const uint64_t packed = state[0] | uint64_t{state[1]} << 32;
-  const uint64_t first = scalar::threefry(packed, uint64_t{2} << 32);
-  const uint64_t second = scalar::threefry(packed, 1 | uint64_t{3} << 32);
+  const uint64_t first = scalar::threefry(packed(state[0], state[1]), packed(0, 2));
+  const uint64_t second = scalar::threefry(packed(state[0], state[1]), packed(1, 3));
   state = {static_cast<uint32_t>(first), static_cast<uint32_t>(second)};
-  return {static_cast<uint32_t>(first >> 32), static_cast<uint32_t>(second >> 32)};
+  return packed(first >> 32, second >> 32);
 }
 
 /// The sum, unlike a bitwise or, keeps counters distinct when `low` passes 32 bits.
@@ -47,10 +48,14 @@ array word_pair(const array& low, const array& high, Stream s) {
   return add(low, left_shift(high, literal(32, uint64), s), s);
 }
 
+array packed(const array& key, const Shape& shape, Stream s) {
+  // Packing for each element costs less than a kernel of its own.
+  const auto word = [&](int64_t i) { return broadcast_to(take(key, i, s), shape, s); };
+  return word_pair(word(0), word(1), s);
+}
+
 array encrypt(const Node& call, const array& counter) {
-  const Stream s = call.stream;
-  return nodes::apply("bits", Op::threefry, uint64, word_pair(input(call, 2), input(call, 3), s),
-                      counter, s);
+  return nodes::apply("bits", Op::threefry, uint64, input(call, 3), counter, call.stream);
 }
 
 NodeRef bits_body(const Node& call) { return words(call).node(); }
@@ -73,11 +78,8 @@ Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& k
   }
   const int64_t count = element_count(shape);
   const array positions = reshape(nodes::iota(count, uint64, s), shape, s);
-  if (key)
-    return nodes::inputs_of(positions, literal(count, uint64), take(*key, 0, s), take(*key, 1, s));
-  const Key next = next_key();
-  return nodes::inputs_of(positions, literal(count, uint64), literal(next[0], uint32),
-                          literal(next[1], uint32));
+  return nodes::inputs_of(positions, literal((count + 1) / 2, uint64), literal(count / 2, uint64),
+                          key ? packed(*key, shape, s) : literal(next_key(), uint64));
 }
 
 // The counter (i, i + half) gives the words at those two positions, and an odd middle one pairs
@@ -85,14 +87,14 @@ Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& k
 array words(const Node& call) {
   const Stream s = call.stream;
   const array position = input(call, 0);
-  const array count = input(call, 1);
-  const array half = subtract(count, right_shift(count, literal(1, uint64), s), s);
+  const array half = input(call, 1);
+  const array full_pairs = input(call, 2);
+  const array zero = literal(0, uint64);
   const array is_first = less(position, half, s);
   const array first = where(is_first, position, subtract(position, half, s), s);
-  const array second = add(first, half, s);
-  const array partner = where(less(second, count, s), second, literal(0, uint64), s);
-  const array pair = encrypt(call, word_pair(first, partner, s));
-  return astype(where(is_first, pair, right_shift(pair, literal(32, uint64), s), s), uint32, s);
+  const array second = where(less(first, full_pairs, s), add(first, half, s), zero, s);
+  const array pair = encrypt(call, word_pair(first, second, s));
+  return astype(right_shift(pair, where(is_first, zero, literal(32, uint64), s), s), uint32, s);
 }
 
 array long_words(const Node& call) {

@@ -8,7 +8,8 @@
 namespace mlx_like::random {
 
 /// The first inputs of a draw's call node, from which its body makes one word for each element of
-/// `shape`. Without a key, this advances the calling thread's state.
+/// `shape`: the positions, half their count rounded up and down, and the key as a uint64. Without a
+/// key, this advances the calling thread's state.
 Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& key, Stream s);
 inline constexpr size_t kWordInputCount = 4;
 
