@@ -75,7 +75,9 @@ class BodyWriter {
     // The compiler moves no load past a branch or a store, so only loads that come first overlap.
     std::stable_partition(order.begin(), order.end(),
                           [&](uint16_t i) { return code_[i].code == Code::load; });
-    line(profile_.reduces() ? "team.sweep(" : "sweep_space<Variant>(p, ", "[&](const auto& at) {");
+    line(profile_.reduces() ? "team.sweep("
+                            : "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ",
+         "[&](const auto& at) {");
     in_sweep_ = true;
     for (const uint16_t i : order) write(i);
     in_sweep_ = false;
@@ -158,6 +160,7 @@ std::string variant_declaration(const Program& program, const Profile& profile,
       ", kStateSize = ", profile.state_size, ";\n"
       "  static constexpr int kWidth = ", variant.width, ", kUnroll = ", variant.unroll, ";\n"
       "  static constexpr bool kAcross = ", variant.across ? "true" : "false",
+      ", kHasTail = ", variant.has_tail ? "true" : "false",
       ", kCanSplit = ", profile.can_split_rows() ? "true" : "false", ";\n"
       "};\n");
   // clang-format on

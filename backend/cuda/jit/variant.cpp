@@ -63,10 +63,10 @@ Variant vectorised(const Problem& problem) {
   const int lane_axis = (problem.across ? profile.kept_rank : profile.rank) - 1;
   const int width = width_along(problem, lane_axis);
   if (width == 1 || problem.extent(lane_axis) < width) return {};
-  const bool takes_tail = !problem.across && profile.rank - profile.kept_rank == 1;
-  if (!takes_tail && (problem.extent(lane_axis) & (width - 1)) != 0) return {};
+  const bool has_tail = (problem.extent(lane_axis) & (width - 1)) != 0;
+  if (has_tail && (problem.across || profile.rank - profile.kept_rank > 1)) return {};
 
-  Variant variant{.width = width, .across = problem.across};
+  Variant variant{.width = width, .across = problem.across, .has_tail = has_tail};
   for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
     const Profile::Operand& operand = profile.operands[slot];
     if (!operand.moves_data()) continue;

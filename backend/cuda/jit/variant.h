@@ -47,6 +47,8 @@ struct Variant {
   int unroll = 1;
   /// Whether vectors lie along the last kept axis instead of the last axis.
   bool across = false;
+  /// Whether a row, which then has one axis, ends in less than a vector.
+  bool has_tail = false;
   /// Whether positions and offsets need 64 bits.
   bool wide = false;
   /// Operands, a bit each, whose vectors are aligned blocks of memory, or one repeated element.

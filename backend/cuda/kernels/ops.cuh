@@ -10,14 +10,11 @@ namespace mlx_like::cuda {
 /// Half types compute in float and round once, as the scalar functions do.
 namespace lanewise {
 
-#define MLX_LIKE_OP(name, ...)                                                    \
-  template <class T, int N, class... Rest>                                        \
-  __forceinline__ auto name(const Pack<T, N>& a, const Rest&... rest) {           \
-    if constexpr (kIsHalf<T>) {                                                   \
-      return narrow<T>(lanewise::name(widen(a), widen(rest)...));                 \
-    } else {                                                                      \
-      return make_pack<N>([&](int i) { return scalar::name(a[i], rest[i]...); }); \
-    }                                                                             \
+#define MLX_LIKE_OP(name, ...)                                                                 \
+  template <class T, int N, class... Rest>                                                     \
+  __forceinline__ auto name(const Pack<T, N>& a, const Rest&... rest) {                        \
+    return narrow<T>(make_pack<N>(                                                             \
+        [&](int i) { return scalar::name(scalar::widen(a[i]), scalar::widen(rest[i])...); })); \
   }
 #include "mlx_like/base/elementwise.def"
 #undef MLX_LIKE_OP
@@ -73,8 +70,6 @@ template <class To, class From, int N>
 __forceinline__ Pack<To, N> cast(const Pack<From, N>& a) {
   if constexpr (kSame<To, From>) {
     return a;
-  } else if constexpr (kIsHalf<From>) {
-    return cast<To>(widen(a));
   } else if constexpr (kIsHalf<To> && kSame<From, float>) {
     return narrow<To>(a);
   } else {

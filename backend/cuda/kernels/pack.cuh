@@ -43,18 +43,15 @@ __forceinline__ auto make_pack(const Lane& lane) {
   return pack;
 }
 
-/// Halves as floats; any other pack as it is.
-template <class T, int N>
-__forceinline__ auto widen(const Pack<T, N>& pack) {
-  if constexpr (kSame<T, bfloat16_t>) {
-    return make_pack<N>([&](int i) {
-      const uint32_t pair = pack.pairs[i / 2];
-      return detail::float_from(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
-    });
-  } else if constexpr (kSame<T, float16_t>) {
-    return make_pack<N>([&](int i) -> float { return pack[i]; });
-  } else {
+template <int N, class T>
+__forceinline__ Pack<T, N> repeat(T value) {
+  if constexpr (kIsHalf<T>) {
+    Pack<T, N> pack;
+#pragma unroll
+    for (uint32_t& pair : pack.pairs) pair = value.bits * 0x10001U;
     return pack;
+  } else {
+    return make_pack<N>([&](int) { return value; });
   }
 }
 

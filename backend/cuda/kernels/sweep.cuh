@@ -45,8 +45,7 @@ __forceinline__ void sweep_row(const typename Variant::Parameters& p, const Poin
     body(tile);
   }
 
-  // A row of several axes gets vectors only if they divide the last one.
-  if constexpr (kStep > 1 && Variant::kRank - Variant::kKeptRank == 1) {
+  if constexpr (Variant::kHasTail) {
     if (share.crew != 0) return;
 #pragma unroll 1
     for (Index i = vectors * kStep + share.member; i < length; i += share.crew_size) {
@@ -57,10 +56,10 @@ __forceinline__ void sweep_row(const typename Variant::Parameters& p, const Poin
   }
 }
 
-/// The whole grid sweeps the whole space.
-template <class Variant, class Body>
-__forceinline__ void sweep_space(const typename Variant::Parameters& p, const Body& body) {
-  sweep_row<Variant>(p, {}, {threadIdx.x, blockDim.x, blockIdx.x, gridDim.x}, body);
+/// In a program that reduces nothing, each block is a crew, and the whole space is the row.
+template <class Index>
+__forceinline__ Share<Index> share_of_grid() {
+  return {threadIdx.x, blockDim.x, blockIdx.x, gridDim.x};
 }
 
 }  // namespace mlx_like::cuda

@@ -159,7 +159,7 @@ __forceinline__ Pack<T, At::kLanes> constant(const At& at, int slot) {
   const uint64_t bits = at.p.scalars[slot];
   T value;
   memcpy(&value, &bits, sizeof(T));
-  return make_pack<At::kLanes>([&](int) { return value; });
+  return repeat<At::kLanes>(value);
 }
 
 /// The operand is a StatusWord.
