@@ -30,6 +30,13 @@ inline T polynomial(T x, T first, Rest... rest) {
   }
 }
 
+/// `first ? a : b`. GCC carries a constant from the plain choice into the code that follows, and
+/// then cannot always vectorise that.
+inline float blend(bool first, float a, float b) {
+  const uint32_t mask = -static_cast<uint32_t>(first);
+  return float_from((bits_of(a) & mask) | (bits_of(b) & ~mask));
+}
+
 inline float power_of_two(int32_t exponent) {
   return float_from((static_cast<uint32_t>(exponent) + 127) << 23);
 }
@@ -60,10 +67,10 @@ inline Split split(float x) {
 inline float exp(float x) {
   // An underflow is slow on some CPUs, and masked softmax inputs would meet one all the time.
   const bool vanishes = x < -104;
-  const auto [n, fraction] = split_exp(vanishes ? 0 : (x > 89 ? 89 : x));
+  const auto [n, fraction] = split_exp(blend(vanishes, 0, blend(x > 89, 89, x)));
   // Neither factor is out of range, though 2^n may be.
   const float value = (1 + fraction) * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
-  return vanishes ? 0 : value;
+  return blend(vanishes, 0, value);
 }
 
 inline float expm1(float x) {
@@ -94,11 +101,13 @@ inline float with_log_limits(float x, float value) {
   return ((x > 0) & (x < kInfinity)) ? value : limit;
 }
 
-inline float log(float x) {
+inline float log_of_positive(float x) {
   const auto [exponent, fraction] = split(x);
   const auto n = static_cast<float>(exponent);
-  return with_log_limits(x, n * kLn2High + (log_of_fraction(fraction) + n * kLn2Low));
+  return n * kLn2High + (log_of_fraction(fraction) + n * kLn2Low);
 }
+
+inline float log(float x) { return with_log_limits(x, log_of_positive(x)); }
 
 inline float log2(float x) {
   const auto [exponent, fraction] = split(x);
@@ -115,8 +124,7 @@ inline float log10(float x) {
 inline float log1p(float x) {
   const float sum = 1 + x;
   const float lost = (x - (sum - 1)) / sum;
-  const float value = log(sum) + (((sum > 0) & (sum < kInfinity)) ? lost : 0);
-  return __builtin_copysignf(value, x);
+  return __builtin_copysignf(with_log_limits(sum, log_of_positive(sum) + lost), x);
 }
 
 inline float erf(float x) {

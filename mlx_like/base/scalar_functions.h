@@ -132,13 +132,13 @@ inline T bitwise_xor(T a, T b) {
 
 template <class T>
 inline T left_shift(T a, T b) {
-  const auto count = static_cast<Wrapping<T>>(b);
-  return static_cast<T>(count < kBits<T> ? static_cast<Wrapping<T>>(a) << count : 0);
+  const auto count = wrapping(b);
+  return static_cast<T>(count < kBits<T> ? wrapping(a) << count : 0);
 }
 
 template <class T>
 inline T right_shift(T a, T b) {
-  const auto count = static_cast<Wrapping<T>>(b);
+  const auto count = wrapping(b);
   if constexpr (kIsSigned<T>) {
     return static_cast<T>(a >> (count < kBits<T> ? count : kBits<T> - 1));
   } else {
@@ -183,7 +183,7 @@ inline T add(T a, T b) {
   } else if constexpr (kIsFloating<T>) {
     return widen(a) + widen(b);
   } else {
-    return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
+    return static_cast<T>(wrapping(a) + wrapping(b));
   }
 }
 
@@ -194,7 +194,7 @@ inline T subtract(T a, T b) {
   } else if constexpr (kIsFloating<T>) {
     return widen(a) - widen(b);
   } else {
-    return static_cast<T>(static_cast<Wrapping<T>>(a) - static_cast<Wrapping<T>>(b));
+    return static_cast<T>(wrapping(a) - wrapping(b));
   }
 }
 
@@ -207,7 +207,7 @@ inline T multiply(T a, T b) {
   } else if constexpr (kIsBool<T>) {
     return a & b;
   } else {
-    return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+    return static_cast<T>(wrapping(a) * wrapping(b));
   }
 }
 
@@ -289,7 +289,7 @@ inline T power(T a, T b) {
   } else {
     if (scalar::less(b, T{0}) && scalar::abs(a) != 1) return 0;
     T result = 1;
-    for (auto bits = static_cast<Wrapping<T>>(b); bits != 0; bits >>= 1) {
+    for (auto bits = wrapping(b); bits != 0; bits >>= 1) {
       if ((bits & 1) != 0) result = scalar::multiply(result, a);
       a = scalar::multiply(a, a);
     }
@@ -384,7 +384,7 @@ MLX_LIKE_INEXACT(arctanh, atanh)
 /// from the end.
 template <class T>
 inline int64_t checked_index(T index, int64_t extent) {
-  auto position = static_cast<int64_t>(index);
+  auto position = static_cast<int64_t>(+index);
   if (kIsSigned<T> && position < 0) position += extent;
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(extent) ? position : -1;
 }

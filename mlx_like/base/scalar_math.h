@@ -103,8 +103,9 @@ inline T sigmoid(T x) {
 
 template <class T>
 inline T logaddexp(T a, T b) {
-  const T gap = a == b ? 0 : fabs(a - b);  // equal infinities have no difference
-  return (a > b ? a : b) + log1p(exp(-gap));
+  const T excess = log1p(exp(-fabs(a - b)));
+  // Equal infinities have no difference.
+  return (a > b ? a : b) + (a == b ? static_cast<T>(kLn2) : excess);
 }
 
 /// What is left by a division that rounds down. It has the divisor's sign.

@@ -51,6 +51,11 @@ constexpr Widened<T> widen(T value) {
   return value;
 }
 
+template <class T>
+constexpr Wrapping<T> wrapping(T value) {
+  return static_cast<Wrapping<T>>(value);
+}
+
 inline constexpr float kInfinity = detail::float_from(0x7F800000);
 inline constexpr float kNan = detail::float_from(0x7FC00000);
 
@@ -81,7 +86,7 @@ constexpr T lowest() {
 template <class T>
 constexpr bool is_nan(T value) {
   if constexpr (kIsComplex<T>) {
-    return !(value == value);
+    return is_nan(value.real()) || is_nan(value.imag());
   } else if constexpr (kIsFloating<T>) {
     return widen(value) != widen(value);
   } else {

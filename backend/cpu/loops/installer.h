@@ -96,8 +96,9 @@ class Installer {
     constexpr bool kExists = kFrom != kTo && (!is_half(kFrom) || kTo == float32);
     constexpr bool kCommon = (is_common(kFrom) && is_common(kTo)) || is_among(float32, kFrom, kTo);
     if constexpr (kExists && (Target::kIsBaseline || kCommon)) {
+      using Source = std::conditional_t<kFrom == bool_, uint8_t, From>;
       loops.cast(kFrom, kTo) =
-          Target::template run<unary<CastTo<Signless<To, !is_inexact(kFrom)>>, From>>;
+          Target::template run<unary<CastTo<Signless<To, !is_inexact(kFrom)>>, Source>>;
     }
   }
 
