@@ -32,10 +32,10 @@ std::string processor_name() {
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(std::span<const Step> steps) : steps_(steps), routines_(steps.size()) {
+  explicit CpuExecutable(std::span<const Step> steps) : steps_(steps), kernels_(steps.size()) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (const auto* fused = std::get_if<FusedStep>(&steps[i])) {
-        routines_[i] = lower(*fused->program, loops_);
+        kernels_[i] = std::make_unique<FusedKernel>(*fused);
       }
     }
   }
@@ -44,8 +44,8 @@ class CpuExecutable final : public Executable {
 
   void run(const Arguments& arguments) const {
     for (size_t i = 0; i < steps_.size(); ++i) {
-      if (const auto* fused = std::get_if<FusedStep>(&steps_[i])) {
-        run_fused(*fused, routines_[i], loops_, arguments);
+      if (kernels_[i]) {
+        kernels_[i]->run(arguments);
       } else if (const auto* matmul = std::get_if<MatmulStep>(&steps_[i])) {
         run_matmul(*matmul, arguments);
       } else {
@@ -55,9 +55,8 @@ class CpuExecutable final : public Executable {
   }
 
  private:
-  const Loops& loops_ = best_loops();
   std::span<const Step> steps_;
-  std::vector<Routine> routines_;  // empty for a step that is not fused
+  std::vector<std::unique_ptr<FusedKernel>> kernels_;  // null for a step that is not fused
 };
 
 class PassedMarker final : public Marker {

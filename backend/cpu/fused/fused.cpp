@@ -49,10 +49,17 @@ int64_t task_count(const Routine& routine, const Tiling& tiling) {
 
 }  // namespace
 
-void run_fused(const FusedStep& step, const Routine& routine, const Loops& loops,
-               const Arguments& arguments) {
-  const Tiling tiling(routine, step, arguments);
-  const Launch launch{routine, loops, step, arguments, tiling};
+FusedKernel::FusedKernel(const FusedStep& step)
+    : step_(step), routine_(lower(*step.program, loops_, /*keep_values=*/false)) {
+  if (routine_.sweep_count > 1)
+    for_short_rows_ = lower(*step.program, loops_, /*keep_values=*/true);
+}
+
+void FusedKernel::run(const Arguments& arguments) const {
+  const Tiling tiling(routine_, step_, arguments);
+  const Routine& routine =
+      for_short_rows_ && tiling.pieces.tile_count == 1 ? *for_short_rows_ : routine_;
+  const Launch launch{routine, loops_, step_, arguments, tiling};
   const int64_t row_tiles = tiling.rows.tile_count;
   const int64_t tasks = task_count(routine, tiling);
 

@@ -1,13 +1,26 @@
 #pragma once
 
+#include <optional>
+
 #include "backend/cpu/fused/routine.h"
-#include "backend/cpu/loops/loops.h"
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cpu {
 
-/// Runs a step whose program was lowered to this routine, on the pool if it is large enough.
-void run_fused(const FusedStep& step, const Routine& routine, const Loops& loops,
-               const Arguments& arguments);
+/// A FusedStep, ready to run with any arguments. The step must outlive it.
+class FusedKernel {
+ public:
+  explicit FusedKernel(const FusedStep& step);
+
+  /// Uses the pool if there is enough work.
+  void run(const Arguments& arguments) const;
+
+ private:
+  const FusedStep& step_;
+  const Loops& loops_ = best_loops();
+  Routine routine_;
+  /// Of a program with several sweeps, the form that repeats no work.
+  std::optional<Routine> for_short_rows_;
+};
 
 }  // namespace mlx_like::cpu

@@ -178,9 +178,12 @@ void assign_registers(Routine& routine) {
   for (const Stage& stage : routine.stages) {
     for (ValueId i = stage.per_row.first; i < stage.sweep.last; ++i) {
       last_use[i] = i;
-      // A sweep repeats, so what it takes from outside has to outlast it.
-      const ValueId until = operations[i].kind == Kind::expand ? stage.sweep.last - 1 : i;
-      for (const ValueId input : inputs_of(operations[i])) last_use[input] = until;
+      for (const ValueId input : inputs_of(operations[i])) {
+        last_use[input] = i;
+        if (operations[input].kind != Kind::expand) continue;
+        // An expansion may stay in its source's register, and is made anew for each piece of a row.
+        last_use[operations[input].inputs[0]] = stage.sweep.last - 1;
+      }
     }
   }
   std::vector<std::vector<uint32_t>> freed_after(operations.size());
@@ -199,10 +202,13 @@ void assign_registers(Routine& routine) {
 
 }  // namespace
 
-Routine lower(const Program& program, const Loops& loops) {
+Routine lower(const Program& program, const Loops& loops, bool keep_values) {
   Routine routine;
   Lowering lowering(program, loops, routine);
-  for (const Pass& pass : schedule(program)) {
+  std::vector<bool> is_kept(program.instructions.size());
+  for (Pass& pass : schedule(program)) {
+    std::erase_if(pass.sweep, [&](uint16_t number) { return is_kept[number]; });
+    for (const uint16_t number : pass.sweep) is_kept[number] = keep_values;
     routine.stages.push_back({lowering.add_section(pass.before, /*is_sweep=*/false),
                               lowering.add_section(pass.sweep, /*is_sweep=*/true)});
     if (!pass.sweep.empty()) ++routine.sweep_count;

@@ -74,6 +74,8 @@ struct Routine {
   int64_t cost_per_element = 0;
 };
 
-Routine lower(const Program& program, const Loops& loops);
+/// With `keep_values`, a sweep takes what earlier ones computed from their registers. That is right
+/// only where a whole row fits in a tile.
+Routine lower(const Program& program, const Loops& loops, bool keep_values);
 
 }  // namespace mlx_like::cpu
