@@ -131,9 +131,12 @@ PyObject* next_row(PyObject* object) {
   });
 }
 
+nb::bytes to_bytes(const array& value) {
+  return nb::bytes(without_gil([&] { return value.bytes(); }), value.nbytes());
+}
+
 nb::tuple get_state(const array& value) {
-  const void* bytes = without_gil([&] { return value.bytes(); });
-  return nb::make_tuple(nb::bytes(bytes, value.nbytes()), shape_to_python(value.shape()),
+  return nb::make_tuple(to_bytes(value), shape_to_python(value.shape()),
                         dtype_to_python(value.dtype()));
 }
 
@@ -218,8 +221,8 @@ void bind_array(nb::module_& m) {
 
   static const PyType_Slot iterator_slots[] = {
       slot(Py_tp_iter, PyObject_SelfIter), slot(Py_tp_iternext, next_row), {}};
-  nb::class_<ArrayIterator>(m, "ArrayIterator", "The subarrays along the first axis.",
-                            nb::type_slots(iterator_slots));
+  const nb::class_<ArrayIterator> iterator(
+      m, "ArrayIterator", "The subarrays along the first axis.", nb::type_slots(iterator_slots));
 
   def(type, "__init__(self, /, val: Nested, dtype=None)",
       "Copies a scalar, nested lists and tuples, a NumPy array or any buffer.\n\n"
@@ -238,6 +241,7 @@ void bind_array(nb::module_& m) {
       to_nested_lists);
   def(type, "__complex__(self, /) -> complex", "The only element.",
       [](const array& self) { return nb::handle(&PyComplex_Type)(item_of("complex", self)); });
+  def(type, "__bytes__(self, /) -> bytes", "The elements' memory, in row-major order.", to_bytes);
   def(type, "__format__(self, format_spec: str, /) -> str",
       "An array of rank 0 is formatted as its element is.", format);
   def(type, "__array__(self, /, dtype: Any = None, copy=None)", "The elements as a NumPy array.",

@@ -24,7 +24,7 @@ using DtypeSet = uint32_t;
 constexpr DtypeSet set_of(Dtype dtype) { return DtypeSet{1} << static_cast<int>(dtype); }
 constexpr DtypeSet set_of(Dtype first, Dtype last) { return 2 * set_of(last) - set_of(first); }
 
-enum class DtypeCategory : DtypeSet {  // NOLINT(performance-enum-size)
+enum class DtypeCategory : DtypeSet {
   complexfloating = set_of(complex64),
   floating = set_of(float16, float64),
   inexact = complexfloating | floating,
@@ -39,7 +39,7 @@ std::string attribute_name(Dtype dtype) { return dtype == bool_ ? "bool_" : to_s
 
 DtypeSet members_of(Argument argument) {
   if (nb::isinstance<DtypeObject>(argument.object)) return set_of(argument.as<Dtype>());
-  DtypeCategory category{};
+  auto category = DtypeCategory::generic;
   if (!nb::try_cast(nb::handle(argument.object), category, /*convert=*/false)) {
     argument.reject("a Dtype or a DtypeCategory");
   }
@@ -81,7 +81,7 @@ Dtype dtype_of_either(Argument argument) {
 
 nb::object result_type(Argument all) {
   const nb::tuple items = nb::borrow<nb::tuple>(all.object);
-  if (items.size() == 0) fail(all.op, "At least one array or dtype is needed.");
+  if (items.empty()) fail(all.op, "At least one array or dtype is needed.");
   Dtype dtype = bool_;
   for (const nb::handle item : items) dtype = promote_types(dtype, dtype_of_either(all.part(item)));
   return dtype_to_python(dtype);

@@ -40,7 +40,7 @@ array padded(const array& a, Argument width, const std::string& mode, Argument v
   std::vector<std::pair<int64_t, int64_t>> widths;
   if (!is_integer_like(width.object)) {
     const nb::tuple items = items_of(width, "an int, a pair or a sequence of pairs");
-    if (items.size() == 0 || !is_integer_like(items[0])) {
+    if (items.empty() || !is_integer_like(items[0])) {
       for (const nb::handle item : items) widths.push_back(width_from(width.part(item)));
       return pad(a, widths, values_for(value, a.dtype()), mode, s);
     }

@@ -177,7 +177,8 @@ int visit_function(PyObject* self, visitproc visit, void* arg) {
 void bind_transforms(nb::module_& m) {
   static const PyType_Slot slots[] = {
       slot(Py_tp_call, call_gradient), slot(Py_tp_traverse, visit_function), {}};
-  nb::class_<Gradient>(m, "_Gradient", "A differentiated function.", nb::type_slots(slots));
+  const nb::class_<Gradient> gradient(m, "_Gradient", "A differentiated function.",
+                                      nb::type_slots(slots));
 
   def(m, "vjp(fun: Callable[..., Any], primals, cotangents) -> tuple[list[array], list[array]]",
       "The outputs of `fun(*primals)`, and the product of the cotangents with its Jacobian.\n\n"

@@ -102,6 +102,7 @@ def test_one_element_converts_to_python_numbers():
     x = mx.array(2.5)
     assert (bool(x), int(x), float(x), complex(x)) == (True, 2, 2.5, 2.5 + 0j)
     assert (f"{x}", f"{x:.2f}", f"{x[None]}") == ("2.5", "2.50", repr(x[None]))
+    assert bytes(mx.array(3, mx.uint16)) == b"\3\0"
     assert "abc"[mx.array(1)] == "b"
     with pytest.raises(TypeError, match="rank 0"):
         operator.index(x)
@@ -273,6 +274,28 @@ def test_importing_loads_neither_numpy_nor_a_plugin(run_python):
         assert (mx.array([1]) + 1).tolist() == [2]
         assert "numpy" not in sys.modules
     """)
+
+
+def test_exit_functions_still_compute_while_daemon_threads_wait_and_trace():
+    program = """if True:
+        import atexit, threading
+        atexit.register(lambda: print((mx.ones(1) + 1).item()))
+        import mlx_like.core as mx
+
+        def endless(x):
+            tracing.set()
+            while True:
+                mx.eval(x * 2)
+
+        tracing = threading.Event()
+        threading.Thread(target=mx.Event().synchronize, daemon=True).start()
+        threading.Thread(target=mx.grad(endless), args=[mx.ones(1)], daemon=True).start()
+        tracing.wait()
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=120, check=False
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "2.0\n", "")
 
 
 def test_the_package_describes_the_machine():
