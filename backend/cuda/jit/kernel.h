@@ -2,12 +2,16 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "backend/cuda/jit/grid.h"
+#include "backend/cuda/launcher.h"
 
 namespace mlx_like::cuda {
 
@@ -27,15 +31,15 @@ class Kernel {
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
-  /// The first launch waits for the compiler. The arguments must have the parameters' exact types.
-  template <class... Values>
-  void launch(CUstream stream, const Grid& grid, const Values&... arguments) {
-    const void* addresses[] = {&arguments...};
-    launch_with(stream, grid, addresses);
+  /// A kernel takes one struct, and these are its bytes. The first launch waits for the compiler.
+  void launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter);
+
+  template <class Parameters>
+  void launch_with(const Launch& to, const Grid& grid, const Parameters& parameters) {
+    launch(to, grid, std::bit_cast<std::array<uint64_t, sizeof(Parameters) / 8>>(parameters));
   }
 
  private:
-  void launch_with(CUstream stream, const Grid& grid, const void** arguments);
   CUfunction load();
 
   std::mutex loading_;

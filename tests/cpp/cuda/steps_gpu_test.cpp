@@ -16,6 +16,7 @@ using Role = BufferPlan::Role;
 
 constexpr size_t kGuardBytes = kBufferAlignment;
 constexpr auto kPoison = std::byte{0xA5};
+constexpr const char* kNone = "no difference";
 
 /// A backend's memory, until the scope ends.
 class Memory {
@@ -42,7 +43,7 @@ class Memory {
 class Image {
  public:
   explicit Image(const BoundStep& step) : bytes(kGuardBytes, kPoison) {
-    std::mt19937 random(7);
+    std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): tests repeat.
     for (const BufferPlan& buffer : step.buffers) {
       std::byte* const start = append(buffer.count * size_of(buffer.dtype));
       if (buffer.role == Role::status) std::memset(start, 0, sizeof(StatusWord));
@@ -92,6 +93,7 @@ Image run(Backend& backend, const BoundStep& step) {
   const Memory host(backend, on_gpu ? Place::Kind::pinned : Place::Kind::host, size);
   const Memory device(backend, on_gpu ? Place::Kind::device : Place::Kind::host, size);
   std::vector<std::byte*> buffers;
+  buffers.reserve(image.starts.size());
   for (const size_t start : image.starts)
     buffers.push_back((on_gpu ? device : host).data() + start);
   arguments.buffers = buffers.data();
@@ -120,7 +122,7 @@ bool matches(double got, double wanted, Dtype dtype, Match match) {
   return std::abs(got - wanted) <= tolerance * size;
 }
 
-/// The first place at which the images differ, or nothing.
+/// The first place at which the images differ, or kNone.
 std::string difference(const BoundStep& step, const Image& got, const Image& wanted, Match match) {
   for (size_t b = 0; b < step.buffers.size(); ++b) {
     const BufferPlan& buffer = step.buffers[b];
@@ -143,7 +145,7 @@ std::string difference(const BoundStep& step, const Image& got, const Image& wan
                     " at element ", at / size_of(buffer.dtype));
     }
   }
-  return "";
+  return kNone;
 }
 
 std::string difference_from_cpu(const BoundStep& step, Match match = Match::exact) {
@@ -153,12 +155,12 @@ std::string difference_from_cpu(const BoundStep& step, Match match = Match::exac
 void check_cases(const std::vector<StepCase>& cases) {
   for (const StepCase& c : cases) {
     INFO(c.name << " [" << c.variant << "]");
-    CHECK(difference_from_cpu(c.step, c.match) == "");
+    CHECK(difference_from_cpu(c.step, c.match) == kNone);
   }
 }
 
 std::vector<double> random_values(size_t count, double low, double high) {
-  std::mt19937 random(11);
+  std::mt19937 random(11);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   std::uniform_real_distribution<double> uniform(low, high);
   std::vector<double> values(count);
   for (double& value : values) value = uniform(random);
@@ -180,7 +182,7 @@ TEST_CASE("each op of a chain rounds as it does on the CPU") {
   const auto y = b.load(dtype, {}, random_values(997, -1e-3, 1));
   const auto sum = b.apply(Op::add, {b.apply(Op::multiply, {x, y}), x});
   b.store(b.apply(Op::divide, {b.apply(Op::subtract, {b.apply(Op::multiply, {sum, y}), y}), x}));
-  CHECK(difference_from_cpu(b.finish()) == "");
+  CHECK(difference_from_cpu(b.finish()) == kNone);
 }
 
 TEST_CASE("the general and the vector variant give the same bits") {
@@ -201,7 +203,7 @@ TEST_CASE("the general and the vector variant give the same bits") {
 TEST_CASE("a split sum of inexact numbers repeats bit for bit") {
   const BoundStep step =
       reductions({1, 4 * kLarge}, 1, float32, {Reduction::sum}, {}, random_values(10007, -1, 2));
-  CHECK(difference(step, run(gpu(), step), run(gpu(), step), Match::exact) == "");
+  CHECK(difference(step, run(gpu(), step), run(gpu(), step), Match::exact) == kNone);
 }
 
 TEST_CASE("a kernel writes more than 2^31 elements") {
@@ -261,7 +263,7 @@ TEST_CASE("a scatter combines duplicates in order, for every dtype") {
       INFO(to_string(dtype) << ", combine " << static_cast<int>(combine));
       const BoundStep step =
           scatter(combine, dtype, 45, 7, 3, {4, 0, 4, 6, 4, 1, 4}, random_values(101, -2, 2));
-      CHECK(difference_from_cpu(step) == "");
+      CHECK(difference_from_cpu(step) == kNone);
     }
   }
 }
@@ -273,7 +275,7 @@ TEST_CASE("a scatter sorts any number of updates") {
   const std::vector<double> rows = random_values(count + 1, 0, static_cast<double>(height));
   for (const Combine combine : {Combine::replace, Combine::add}) {
     CHECK(difference_from_cpu(scatter(combine, float32, count, height, width, rows,
-                                      random_values(10007, -1, 1))) == "");
+                                      random_values(10007, -1, 1))) == kNone);
   }
 }
 
