@@ -7,12 +7,25 @@
 #include "backend/cuda/libraries/matmul.h"
 
 namespace mlx_like::cuda {
+namespace {
+
+// Making a graph costs about as much as launching its kernels twice.
+constexpr int kRunsBeforeReplay = 3;
+constexpr size_t kMinReplayedSteps = 4;
+
+}  // namespace
 
 CudaExecutable::CudaExecutable(Gpu& gpu, std::span<const Step> steps) : gpu_(gpu) {
   const ContextScope scope(gpu_);
   launchers_.reserve(steps.size());
   for (const Step& step : steps) {
     launchers_.push_back(std::visit([&](const auto& s) { return make_launcher(gpu, s); }, step));
+  }
+  for (size_t first = 0, end = 0; first < launchers_.size(); first = end) {
+    const bool generated = launchers_[first]->can_replay();
+    while (end < launchers_.size() && launchers_[end]->can_replay() == generated) ++end;
+    const bool pays = generated && end - first >= kMinReplayedSteps;
+    stretches_.push_back({first, end, pays ? std::make_unique<Replay>(gpu) : nullptr});
   }
 }
 
@@ -29,10 +42,19 @@ size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
 }
 
 bool CudaExecutable::launch(const Launch& launch) {
-  if (launchers_.empty()) return false;
-  const Launch silent{launch.stream, launch.arguments, {}};
-  for (size_t i = 0; i + 1 < launchers_.size(); ++i) launchers_[i]->launch(silent);
-  return launchers_.back()->launch(launch);
+  const bool replays = direct_runs_ == kRunsBeforeReplay;
+  if (!replays) ++direct_runs_;
+  bool raised = false;
+  for (const Stretch& stretch : stretches_) {
+    Replay* const replay = replays ? stretch.replay.get() : nullptr;
+    if (replay != nullptr) replay->begin_run();
+    for (size_t i = stretch.first; i < stretch.end; ++i) {
+      const Signal signal = i + 1 == launchers_.size() ? launch.signal : Signal{};
+      raised = launchers_[i]->launch({launch.stream, launch.arguments, signal, replay});
+    }
+    if (replay != nullptr) replay->launch(launch.stream);
+  }
+  return raised;
 }
 
 }  // namespace mlx_like::cuda

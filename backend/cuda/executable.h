@@ -6,11 +6,12 @@
 
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/launcher.h"
+#include "backend/cuda/replay.h"
 #include "mlx_like/runtime/backend.h"
 
 namespace mlx_like::cuda {
 
-/// A launcher for each step.
+/// A launcher for each step. Once they keep running, stretches of generated kernels are replayed.
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Gpu& gpu, std::span<const Step> steps);
@@ -21,9 +22,18 @@ class CudaExecutable final : public Executable {
   bool launch(const Launch& launch);
 
  private:
+  /// Launchers from `first` up to `end`. They have a replay if that pays.
+  struct Stretch {
+    size_t first;
+    size_t end;
+    std::unique_ptr<Replay> replay;
+  };
+
   Gpu& gpu_;
   std::vector<std::unique_ptr<Launcher>> launchers_;
+  std::vector<Stretch> stretches_;
   bool warmed_ = false;
+  int direct_runs_ = 0;
 };
 
 }  // namespace mlx_like::cuda

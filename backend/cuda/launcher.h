@@ -16,10 +16,14 @@ struct Signal {
   uint64_t value = 0;
 };
 
+class Replay;
+
 struct Launch {
   CUstream stream;
   const Arguments& arguments;
   Signal signal;
+  /// If set, generated kernels go here instead of to the stream.
+  Replay* replay = nullptr;
 };
 
 /// Runs one step, many times. It is made and called on its queue's thread, where the device's
@@ -33,6 +37,9 @@ class Launcher {
 
   /// Starts compiling, in the background, what a launch with these parameters needs.
   virtual void warm(const Arguments& /*arguments*/) {}
+
+  /// Whether it launches nothing but generated kernels.
+  virtual bool can_replay() const { return false; }
 
   /// Hands the step to the driver. Returns whether its last kernel raises the signal itself.
   virtual bool launch(const Launch& launch) = 0;

@@ -25,6 +25,13 @@ namespace mlx_like::cuda {
   X(cuEventSynchronize)              \
   X(cuGetErrorName)                  \
   X(cuGetErrorString)                \
+  X(cuGraphAddKernelNode)            \
+  X(cuGraphCreate)                   \
+  X(cuGraphDestroy)                  \
+  X(cuGraphExecDestroy)              \
+  X(cuGraphExecKernelNodeSetParams)  \
+  X(cuGraphInstantiateWithFlags)     \
+  X(cuGraphLaunch)                   \
   X(cuInit)                          \
   X(cuLaunchKernel)                  \
   X(cuMemAdvise)                     \

@@ -42,6 +42,8 @@ class FusedLauncher final : public Launcher {
     kernel_for(choose_variant(Problem(profile_, step_, arguments)));
   }
 
+  bool can_replay() const override { return true; }
+
   bool launch(const Launch& launch) override {
     const Problem problem(profile_, step_, launch.arguments);
     const Variant variant = choose_variant(problem);
@@ -57,7 +59,7 @@ class FusedLauncher final : public Launcher {
                 .stage = Stage::whole};
     const auto run = [&] {
       std::memcpy(words_.data(), &frame, sizeof(frame));
-      kernel.launch(launch.stream, grid, words_.front());
+      kernel.launch(launch, grid, words_);
     };
     if (frame.splits > 1) {
       frame.stage = Stage::partial;

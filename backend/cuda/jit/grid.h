@@ -14,6 +14,7 @@ struct Grid {
   uint32_t shared_bytes = 0;
 
   bool is_one_block() const { return blocks_x == 1 && blocks_y == 1; }
+  bool operator==(const Grid&) const = default;
 };
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -7,6 +7,7 @@
 #include "backend/cuda/driver/per_device.h"
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/source.h"
+#include "backend/cuda/replay.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -80,12 +81,14 @@ Kernel::~Kernel() {
   driver().cuModuleUnload(module_);
 }
 
-void Kernel::launch_with(CUstream stream, const Grid& grid, const void** arguments) {
+void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter) {
   CUfunction function = function_.load(std::memory_order_acquire);
   if (function == nullptr) function = load();
+  if (launch.replay != nullptr) return launch.replay->add(function, grid, parameter);
+  void* address = const_cast<uint64_t*>(parameter.data());
   check(driver().cuLaunchKernel(function, grid.blocks_x, grid.blocks_y, 1, grid.threads_x,
-                                grid.threads_y, grid.threads_z, grid.shared_bytes, stream,
-                                const_cast<void**>(arguments), nullptr),
+                                grid.threads_y, grid.threads_z, grid.shared_bytes, launch.stream,
+                                &address, nullptr),
         "cuLaunchKernel");
 }
 

@@ -30,6 +30,8 @@ class ScatterLauncher final : public Launcher {
     if (!apply_) apply_ = Kernel::find(gpu_, scatter_source(step_.combine, step_.dtype));
   }
 
+  bool can_replay() const override { return true; }
+
   bool launch(const Launch& launch) override {
     const Arguments& arguments = launch.arguments;
     warm(arguments);
@@ -48,7 +50,7 @@ class ScatterLauncher final : public Launcher {
         .threads_x = columns,
         .threads_y = updates};
     if (grid.is_one_block()) parameters.signal = {launch.signal.counter, launch.signal.value};
-    apply_->launch(launch.stream, grid, parameters);
+    apply_->launch_with(launch, grid, parameters);
     return parameters.signal.counter != nullptr;
   }
 
@@ -58,14 +60,14 @@ class ScatterLauncher final : public Launcher {
     const int64_t count = launch.arguments[step_.count];
     auto* sorted = reinterpret_cast<Update*>(launch.arguments.scratch);
     Update* spare = sorted + count;
-    sort_->launch(
-        launch.stream,
-        {.blocks_x = checked_blocks(divide_up(count, kSortedRun)), .threads_x = kSortedRun},
-        launch.arguments.origin(step_.rows, int64), sorted, count);
+    sort_->launch_with(
+        launch, {.blocks_x = checked_blocks(divide_up(count, kSortedRun)), .threads_x = kSortedRun},
+        SortParameters{reinterpret_cast<int64_t*>(launch.arguments.origin(step_.rows, int64)),
+                       sorted, count});
     const Grid grid{.blocks_x = checked_blocks(divide_up(count, kBlockThreads)),
                     .threads_x = kBlockThreads};
     for (int64_t run = kSortedRun; run < count; run *= 2) {
-      merge_->launch(launch.stream, grid, sorted, spare, count, run);
+      merge_->launch_with(launch, grid, MergeParameters{sorted, spare, count, run});
       std::swap(sorted, spare);
     }
     return sorted;

@@ -177,15 +177,13 @@ std::string fused_source(const Program& program, const Profile& profile, const V
 }
 
 std::string sort_runs_source() {
-  return kernel_source("sort.cuh", "", "kSortedRun",
-                       "const int64_t* rows, Update* to, int64_t count",
-                       "  sort_runs(rows, to, count);\n");
+  return kernel_source("sort.cuh", "", "kSortedRun", "const SortParameters p",
+                       "  sort_runs(p.rows, p.to, p.count);\n");
 }
 
 std::string merge_runs_source() {
-  return kernel_source("sort.cuh", "", "kSortedRun",
-                       "const Update* from, Update* to, int64_t count, int64_t run",
-                       "  merge_runs(from, to, count, run);\n");
+  return kernel_source("sort.cuh", "", "kSortedRun", "const MergeParameters p",
+                       "  merge_runs(p.from, p.to, p.count, p.run);\n");
 }
 
 std::string scatter_source(Combine combine, Dtype dtype) {

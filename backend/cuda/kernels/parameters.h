@@ -63,6 +63,19 @@ struct alignas(16) Update {
 /// The updates that one block sorts, one to a thread.
 inline constexpr int kSortedRun = 1024;
 
+struct SortParameters {
+  const int64_t* rows;
+  Update* to;
+  int64_t count;
+};
+
+struct MergeParameters {
+  const Update* from;
+  Update* to;
+  int64_t count;
+  int64_t run;
+};
+
 struct ScatterParameters {
   SignalParameters signal;
   void* target;

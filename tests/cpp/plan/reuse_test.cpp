@@ -138,6 +138,22 @@ TEST_CASE("an update drops the copies of the old value") {
   CHECK(sum(take(x, 0, 0)).item<float>() == 700.0f);
 }
 
+TEST_CASE("a plan that keeps running follows its extents, addresses and kernel variants") {
+  std::vector<array> totals;
+  const std::vector<int64_t> lengths{4, 8, 12, 16, 20, 70'001, 70'004, 5, 3'000'000, 9, 9};
+  for (const int64_t length : lengths) {
+    const array total = [&] {
+      array x = concatenate({ones({length}, int32), zeros({3}, int32), full({2}, 2)});
+      x = scatter_add(x, {zeros({length}, int32)}, array(1), {0});
+      return sum(x * 3);
+    }();
+    async_eval(total);
+    totals.push_back(total);
+  }
+  for (size_t i = 0; i < lengths.size(); ++i)
+    CHECK(totals[i].item<int64_t>() == 6 * lengths[i] + 12);
+}
+
 TEST_CASE("the plan cache forgets old plans") {
   const array x = counting({2}, Device::cpu);
   const auto distinct = [&](int number) {

@@ -35,6 +35,8 @@ TEST_CASE("a held stream holds up neither other streams nor their transfers") {
 
   CHECK(sum(negative(ones({100'000}, held), other), held).item<float>() == -100'000.0f);
   CHECK_FALSE(stuck.is_ready());
+  gate.open();
+  CHECK(max(stuck).item<float>() == -1.0f);
 }
 
 TEST_CASE("reading an array waits for that array alone") {
@@ -46,6 +48,8 @@ TEST_CASE("reading an array waits for that array alone") {
   async_eval(second);
   CHECK(first.data<float>()[99'999] == 1.0f);
   CHECK_FALSE(second.is_ready());
+  gate.open();
+  CHECK(second.data<float>()[0] == -1.0f);
 }
 
 TEST_CASE("is_ready starts no work") {

@@ -1,0 +1,118 @@
+#include "backend/cuda/replay.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+namespace mlx_like::cuda {
+namespace {
+
+/// Graphs that await destruction. The driver lets one that is running finish first.
+class RetiredGraphs {
+ public:
+  static RetiredGraphs& instance() {
+    static auto* const graphs = new RetiredGraphs;
+    return *graphs;
+  }
+
+  void add(const Gpu& gpu, CUgraph graph, CUgraphExec executable) {
+    const std::lock_guard lock(mutex_);
+    graphs_.push_back({&gpu, graph, executable});
+  }
+
+  void destroy_those_of(const Gpu& gpu) {
+    std::vector<Retired> own;
+    {
+      const std::lock_guard lock(mutex_);
+      std::erase_if(graphs_, [&](const Retired& retired) {
+        if (retired.gpu == &gpu) own.push_back(retired);
+        return retired.gpu == &gpu;
+      });
+    }
+    for (const Retired& retired : own) {
+      if (retired.executable != nullptr) driver().cuGraphExecDestroy(retired.executable);
+      driver().cuGraphDestroy(retired.graph);
+    }
+  }
+
+ private:
+  struct Retired {
+    const Gpu* gpu;
+    CUgraph graph;
+    CUgraphExec executable;
+  };
+
+  std::mutex mutex_;
+  std::vector<Retired> graphs_;
+};
+
+CUDA_KERNEL_NODE_PARAMS node_params(CUfunction function, const Grid& grid, void** parameter) {
+  CUDA_KERNEL_NODE_PARAMS params{};
+  params.func = function;
+  params.gridDimX = grid.blocks_x;
+  params.gridDimY = grid.blocks_y;
+  params.gridDimZ = 1;
+  params.blockDimX = grid.threads_x;
+  params.blockDimY = grid.threads_y;
+  params.blockDimZ = grid.threads_z;
+  params.sharedMemBytes = grid.shared_bytes;
+  params.kernelParams = parameter;
+  return params;
+}
+
+}  // namespace
+
+Replay::~Replay() { retire(); }
+
+void Replay::add(CUfunction function, const Grid& grid, std::span<const uint64_t> parameter) {
+  if (added_ == nodes_.size()) nodes_.emplace_back();
+  Node& node = nodes_[added_++];
+  if (node.function == function && node.grid == grid &&
+      std::ranges::equal(node.parameter, parameter)) {
+    return;
+  }
+  node.function = function;
+  node.grid = grid;
+  node.parameter.assign(parameter.begin(), parameter.end());
+  node.changed = true;
+}
+
+void Replay::launch(CUstream stream) {
+  if (added_ != built_count_) build();
+  for (Node& node : std::span(nodes_).first(added_)) {
+    if (!node.changed) continue;
+    void* parameter = node.parameter.data();
+    const CUDA_KERNEL_NODE_PARAMS params = node_params(node.function, node.grid, &parameter);
+    check(driver().cuGraphExecKernelNodeSetParams(executable_, node.handle, &params),
+          "cuGraphExecKernelNodeSetParams");
+    node.changed = false;
+  }
+  check(driver().cuGraphLaunch(executable_, stream), "cuGraphLaunch");
+}
+
+void Replay::build() {
+  retire();
+  RetiredGraphs::instance().destroy_those_of(gpu_);
+  check(driver().cuGraphCreate(&graph_, 0), "cuGraphCreate");
+  const CUgraphNode* previous = nullptr;
+  for (Node& node : std::span(nodes_).first(added_)) {
+    void* parameter = node.parameter.data();
+    const CUDA_KERNEL_NODE_PARAMS params = node_params(node.function, node.grid, &parameter);
+    check(driver().cuGraphAddKernelNode(&node.handle, graph_, previous, previous != nullptr ? 1 : 0,
+                                        &params),
+          "cuGraphAddKernelNode");
+    node.changed = false;
+    previous = &node.handle;
+  }
+  check(driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0), "cuGraphInstantiate");
+  built_count_ = added_;
+}
+
+void Replay::retire() {
+  if (graph_ == nullptr) return;
+  RetiredGraphs::instance().add(gpu_, std::exchange(graph_, nullptr),
+                                std::exchange(executable_, nullptr));
+  built_count_ = 0;
+}
+
+}  // namespace mlx_like::cuda
