@@ -140,7 +140,7 @@ Entry entry_of(const InputFile& file, const std::string& name, const Json& field
   for (const uint64_t extent : numbers_in(file, name, fields, "shape")) {
     if (__builtin_mul_overflow(bound, std::max<uint64_t>(extent, 1), &bound) ||
         bound > kMaxElements) {
-      refuse(file, "the shape of tensor '", name, "' has more than 2^56 elements");
+      refuse(file, "the extent ", extent, " gives tensor '", name, "' more than 2^56 elements");
     }
     shape.push_back(static_cast<int64_t>(extent));
   }
