@@ -147,7 +147,8 @@ Entry entry_of(const InputFile& file, const std::string& name, const Json& field
 
   const std::vector<uint64_t> offsets = numbers_in(file, name, fields, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) {
-    refuse(file, "the data_offsets of tensor '", name, "' must be a beginning and an end");
+    refuse(file, "the data_offsets ", fields.at("data_offsets").dump(), " of tensor '", name,
+           "' must be a beginning and an end");
   }
   const uint64_t bytes = element_count(shape) * size_of(dtype);
   if (offsets[1] - offsets[0] != bytes) {
