@@ -1,7 +1,13 @@
 #include "python/src/gil.h"
 
 #include <cxxabi.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <unistd.h>
+
+#include <atomic>
+#include <system_error>
+#include <thread>
 
 #include "mlx_like/runtime/stream.h"
 #include "mlx_like/runtime/wait.h"
@@ -27,9 +33,64 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+/// Threads that have seen Python running, and are making their thread states.
+std::atomic<int> arriving = 0;
+
+/// Runs when Python has said that it is exiting, and before it frees the interpreter.
+void wait_for_arrivals(void* /*unused*/) noexcept {
+  while (arriving > 0) std::this_thread::yield();
+}
+
+struct Deferred {
+  std::function<void()> task;
+  Deferred* next;
+};
+
+std::atomic<Deferred*> newest_deferred = nullptr;
+std::atomic<bool> has_deferring_thread = false;
+sem_t deferred_signal;
+
+void run_deferred() {
+  Deferred* oldest = nullptr;
+  for (Deferred* rest = newest_deferred.exchange(nullptr); rest != nullptr;) {
+    Deferred* const entry = std::exchange(rest, rest->next);
+    entry->next = std::exchange(oldest, entry);
+  }
+  while (oldest != nullptr) {
+    const std::unique_ptr<Deferred> entry(std::exchange(oldest, oldest->next));
+    sleeping_at_exit([&] {
+      if (guarded([&] { return entry->task(), 0; }) != 0) PyErr_WriteUnraisable(nullptr);
+    });
+  }
+}
+
+void serve_deferred() {
+  pthread_setname_np(pthread_self(), "mx python");
+  while (true) {
+    while (newest_deferred == nullptr) sem_wait(&deferred_signal);
+    try {
+      const AcquiredGil gil;
+      run_deferred();
+    } catch (const std::runtime_error&) {
+      return;  // Python is exiting.
+    }
+  }
+}
+
+void after_fork_in_child() {
+  arriving = 0;
+  has_deferring_thread = false;
+  sem_init(&deferred_signal, 0, 0);
+}
+
 }  // namespace
 
 void install_process_hooks() {
+  sem_init(&deferred_signal, 0, 0);
+  pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  const nb::handle interpreter = PyInterpreterState_GetDict(PyInterpreterState_Get());
+  interpreter["mlx_like.arrivals"] = nb::capsule(&arriving, wait_for_arrivals);
+
   set_interrupt_check(check_signals);
   // Unlike the atexit module, this runs after every user's exit function, whenever registered. If
   // Python's short table is full, the core still shuts down with the C library's exit functions.
@@ -39,6 +100,56 @@ void install_process_hooks() {
 ReleasedGil::~ReleasedGil() {
   sleeping_at_exit([this] { PyEval_RestoreThread(state_); });
 }
+
+AcquiredGil::AcquiredGil() {
+  // PyGILState_Ensure alone would make a new thread's state from an interpreter that may be gone.
+  ++arriving;
+  const bool is_running = Py_IsInitialized() != 0;
+  if (is_running && PyGILState_GetThisThreadState() == nullptr) {
+    new_state_ = PyThreadState_New(PyInterpreterState_Main());
+  }
+  --arriving;
+  if (!is_running) fail<std::runtime_error>("python", "The interpreter is exiting.");
+  sleeping_at_exit([this] {
+    if (new_state_ != nullptr) {
+      PyEval_RestoreThread(new_state_);
+    } else {
+      outer_ = PyGILState_Ensure();
+    }
+  });
+}
+
+AcquiredGil::~AcquiredGil() {
+  sleeping_at_exit([this] {
+    if (new_state_ != nullptr) {
+      PyThreadState_Clear(new_state_);
+      PyThreadState_DeleteCurrent();
+    } else {
+      PyGILState_Release(outer_);
+    }
+  });
+}
+
+void defer_to_python(std::function<void()> task) {
+  auto* entry = new Deferred{std::move(task), nullptr};
+  Deferred* earlier = newest_deferred;
+  do {
+    entry->next = earlier;
+  } while (!newest_deferred.compare_exchange_weak(earlier, entry));
+  if (earlier == nullptr) sem_post(&deferred_signal);
+  if (has_deferring_thread.exchange(true)) return;
+  try {
+    std::thread(serve_deferred).detach();
+  } catch (const std::system_error&) {
+    has_deferring_thread = false;  // The next call tries again.
+  }
+}
+
+SharedObject::SharedObject(nb::object object)
+    : object_(object.release().ptr(), [](PyObject* released) {
+        // Even a thread that has the GIL may hold a lock that a `__del__` would need.
+        defer_to_python([released] { Py_XDECREF(released); });
+      }) {}
 
 nb::object call_python(nb::handle function, const nb::tuple& arguments, nb::handle keywords) {
   return owned(sleeping_at_exit(

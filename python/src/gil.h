@@ -1,8 +1,10 @@
-// Waiting without the GIL, Ctrl-C, and the end of the process.
+// Waiting without the GIL, Python objects on the runtime's threads, Ctrl-C, and the process's end.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
+#include <memory>
 #include <utility>
 
 namespace mlx_like::python {
@@ -31,6 +33,38 @@ auto without_gil(Wait&& wait) {
   const ReleasedGil released;
   return std::forward<Wait>(wait)();
 }
+
+/// Holds the GIL on any thread. It throws once Python is exiting.
+class AcquiredGil {
+ public:
+  AcquiredGil();
+  ~AcquiredGil();
+  AcquiredGil(const AcquiredGil&) = delete;
+  AcquiredGil& operator=(const AcquiredGil&) = delete;
+
+ private:
+  /// Null if Python knew the thread already.
+  PyThreadState* new_state_ = nullptr;
+  PyGILState_STATE outer_ = PyGILState_UNLOCKED;
+};
+
+/// Has a thread of ours run the task soon, with the GIL, unless Python exits first. It takes no
+/// lock and never waits, so any thread may call it at any time. An error is reported as unraisable.
+void defer_to_python(std::function<void()> task);
+
+/// An owner of a Python object that any thread may copy or destroy, with or without the GIL and
+/// under any lock: the last owner leaves the release to `defer_to_python`.
+class SharedObject {
+ public:
+  SharedObject() = default;
+  explicit SharedObject(nb::object object);
+
+  /// Using the result needs the GIL.
+  nb::handle get() const { return object_.get(); }
+
+ private:
+  std::shared_ptr<PyObject> object_;
+};
 
 /// Calls Python code that may run for long enough to give up the GIL.
 nb::object call_python(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {});

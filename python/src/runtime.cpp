@@ -32,7 +32,7 @@ void wait_for_event(Event* self, uint64_t value, std::optional<double> timeout) 
   });
   if (!is_reached) {
     fail<TimeoutError>("synchronize", "After ", timeout.value_or(0), " s the event is at ",
-                       self->value(), ", short of ", value, ".");
+                       self->value(), ", short of ", value, ".\n", without_gil(stream_report));
   }
 }
 
@@ -44,11 +44,13 @@ void bind_event(nb::module_& m) {
   def(event, "wait(self, /, value=1, stream=None)",
       "Holds the work that the stream is given from now on until the value is reached.\n\n"
       "It returns at once, and may come before any signal.",
-      [](Event* self, uint64_t value, StreamOrDevice s) { self->wait(value, s); });
+      [](Event* self, uint64_t value, StreamOrDevice s) {
+        without_gil([&] { self->wait(value, s); });
+      });
   def(event, "signal(self, /, value=1, stream: StreamOrDevice = None)",
       "Raises the value once the stream's earlier work is done, or now if no stream is given.",
       [](Event* self, uint64_t value, std::optional<StreamOrDevice> s) {
-        s ? self->signal(value, *s) : self->signal(value);
+        s ? without_gil([&] { self->signal(value, *s); }) : self->signal(value);
       });
   def(event, "synchronize(self, /, value=1, timeout=None)",
       "Blocks until the value is reached, or raises TimeoutError after `timeout` seconds.",
@@ -74,8 +76,12 @@ void bind_runtime(nb::module_& m) {
       });
   def(m, "async_eval(*args: object)",
       "Queues the work for the arrays in these lists, tuples and dicts, and returns.\n\n"
-      "A failure is raised to whoever reads the array that it spoiled.",
-      [](Argument trees) { async_eval(arrays_in(trees.object)); });
+      "A failure is raised to whoever reads the array that it spoiled. A stream that is thousands\n"
+      "of evaluations behind makes the caller wait for it, unless an event holds that stream.",
+      [](Argument trees) {
+        Backlog backlog = queue_work(arrays_in(trees.object));
+        if (!backlog.empty()) without_gil([&] { backlog.wait(); });
+      });
   bind_event(m);
 
   def(m, "get_active_memory()", "Bytes of the default device that arrays and queued work use.",

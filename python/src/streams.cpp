@@ -44,7 +44,8 @@ nb::object equality(bool is_comparable, bool is_equal) {
 
 /// One object may be entered by several threads, and more than once, so the scopes are not in it.
 struct StreamScope {
-  StreamOrDevice stream;
+  /// A stream or a device. It keeps the stream open.
+  nb::object target;
 };
 
 thread_local std::vector<std::unique_ptr<StreamContext>> open_scopes;
@@ -91,23 +92,24 @@ void bind_classes(nb::module_& m) {
   stream_class =
       nb::class_<Stream>(m, "Stream", "A queue of work on one device. Any thread may use it.",
                          nb::is_final())
-          .def_prop_ro("device", [](Stream self) { return self.device; })
-          .def("__repr__", [](Stream self) { return to_string(self); })
+          .def_prop_ro("device", [](const Stream& self) { return self.device; })
+          .def("__repr__", [](const Stream& self) { return to_string(self); })
           .def(
               "__eq__",
-              [](Stream self, nb::handle other) {
+              [](const Stream& self, nb::handle other) {
                 const auto* stream = instance_or_null<Stream>(other.ptr(), stream_class);
                 return equality(stream != nullptr, stream != nullptr && *stream == self);
               },
               nb::arg().none(), nb::sig("def __eq__(self, other: object, /) -> bool"))
-          .def("__hash__", [](Stream self) { return self.index; })
+          .def("__hash__", [](const Stream& self) { return self.index; })
           .release()
           .ptr();
 
   const nb::class_<StreamScope> scope(m, "StreamContext", "The context manager of `stream`.");
   def(scope, "__enter__(self, /)", "Makes the stream and its device this thread's defaults.",
       [](StreamScope* self) {
-        open_scopes.push_back(std::make_unique<StreamContext>(self->stream));
+        const Argument target{self->target.ptr(), "stream", "s"};
+        open_scopes.push_back(std::make_unique<StreamContext>(target.as<StreamOrDevice>()));
       });
   def(scope, "__exit__(self, /, *exception: object)", "Restores the earlier defaults.",
       [](StreamScope* /*self*/, Argument /*exception*/) {
@@ -165,12 +167,18 @@ void bind_streams(nb::module_& m) {
       set_default_stream);
   def(m, "new_stream(device) -> Stream", "A stream whose work runs beside that of the others.",
       [](Device device) { return without_gil([&] { return new_stream(device); }); });
-  def(m, "stream(s) -> StreamContext",
+  def(m, "stream(s: StreamOrDevice) -> StreamContext",
       "A context manager inside which this thread's ops default to the stream or device.",
-      [](StreamOrDevice s) { return StreamScope{s}; });
+      [](Argument s) {
+        s.as<StreamOrDevice>();  // A wrong type is reported here, and not on entry.
+        return StreamScope{nb::borrow(s.object)};
+      });
   def(m, "synchronize(stream=None)",
       "Waits for the work queued on the stream, and raises a failure in it that nobody has read.",
       [](StreamOrDevice s) { without_gil([&] { synchronize(s); }); });
+
+  def(m, "stream_report()", "Says in words what each stream is doing, or waiting for.",
+      [] { return without_gil(stream_report); });
 
   def(m, "is_available(device)", "Whether the device exists and can be used.", is_available);
   def(m, "device_count(device_type: DeviceType)", "How many devices of this kind can be used.",
