@@ -1,6 +1,8 @@
 #include "mlx_like/base/error.h"
 #include "tests/simulated/controls.h"
+#include "tests/simulated/executable.h"
 #include "tests/simulated/memory.h"
+#include "tests/simulated/parking.h"
 #include "tests/simulated/queue.h"
 
 namespace mlx_like::simulated {
@@ -20,14 +22,21 @@ class SimulatedBackend : public Backend {
 
   void* allocate(Place place, size_t bytes) override { return simulated::allocate(place, bytes); }
   void free(Place place, void* memory, size_t bytes) override {
+    await_parks(place.kind == Place::Kind::device ? std::optional(place.device) : std::nullopt);
     simulated::free(place, memory, bytes);
   }
   void released(Place /*place*/, void* memory, size_t bytes) override { poison(memory, bytes); }
 
-  std::unique_ptr<Queue> make_queue(int device) override { return simulated::make_queue(device); }
+  std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
+    return simulated::make_queue(device, options);
+  }
 
-  std::unique_ptr<Executable> prepare(int /*device*/, std::span<const Step> steps) override {
-    return simulated::prepare(steps);
+  std::unique_ptr<Executable> prepare(Queue& /*queue*/, std::span<const Step> steps) override {
+    return std::make_unique<SimulatedExecutable>(steps);
+  }
+
+  std::shared_ptr<SharedCounter> make_counter(int /*device*/) override {
+    return simulated::make_counter();
   }
 };
 

@@ -8,6 +8,7 @@
 
 namespace mlx_like::simulated {
 
+inline constexpr int kDeviceCount = 2;
 inline constexpr size_t kDefaultCapacity = size_t{8} << 30;
 
 /// How many bytes each device can allocate.
@@ -16,10 +17,23 @@ void set_capacity(size_t bytes);
 /// Makes one later run throw before it launches anything, after this many have gone through.
 void fail_run(int after = 0);
 
+/// Every run that is given this int32 scalar throws before it launches anything.
+inline constexpr int32_t kFailingScalar = 0x5ca1ab1e;
+
 /// While it is paused, a device accepts work but does none.
 void set_paused(int device, bool paused);
 
 /// From now on the device does no work, and every call on its queues and markers throws.
 void kill(int device);
+
+struct ParkCounts {
+  /// Waits on memory that the devices were given.
+  uint64_t parks = 0;
+  /// The most streams that had an unreleased one at the same time.
+  int most_parked = 0;
+};
+
+/// The counts since the last call.
+ParkCounts take_park_counts();
 
 }  // namespace mlx_like::simulated

@@ -6,8 +6,6 @@
 
 namespace mlx_like::simulated {
 
-inline constexpr int kDeviceCount = 2;
-
 /// Null if the device is full. An address on a device is not canonical, so the host faults on it.
 void* allocate(Place place, size_t bytes);
 void free(Place place, void* address, size_t bytes);

@@ -1,190 +1,180 @@
 #include "tests/simulated/queue.h"
 
-#include <array>
-#include <condition_variable>
+#include <atomic>
 #include <cstring>
-#include <deque>
-#include <mutex>
-#include <random>
-#include <thread>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/lifecycle.h"
-#include "mlx_like/runtime/step_accesses.h"
-#include "mlx_like/runtime/wait.h"
-#include "tests/simulated/controls.h"
+#include "tests/simulated/device.h"
+#include "tests/simulated/device_stream.h"
+#include "tests/simulated/executable.h"
 #include "tests/simulated/memory.h"
+#include "tests/simulated/parking.h"
 
 namespace mlx_like::simulated {
 namespace {
 
-struct DeviceState {
-  std::atomic<bool> paused = false;
-  std::atomic<bool> dead = false;
+struct SimulatedCounter : SharedCounter {
+  void raise(uint64_t value) override { counter->raise(value); }
+
+  std::shared_ptr<HostCounter> counter = std::make_shared<HostCounter>();
 };
 
-std::array<DeviceState, kDeviceCount> devices;
-std::atomic<int> runs_until_failure = -1;
-std::atomic<unsigned> next_seed = 1;
+struct SimulatedMarker : Marker {
+  explicit SimulatedMarker(std::shared_ptr<DeviceStream> marked)
+      : stream(std::move(marked)), position(stream->position()) {}
 
-void check_alive(int device) {
-  if (devices[device].dead) fail<DeviceError>("simulated", "GPU ", device, " has died.");
-}
+  bool completed() const override { return stream->has_passed(position); }
+  void wait() const override { stream->await(position); }
 
-/// Steps and their CPU executable, shared with the runs that are still queued.
-struct Kernels {
-  explicit Kernels(std::span<const Step> given)
-      : steps(given.begin(), given.end()), executable(cpu_backend().prepare(0, steps)) {}
-
-  std::vector<Step> steps;
-  std::unique_ptr<Executable> executable;
+  std::shared_ptr<DeviceStream> stream;
+  uint64_t position;
 };
 
-struct SimulatedExecutable : Executable {
-  size_t scratch_bytes(const Arguments& /*arguments*/) override { return 0; }
-
-  std::shared_ptr<Kernels> kernels;
-};
-
-class SimulatedMarker : public Marker {
- public:
-  SimulatedMarker(int device, const HostCounter& finished, uint64_t count)
-      : device_(device), finished_(finished), count_(count) {}
-
-  bool completed() const override {
-    check_alive(device_);
-    return finished_.value() >= count_;
+struct SimulatedTimestamp : Timestamp {
+  std::optional<Clock::time_point> time() const override {
+    return is_set ? std::optional(moment) : std::nullopt;
   }
 
-  void wait() const override {
-    while (!completed()) finished_.wait(count_, Clock::now() + std::chrono::milliseconds(20));
-  }
-
- private:
-  int device_;
-  const HostCounter& finished_;
-  uint64_t count_;
+  Clock::time_point moment;
+  std::atomic<bool> is_set = false;
 };
 
-/// The runtime never destroys a queue, so its thread runs until the process ends.
 class SimulatedQueue : public Queue {
  public:
-  explicit SimulatedQueue(int device) : device_(device) {
-    std::thread([this] { drain(); }).detach();
+  SimulatedQueue(int device, std::optional<uintptr_t> foreign_handle)
+      : device_(device),
+        is_foreign_(foreign_handle.has_value()),
+        handle_(foreign_handle ? *foreign_handle : DeviceStream::create(device)) {
+    if (!is_foreign_) stream_ = DeviceStream::find(handle_);
   }
 
-  void run(Executable& executable, const Arguments& arguments, uint64_t value) override {
-    if (runs_until_failure >= 0 && runs_until_failure-- == 0) {
-      fail<DeviceError>("simulated", "The launch failed, as the test asked.");
-    }
-    const std::shared_ptr<Kernels> kernels = static_cast<SimulatedExecutable&>(executable).kernels;
-    std::vector<std::byte*> buffers(arguments.buffer_count);
-    for (const Step& step : kernels->steps) {
-      for_each_access(step, [&](const Access& access, Use) {
-        buffers[access.buffer] = resolve(device_, arguments.buffers[access.buffer]);
-      });
-    }
-    push([this, kernels, buffers,
-          params = std::vector(arguments.params, arguments.params + arguments.param_count)] {
-      const BackendCall call;
-      Arguments bound{params.data(), params.size(), buffers.data(), buffers.size()};
-      const size_t bytes = kernels->executable->scratch_bytes(bound);
-      if (bytes > 0) bound.scratch = static_cast<std::byte*>(cpu_backend().allocate({}, bytes));
-      cpu_->run(*kernels->executable, bound, 0);
-      if (bytes > 0) cpu_backend().free({}, bound.scratch, bytes);
-    });
-    if (value != 0) signal(value);
+  void run(Executable& executable, const Arguments& arguments, const Sync& sync) override {
+    Work work = static_cast<SimulatedExecutable&>(executable).bind(device_, arguments);
+    if (sync.wait != nullptr) park_on(*sync.wait, sync.wait_value);
+    stream().push(std::move(work));
+    if (sync.signal != 0) signal(sync.signal);
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
-    push([to = resolve(device_, to), from = resolve(device_, from), bytes] {
+    stream().push([to = resolve(device_, to), from = resolve(device_, from), bytes] {
       std::memcpy(to, from, bytes);
     });
   }
 
   void signal(uint64_t value) override {
-    push([this, value] { counter_.store(value, std::memory_order_release); });
+    uncaptured("signalled").push([counter = counter_, value] {
+      counter->store(value, std::memory_order_release);
+    });
   }
 
-  uint64_t reached() const override { return counter_.load(std::memory_order_acquire); }
+  uint64_t reached() const override { return counter_->load(std::memory_order_acquire); }
 
   std::shared_ptr<Marker> mark() override {
-    check_alive(device_);
-    return std::make_shared<SimulatedMarker>(device_, finished_, pushed_);
+    uncaptured("marked");
+    return std::make_shared<SimulatedMarker>(stream_);
   }
 
   void wait(const Marker& marker) override {
-    push([point = static_cast<const SimulatedMarker&>(marker)] { point.wait(); });
+    uncaptured("made to wait").push([point = static_cast<const SimulatedMarker&>(marker)] {
+      point.wait();
+    });
   }
+
+  void close() override {
+    if (!is_foreign_) DeviceStream::destroy(handle_);
+    is_closed_ = true;
+  }
+
+  void* native_handle() override {
+    return reinterpret_cast<void*>(handle_);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  std::shared_ptr<Timestamp> timestamp() override {
+    auto stamp = std::make_shared<SimulatedTimestamp>();
+    uncaptured("timed").push([stamp] {
+      stamp->moment = Clock::now();
+      stamp->is_set = true;
+    });
+    return stamp;
+  }
+
+  bool enter() override {
+    if (is_entered_) report_misuse("A queue was entered twice.");
+    const std::shared_ptr<DeviceStream> named = DeviceStream::find(handle_, device_);
+    if (named->device() != device_) {
+      fail<DeviceError>("simulated", "The stream is not one of GPU ", device_, ".");
+    }
+    if (stream_ && stream_ != named) {
+      // The handle names a new stream. A capture cannot wait for the old one, so the host does.
+      const SimulatedMarker end(stream_);
+      if (named->is_capturing()) {
+        end.wait();
+      } else {
+        named->push([end] { end.wait(); });
+      }
+    }
+    stream_ = named;
+    is_entered_ = true;
+    return stream_->is_capturing();
+  }
+
+  void leave() override { is_entered_ = false; }
+
+  void keep_for_capture(const std::shared_ptr<const void>& object) override {
+    stream().keep_for_capture(object);
+  }
+
+  void wait_for_word(const uint64_t* word, uint64_t value) override { park_on(word, value); }
+  void wait_for_flag(const uint32_t* flag, uint32_t value) override { park_on(flag, value); }
 
  private:
-  void push(std::function<void()> work) {
-    check_alive(device_);
-    {
-      const std::lock_guard lock(mutex_);
-      queued_.push_back(std::move(work));
-    }
-    ++pushed_;
-    wake_.notify_one();
+  DeviceStream& stream() const {
+    if (is_closed_) report_misuse("A queue was used after it was closed.");
+    if (is_foreign_ && !is_entered_) report_misuse("A foreign stream was used without `enter`.");
+    return *stream_;
   }
 
-  std::function<void()> pop() {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return !queued_.empty(); });
-    std::function<void()> work = std::move(queued_.front());
-    queued_.pop_front();
-    return work;
+  DeviceStream& uncaptured(std::string_view use) const {
+    if (stream().is_capturing()) report_misuse(concat("A capturing stream was ", use, "."));
+    return *stream_;
   }
 
-  void drain() {
-    ignore_interrupts();
-    std::minstd_rand delays(next_seed++);
-    DeviceState& state = devices[device_];
-    try {
-      while (true) {
-        const std::function<void()> work = pop();
-        if (delays() % 8 == 0)
-          std::this_thread::sleep_for(std::chrono::microseconds(delays() % 200));
-        state.paused.wait(true);
-        check_alive(device_);
-        work();
-        finished_.raise(finished_.value() + 1);
-      }
-    } catch (const std::exception&) {
-      state.dead = true;
-    }
+  void park_on(const SharedCounter& shared, uint64_t value) {
+    const std::shared_ptr<HostCounter> counter =
+        static_cast<const SimulatedCounter&>(shared).counter;
+    const auto is_released = [counter, value] { return counter->value() >= value; };
+    auto park = std::make_shared<Park>(stream(), is_released);
+    uncaptured("parked").push([park = std::move(park), counter, value, device = device_] {
+      using namespace std::chrono_literals;
+      while (!counter->wait(value, Clock::now() + 20ms)) check_alive(device);
+    });
+  }
+
+  template <class Word>
+  void park_on(const Word* address, Word value) {
+    const auto* word = reinterpret_cast<const Word*>(resolve(device_, address));
+    const auto is_released = [word, value, device = device_] {
+      return is_dead(device) || __atomic_load_n(word, __ATOMIC_ACQUIRE) >= value;
+    };
+    auto park = stream().is_capturing() ? nullptr : std::make_shared<Park>(stream(), is_released);
+    stream().push([park = std::move(park), is_released] { poll_until(is_released); });
   }
 
   const int device_;
-  const std::unique_ptr<Queue> cpu_ = cpu_backend().make_queue(0);
-  std::atomic<uint64_t> counter_ = 0;
-  uint64_t pushed_ = 0;
-  HostCounter finished_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<std::function<void()>> queued_;
+  const bool is_foreign_;
+  const uintptr_t handle_;
+  std::shared_ptr<DeviceStream> stream_;
+  const std::shared_ptr<std::atomic<uint64_t>> counter_ = std::make_shared<std::atomic<uint64_t>>();
+  bool is_entered_ = false;
+  bool is_closed_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Queue> make_queue(int device) { return std::make_unique<SimulatedQueue>(device); }
-
-std::unique_ptr<Executable> prepare(std::span<const Step> steps) {
-  auto executable = std::make_unique<SimulatedExecutable>();
-  executable->kernels = std::make_shared<Kernels>(steps);
-  return executable;
+std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) {
+  return std::make_unique<SimulatedQueue>(device, options.foreign_handle);
 }
 
-void fail_run(int after) { runs_until_failure = after; }
-
-void set_paused(int device, bool paused) {
-  devices[device].paused = paused;
-  devices[device].paused.notify_all();
-}
-
-void kill(int device) {
-  devices[device].dead = true;
-  set_paused(device, false);
-}
+std::shared_ptr<SharedCounter> make_counter() { return std::make_shared<SimulatedCounter>(); }
 
 }  // namespace mlx_like::simulated

@@ -132,8 +132,7 @@ TEST_CASE("each thread has its own default stream, and a context restores it") {
 
 TEST_CASE("a device or stream that does not exist is refused by name") {
   CHECK_THROWS_WITH(new_stream({Device::gpu, 99}), Catch::Contains("Device(gpu, 99)"));
-  CHECK_THROWS_WITH(eval(ones({2}, Stream{1 << 20, Device::cpu})),
-                    Catch::Contains("does not exist"));
+  CHECK_THROWS_WITH(eval(ones({2}, Stream())), Catch::Contains("does not exist"));
 }
 
 TEST_CASE("a function that throws on a stream is reported once by synchronize") {
