@@ -61,10 +61,13 @@ class Background {
 
 }  // namespace
 
-Compilation::Compilation(std::string source, int compute_capability, DiskCache cache)
+Compilation::Compilation(std::string source, int compute_capability, DiskCache cache, Author author)
     : source_(std::move(source)),
       compute_capability_(compute_capability),
-      cache_(std::move(cache)) {}
+      cache_(std::move(cache)),
+      author_(author) {}
+
+Compilation::Compilation(std::string image) : cubin_(std::move(image)) {}
 
 void Compilation::start_in_background(const std::shared_ptr<Compilation>& compilation) {
   static auto* const background = new Background;  // Its threads may outlive static destructors.
@@ -75,11 +78,11 @@ const std::string& Compilation::cubin() {
   const std::lock_guard lock(mutex_);
   if (!cubin_.empty()) return cubin_;
   const Nvrtc& nvrtc = Nvrtc::get();
-  const std::string key = nvrtc.fingerprint(compute_capability_) + source_;
+  const std::string key = nvrtc.fingerprint(compute_capability_, author_) + source_;
   if (std::optional<std::string> found = cache_.find(key)) {
     cubin_ = std::move(*found);
   } else {
-    cubin_ = nvrtc.compile(source_, compute_capability_);
+    cubin_ = nvrtc.compile(source_, compute_capability_, author_);
     count(Counter::compilations);
     cache_.store(key, cubin_);
   }

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "backend/cuda/jit/author.h"
 #include "backend/cuda/jit/disk_cache.h"
 
 namespace mlx_like::cuda {
@@ -11,7 +12,10 @@ namespace mlx_like::cuda {
 /// One source on its way to a cubin. Any thread may use it, and the first that needs it compiles.
 class Compilation {
  public:
-  Compilation(std::string source, int compute_capability, DiskCache cache);
+  Compilation(std::string source, int compute_capability, DiskCache cache,
+              Author author = Author::generator);
+  /// One that was done elsewhere: `cubin` returns the image, which may also be a fatbin or PTX.
+  explicit Compilation(std::string image);
 
   /// Has another thread call `cubin`, unless the compilation is dropped first.
   static void start_in_background(const std::shared_ptr<Compilation>& compilation);
@@ -21,8 +25,9 @@ class Compilation {
 
  private:
   const std::string source_;
-  const int compute_capability_;
-  const DiskCache cache_;
+  const int compute_capability_ = 0;
+  const DiskCache cache_{""};
+  const Author author_ = Author::user;
   std::mutex mutex_;
   std::string cubin_;
 };

@@ -8,6 +8,7 @@
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/replay.h"
+#include "mlx_like/runtime/custom_kernel.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -21,20 +22,40 @@ class KernelCache {
   explicit KernelCache(const Gpu& gpu) : compute_capability_(gpu.compute_capability()) {}
 
   std::shared_ptr<Kernel> find(const std::string& source) {
+    return find(source, [&] {
+      const auto compilation = std::make_shared<Compilation>(source, compute_capability_, disk_);
+      Compilation::start_in_background(compilation);
+      return std::make_shared<Kernel>(compilation, kKernelName);
+    });
+  }
+
+  /// No generated source begins as these keys do, with a digest.
+  std::shared_ptr<Kernel> find(const CustomKernel& custom) {
+    const std::string& code = *custom.code;
+    return find(
+        digest_of(code) + (custom.is_precompiled ? " image " : " source ") + custom.entry, [&] {
+          return std::make_shared<Kernel>(
+              custom.is_precompiled
+                  ? std::make_shared<Compilation>(code)
+                  : std::make_shared<Compilation>(code, compute_capability_, disk_, Author::user),
+              custom.entry);
+        });
+  }
+
+ private:
+  template <class Make>
+  std::shared_ptr<Kernel> find(const std::string& key, const Make& make) {
     std::vector<std::shared_ptr<Kernel>> evicted;  // They unload once the lock is free.
     const std::lock_guard lock(mutex_);
-    auto entry = entries_.find(source);
+    auto entry = entries_.find(key);
     if (entry == entries_.end()) {
       evicted = evict();
-      const auto compilation = std::make_shared<Compilation>(source, compute_capability_, disk_);
-      entry = entries_.emplace(source, Entry{std::make_shared<Kernel>(compilation)}).first;
-      Compilation::start_in_background(compilation);
+      entry = entries_.emplace(key, Entry{make()}).first;
     }
     entry->second.found_at = ++clock_;
     return entry->second.kernel;
   }
 
- private:
   struct Entry {
     std::shared_ptr<Kernel> kernel;
     uint64_t found_at = 0;
@@ -72,7 +93,12 @@ std::shared_ptr<Kernel> Kernel::find(Gpu& gpu, const std::string& source) {
   return per_device<KernelCache>(gpu).find(source);
 }
 
-Kernel::Kernel(std::shared_ptr<Compilation> compilation) : compilation_(std::move(compilation)) {}
+std::shared_ptr<Kernel> Kernel::find(Gpu& gpu, const CustomKernel& custom) {
+  return per_device<KernelCache>(gpu).find(custom);
+}
+
+Kernel::Kernel(std::shared_ptr<Compilation> compilation, std::string entry)
+    : entry_(std::move(entry)), compilation_(std::move(compilation)) {}
 
 Kernel::~Kernel() {
   if (module_ == nullptr) return;
@@ -81,9 +107,13 @@ Kernel::~Kernel() {
   driver().cuModuleUnload(module_);
 }
 
+CUfunction Kernel::function() {
+  CUfunction loaded = function_.load(std::memory_order_acquire);
+  return loaded != nullptr ? loaded : load();
+}
+
 void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter) {
-  CUfunction function = function_.load(std::memory_order_acquire);
-  if (function == nullptr) function = load();
+  CUfunction function = this->function();
   if (launch.replay != nullptr) return launch.replay->add(function, grid, parameter);
   void* address = const_cast<uint64_t*>(parameter.data());
   check(driver().cuLaunchKernel(function, grid.blocks_x, grid.blocks_y, 1, grid.threads_x,
@@ -99,7 +129,7 @@ CUfunction Kernel::load() {
   if (module_ == nullptr) {
     check(driver().cuModuleLoadData(&module_, compilation_->cubin().data()), "cuModuleLoadData");
   }
-  check(driver().cuModuleGetFunction(&function, module_, kKernelName), "cuModuleGetFunction");
+  check(driver().cuModuleGetFunction(&function, module_, entry_.c_str()), "cuModuleGetFunction");
   compilation_.reset();
   function_ = function;
   return function;

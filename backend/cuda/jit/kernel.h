@@ -13,25 +13,34 @@
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/launcher.h"
 
+namespace mlx_like {
+struct CustomKernel;
+}  // namespace mlx_like
+
 namespace mlx_like::cuda {
 
 class Compilation;
 class Gpu;
 
-/// A generated kernel on one device. Any thread may use it, with that device's context current.
+/// A kernel on one device. Any thread may use it, with that device's context current.
 class Kernel {
  public:
   /// The device's one kernel for this source; a new one starts compiling in the background. The
   /// device's cache is always the last holder, so dropping the pointer never blocks.
   static std::shared_ptr<Kernel> find(Gpu& gpu, const std::string& source);
+  /// The same for a user's code, which `function` compiles.
+  static std::shared_ptr<Kernel> find(Gpu& gpu, const CustomKernel& custom);
 
-  explicit Kernel(std::shared_ptr<Compilation> compilation);
+  Kernel(std::shared_ptr<Compilation> compilation, std::string entry);
   /// Waits for the device.
   ~Kernel();
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
-  /// A kernel takes one struct, and these are its bytes. The first launch waits for the compiler.
+  /// The first call waits for the compiler, and loads the module.
+  CUfunction function();
+
+  /// A generated kernel takes one struct, and these are its bytes.
   void launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter);
 
   template <class Parameters>
@@ -42,6 +51,7 @@ class Kernel {
  private:
   CUfunction load();
 
+  const std::string entry_;
   std::mutex loading_;
   std::shared_ptr<Compilation> compilation_;
   CUmodule module_ = nullptr;

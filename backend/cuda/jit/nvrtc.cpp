@@ -8,6 +8,8 @@
 
 #include "backend/cuda/driver/library.h"
 #include "backend/cuda/embedded.h"
+#include "backend/cuda/jit/custom_errors.h"
+#include "backend/cuda/jit/custom_headers.h"
 #include "backend/cuda/jit/disk_cache.h"
 #include "backend/cuda/jit/launchers.h"
 #include "mlx_like/base/error.h"
@@ -18,7 +20,29 @@ extern const std::span<const EmbeddedFile> kKernelHeaders;
 
 namespace {
 
-std::vector<std::string> options_for(int compute_capability) {
+const ToolkitHeaders& toolkit_headers() {
+  static const auto* const headers = new ToolkitHeaders(Nvrtc::get().path());
+  return *headers;
+}
+
+std::vector<std::string> options_for_user(int compute_capability) {
+  // The suffix opens the instructions of that one architecture, such as wgmma. Line information
+  // leads the assembler's errors, and profilers, back to the user's text.
+  std::vector<std::string> options = {
+      concat("--gpu-architecture=sm_", compute_capability, compute_capability >= 90 ? "a" : ""),
+      "--std=c++20",
+      "--device-as-default-execution-space",
+      "--generate-line-info",
+      "--pre-include=backend/cuda/kernels/custom.cuh",
+      "--no-cache"};
+  for (const std::string& folder : toolkit_headers().folders) {
+    options.push_back("--include-path=" + folder);
+  }
+  return options;
+}
+
+std::vector<std::string> options_for(int compute_capability, Author author) {
+  if (author == Author::user) return options_for_user(compute_capability);
   // Contraction would make a fused result differ from the unfused one. NVRTC's own cache would
   // start the driver, and keep a second copy of each kernel.
   return {concat("--gpu-architecture=sm_", compute_capability),
@@ -43,6 +67,8 @@ Nvrtc::Nvrtc() {
   library.find("nvrtcCompileProgram", compile_);
   library.find("nvrtcGetCUBINSize", cubin_size_);
   library.find("nvrtcGetCUBIN", cubin_);
+  library.find("nvrtcGetPTXSize", ptx_size_);
+  library.find("nvrtcGetPTX", ptx_);
   library.find("nvrtcGetProgramLogSize", log_size_);
   library.find("nvrtcGetProgramLog", log_);
   library.find("nvrtcGetErrorString", error_string_);
@@ -71,28 +97,31 @@ Nvrtc::Nvrtc() {
   headers_digest_ = digest_of(digests);
 }
 
-std::string Nvrtc::fingerprint(int compute_capability) const {
+std::string Nvrtc::fingerprint(int compute_capability, Author author) const {
   std::string text = concat("nvrtc ", version_, ' ', library_size_, ' ', headers_digest_);
-  for (const std::string& option : options_for(compute_capability)) text += ' ' + option;
+  for (const std::string& option : options_for(compute_capability, author)) text += ' ' + option;
+  if (author == Author::user) text += toolkit_headers().stamp;
   return text + '\n';
 }
 
-std::string Nvrtc::compile(const std::string& source, int compute_capability) const {
+std::string Nvrtc::compile(const std::string& source, int compute_capability, Author author) const {
   nvrtcProgram program = nullptr;
   check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(header_names_.size()),
                 header_texts_.data(), header_names_.data()),
         "nvrtcCreateProgram");
   const std::unique_ptr<nvrtcProgram, decltype(destroy_)> owner(&program, destroy_);
 
-  const std::vector<std::string> options = options_for(compute_capability);
+  const std::vector<std::string> options = options_for(compute_capability, author);
   std::vector<const char*> pointers;
   pointers.reserve(options.size());
   for (const std::string& option : options) pointers.push_back(option.c_str());
   const nvrtcResult result = compile_(program, static_cast<int>(pointers.size()), pointers.data());
   if (result != NVRTC_SUCCESS) {
+    const std::string log = log_of(program);
     fail<DeviceError>("cuda", "NVRTC ", version_, " could not compile a kernel for sm_",
-                      compute_capability, " (", error_string_(result), "):\n", log_of(program),
-                      "\nThe source is:\n", source);
+                      compute_capability, " (", error_string_(result), "):\n",
+                      author == Author::user ? explain_log(log, source, ptx_of(program))
+                                             : concat(log, "\nThe source is:\n", source));
   }
 
   size_t size = 0;
@@ -112,6 +141,13 @@ std::string Nvrtc::log_of(nvrtcProgram program) const {
   std::vector<char> log(size_with_zero + 1);
   check(log_(program, log.data()), "nvrtcGetProgramLog");
   return log.data();
+}
+
+std::string Nvrtc::ptx_of(nvrtcProgram program) const {
+  size_t size_with_zero = 0;
+  if (ptx_size_(program, &size_with_zero) != NVRTC_SUCCESS) return {};
+  std::vector<char> ptx(size_with_zero + 1);
+  return ptx_(program, ptx.data()) == NVRTC_SUCCESS ? ptx.data() : "";
 }
 
 std::string nvrtc_description() {

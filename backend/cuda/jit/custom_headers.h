@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace mlx_like::cuda {
+
+/// Where users' kernels find the toolkit's headers.
+struct ToolkitHeaders {
+  /// Looks beside the compiler's library, which serves both a toolkit and NVIDIA's pip packages,
+  /// and then in $CUDA_HOME and /usr/local/cuda.
+  explicit ToolkitHeaders(const std::filesystem::path& nvrtc_library);
+
+  /// Those that exist, in the order of search.
+  std::vector<std::string> folders;
+  /// Changes when headers are installed, removed or upgraded there.
+  std::string stamp;
+};
+
+}  // namespace mlx_like::cuda
