@@ -7,6 +7,7 @@
 #include "mlx_like/io/safetensors.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/creation.h"
+#include "mlx_like/ops/custom_kernel.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/indexing.h"
