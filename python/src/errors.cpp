@@ -3,6 +3,7 @@
 #include <new>
 
 #include "python/src/module.h"
+#include "python/src/stored_error.h"
 
 namespace mlx_like::python {
 namespace {
@@ -31,6 +32,8 @@ PyObject* python_class_of(const std::exception& error) {
 void set_python_error(std::exception& error) noexcept {
   if (auto* from_python = dynamic_cast<nb::python_error*>(&error)) {
     from_python->restore();
+  } else if (const auto* stored = dynamic_cast<const StoredError*>(&error)) {
+    stored->restore();
   } else {
     // A message may quote a path or a file's header, which need not be UTF-8.
     PyErr_Format(python_class_of(error), "%s", error.what());

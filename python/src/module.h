@@ -20,6 +20,9 @@ void bind_reductions(nb::module_& m);
 void bind_products(nb::module_& m);
 void bind_random(nb::module_& m);
 void bind_fast(nb::module_& m);
+void bind_custom_kernels(nb::module_& m);
+void bind_host_call(nb::module_& m);
+void bind_ready(nb::module_& m);
 void bind_transforms(nb::module_& m);
 void bind_io(nb::module_& m);
 

@@ -42,7 +42,7 @@ SLOTS = {
     },
 }
 IMPORTS = {
-    "collections.abc": ["Callable", "Sequence"],
+    "collections.abc": ["Callable", "Coroutine", "Sequence"],
     "typing": ["Any", "final"],
     "mlx_like.typing": ["Index", "Nested", "Operand", "StreamOrDevice"],
 }

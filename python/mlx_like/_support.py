@@ -1,0 +1,51 @@
+"""The few parts of `mlx_like.core` that are simpler in Python than in C++."""
+
+import copy
+from collections.abc import Callable
+
+Callback = Callable[[BaseException | None], None]
+
+
+def copy_exception(error: BaseException) -> BaseException:
+    """An exception of the same class and contents, whose traceback and notes grow on their own."""
+    try:
+        twin = copy.copy(error)
+    except Exception:
+        # Its constructor takes something other than `args`.
+        try:
+            twin = type(error).__new__(type(error))
+        except Exception:
+            return error
+    if type(twin) is not type(error):
+        return error
+    for name in ("args", "__cause__", "__context__", "__suppress_context__", "__traceback__"):
+        # A frozen dataclass refuses a plain assignment.
+        object.__setattr__(twin, name, getattr(error, name))
+    vars(twin).update(vars(error))
+    if hasattr(error, "__notes__"):
+        vars(twin)["__notes__"] = list(error.__notes__)
+    return twin
+
+
+async def ready(when_ready: Callable[[Callback], None]) -> None:
+    """Starts the work, whose end another thread announces."""
+    import asyncio  # It takes longer to import than all the rest.
+
+    loop = asyncio.get_running_loop()
+    # A failure travels as a result: a future refuses some exceptions, and logs unread ones.
+    outcome: asyncio.Future[BaseException | None] = loop.create_future()
+
+    def settle(failure: BaseException | None) -> None:
+        if not outcome.cancelled():
+            outcome.set_result(failure)
+
+    def announce(failure: BaseException | None) -> None:
+        try:
+            loop.call_soon_threadsafe(settle, failure)
+        except RuntimeError:
+            if not loop.is_closed():
+                raise
+
+    when_ready(announce)
+    if (failure := await outcome) is not None:
+        raise failure
