@@ -21,6 +21,9 @@ ON_THE_GPU: dict[str, Workload] = {
     "gelu": kernels.gelu_on_gpu,
     "matmul": kernels.matmul_on_gpu,
     "edges": streams.edges,
+    "pipeline": streams.pipeline,
+    "idle": streams.idle,
+    "million-hops": streams.million_hops,
     "token": decoding.token,
 }
 ON_THE_CPU: dict[str, Workload] = {

@@ -1,8 +1,13 @@
 """What it costs to cross from one stream to another."""
 
 import math
+import os
 import statistics
+import subprocess
+import sys
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import mlx_like.core as mx
@@ -10,6 +15,9 @@ import numpy as np
 
 from benchmarks.harness import ROUNDS, Contest, Report, counting, duration
 from benchmarks.sides import Function, Side
+
+Stage = Callable[[mx.array], mx.array]
+BATCH_SIZE, STAGE_DEPTH = 128, 8
 
 
 def products_lasting(seconds: float) -> tuple[mx.array, int]:
@@ -78,7 +86,7 @@ def hop(report: Report) -> None:
         calls=2,
         units=rounds,
     )
-    report.speed_target("hop: 2.5x faster than torch", report.race(contest), "torch", 2.5)
+    report.speed_target("hop: 4x faster than torch", report.race(contest), "torch", 4)
 
 
 def edges(report: Report) -> None:
@@ -109,3 +117,105 @@ def edges(report: Report) -> None:
         events == allocations == 0,
         f"{events} events, {allocations} allocations",
     )
+
+
+def million_hops(report: Report) -> None:
+    total, warm_up, at_a_time = 1_000_000, 50_000, 100
+
+    def hops(x: mx.array, count: int) -> mx.array:
+        for _ in range(count // at_a_time):
+            for _ in range(at_a_time):
+                x = mx.subtract(x + 2, 1, stream=mx.cpu)
+            mx.eval(x)
+        return x
+
+    def megabytes() -> dict[str, float]:
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        sizes = {"resident": pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
+        for device in (mx.gpu, mx.cpu):
+            with mx.stream(device):
+                pooled = mx.get_active_memory() + mx.get_cache_memory()
+            sizes[f"{device.name} pool"] = pooled / 1e6
+        return sizes
+
+    report.heading(f"{total:,} hops, after {warm_up:,} to warm up")
+    x = hops(mx.array([0] * 256), warm_up)
+    before, start = megabytes(), time.perf_counter()
+    x = hops(x, total)
+    seconds, after = time.perf_counter() - start, megabytes()
+    np.testing.assert_array_equal(np.array(x), warm_up + total)
+    report.line("per hop, building included", duration(seconds / total))
+    for name, size in after.items():
+        report.line(name, f"{size:.1f} MB", f"from {before[name]:.1f} MB")
+    # A leak of even the smallest allocation on each hop would come to 16 MB.
+    growth = max(after[name] - before[name] for name in after)
+    report.target("a million hops: no hang, under 4 MB of growth", growth < 4, f"{growth:.2f} MB")
+
+
+def run_batches(stage: Stage, batches: list[mx.array]) -> tuple[float, list[mx.array]]:
+    start, results = time.perf_counter(), []
+    for batch in batches:
+        results.append(stage(batch))
+        mx.async_eval(results[-1])
+    mx.eval(results)
+    return time.perf_counter() - start, results
+
+
+def stage_lasting(seconds: float, device: mx.DeviceType, batches: list[mx.array]) -> Stage:
+    """Rolls a batch's columns by STAGE_DEPTH, with products of as many copies as take so long."""
+    roll = mx.array(np.roll(np.eye(BATCH_SIZE, dtype=np.float32), 1, axis=1))
+    copies = 4
+
+    def stage(batch: mx.array) -> mx.array:
+        with mx.stream(device):
+            x = mx.tile(batch, (copies, 1))
+            for _ in range(STAGE_DEPTH):
+                x = x @ roll
+            return x.reshape(copies, *batch.shape).max(axis=0)
+
+    for _ in range(8):
+        each = min(run_batches(stage, batches)[0] for _ in range(3)) / len(batches)
+        if abs(each / seconds - 1) < 0.03:
+            break
+        copies = max(1, round(copies * seconds / each))
+    return stage
+
+
+def pipeline(report: Report) -> None:
+    values = np.random.default_rng(0).integers(100, size=(100, BATCH_SIZE, BATCH_SIZE))
+    batches = [mx.array(batch, mx.float32) for batch in values]
+    on_cpu, on_gpu = (stage_lasting(2e-3, device, batches[:10]) for device in (mx.cpu, mx.gpu))
+    runs: dict[str, tuple[Stage, int]] = {
+        "the CPU stage alone": (on_cpu, 1),
+        "the GPU stage alone": (on_gpu, 1),
+        "both": (lambda batch: on_gpu(on_cpu(batch)), 2),
+    }
+
+    report.heading(f"{len(batches)} batches through a CPU stage and an equal GPU stage")
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(1 + ROUNDS):
+        for name, (stage, count) in runs.items():
+            seconds, results = run_batches(stage, batches)
+            times[name].append(seconds)
+            expected = np.roll(values, count * STAGE_DEPTH, axis=2)
+            np.testing.assert_array_equal(np.array(mx.stack(results)), expected)
+    medians = {name: statistics.median(rounds[1:]) for name, rounds in times.items()}
+    for name, median in medians.items():
+        report.line(name, duration(median))
+
+    both = medians.pop("both")
+    faster, slower = sorted(medians.values())
+    wanted = "pipeline: at most 1.1x the slower stage alone"
+    if faster < 0.75 * slower:
+        report.skip(wanted, "the stages could not be made equal")
+    else:
+        figure = f"{duration(both)} against {duration(slower)}: {both / slower:.2f}x"
+        report.target(wanted, both <= 1.1 * slower, figure)
+
+
+def idle(report: Report) -> None:
+    report.heading("An idle process with six streams, three of them waiting")
+    command = [sys.executable, "-m", "benchmarks.idle"]
+    share = float(subprocess.run(command, stdout=subprocess.PIPE, timeout=120, check=True).stdout)
+    report.line("share of a core", f"{share:.3%}")
+    report.target("idle: under 1% of a core", share < 0.01, f"{share:.3%}")
