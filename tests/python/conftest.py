@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 
 import mlx_like.core as mx
 import pytest
@@ -15,6 +17,35 @@ GPUS = [
     pytest.param(mx.Device(mx.gpu, index), id=f"gpu{index}", marks=needs_gpu)
     for index in range(max(GPU_COUNT, 1))
 ]
+EDGES = [
+    pytest.param(
+        getattr(mx, a), getattr(mx, b), id=f"{a} to {b}", marks=needs_gpu if "gpu" in a + b else ()
+    )
+    for a in ("cpu", "gpu")
+    for b in ("cpu", "gpu")
+]
+# kMaxBacklog: the tasks that a stream may have queued before back-pressure starts.
+MAX_BACKLOG = 4096
+# Seconds after which something that should have happened is taken never to happen.
+PATIENCE = 60
+
+
+def spelled(device):
+    """The device, as a program writes it."""
+    return f"mx.Device(mx.{device.type.name}, {device.index})"
+
+
+def eventually(condition):
+    """For what another thread brings about, and no event announces."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return condition()
+
+
+def through(function, x, stream=None):
+    """A host call whose one result has the shape and dtype of its one input."""
+    return mx.host_call(function, [x], [x.shape], [x.dtype], stream)[0]
 
 
 def pytest_configure():
@@ -43,6 +74,26 @@ def gate():
     event = mx.Event()
     yield event
     event.signal(1)
+
+
+class Latch:
+    """A function for host calls, which returns its inputs once the latch is open."""
+
+    def __init__(self):
+        self.entered, self.opened = threading.Event(), threading.Event()
+
+    def __call__(self, *views):
+        self.entered.set()
+        self.opened.wait()
+        return views
+
+
+@pytest.fixture
+def latch():
+    """It is opened when the test ends, however it ends."""
+    latch = Latch()
+    yield latch
+    latch.opened.set()
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import mlx_like.core as mx
 import pytest
 
+from conftest import spelled, through
+
 attention = mx.fast.scaled_dot_product_attention
 
 
@@ -140,6 +142,79 @@ def test_an_index_out_of_range_spoils_only_what_depends_on_it(op, index):
             spoiled.tolist()
     assert independent.item() == 11
     assert mx.take(x, mx.array([0, 4])).tolist() == [0, 4]
+
+
+def test_a_step_that_fails_under_async_eval_spoils_only_what_is_computed_from_it(device):
+    x = mx.arange(4) * 2
+    bad = through(lambda view: 1 / 0, x)
+    early, good = bad + 1, through(lambda view: view + 1, x) * 2
+    mx.async_eval(early, good)
+    assert good.tolist() == [2, 6, 10, 14]
+    late = mx.sum(early, stream=mx.new_stream(device))
+    for spoiled in (late, early, bad, mx.negative(late, stream=mx.cpu), bad[1:]):
+        with pytest.raises(ZeroDivisionError):
+            spoiled.tolist()
+    assert (x + good).tolist() == [2, 8, 14, 20]
+
+
+def test_synchronize_raises_a_failure_that_nobody_has_read_once():
+    stream = mx.new_stream(mx.cpu)
+    mx.async_eval(through(lambda view: 1 / 0, mx.array(1), stream))
+    with pytest.raises(ZeroDivisionError):
+        mx.synchronize(stream)
+    mx.synchronize(stream)
+
+
+def test_caches_evict_and_memory_stays_bounded_over_10_000_distinct_graphs(device, run_python):
+    run_python(f"""
+        import resource
+
+        mx.set_default_device({spelled(device)})
+        x = mx.array([[0, 1], [2, 3]])
+
+        def run(numbers):
+            before = mx.counters()["plan_misses"]
+            for number in numbers:
+                # Views make the graphs distinct, and leave their kernels few.
+                y = x
+                for bit in range(14):
+                    y = y.T if number >> bit & 1 else mx.stop_gradient(y)
+                assert (y + 1).tolist()[0][1] == 2 + number.bit_count() % 2
+            return mx.counters()["plan_misses"] - before
+
+        def megabytes():
+            ours = mx.get_active_memory() + mx.get_cache_memory()
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 + ours / 2**20
+
+        assert run(range(5000)) == 5000
+        halfway = megabytes()
+        assert run(range(5000, 10_000)) == 5000
+        assert megabytes() - halfway < 8, (halfway, megabytes())
+        assert (run([9999]), run([1])) == (0, 1)
+    """)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [("MLX_LIKE_BACKEND", "/absent/plugin.so", "plugin.so"), ("CUDA_VISIBLE_DEVICES", "", "")],
+    ids=["no plugin", "no driver or device"],
+)
+def test_without_a_gpu_import_works_and_a_message_names_what_is_missing(
+    run_python, monkeypatch, name, value, words
+):
+    monkeypatch.delenv("MLX_LIKE_BACKEND", raising=False)
+    monkeypatch.setenv(name, value)
+    run_python(f"""
+        assert (mx.arange(3) * 2).tolist() == [0, 2, 4]
+        reason = mx._gpu_unavailable_reason()
+        assert reason and {words!r} in reason, reason
+        try:
+            mx.eval(mx.exp(mx.zeros(3), stream=mx.gpu))
+        except (RuntimeError, ValueError) as error:
+            assert reason in str(error), error
+        else:
+            raise SystemExit("It ran.")
+    """)
 
 
 @pytest.mark.usefixtures("device")

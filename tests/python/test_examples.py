@@ -183,3 +183,10 @@ def test_the_demo_checks_its_result_and_says_where_it_ran():
     assert done.returncode == 0, done.stderr
     assert "matches NumPy" in done.stdout
     assert ("two CPU streams" in done.stdout) != mx.is_available(mx.gpu)
+
+
+def test_the_host_pipeline_serves_every_request_and_reports_the_bad_one():
+    done = run("host_pipeline.py")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("matches NumPy") == 7
+    assert done.stdout.count("refused") == 1
