@@ -216,6 +216,6 @@ def pipeline(report: Report) -> None:
 def idle(report: Report) -> None:
     report.heading("An idle process with six streams, three of them waiting")
     command = [sys.executable, "-m", "benchmarks.idle"]
-    share = float(subprocess.run(command, stdout=subprocess.PIPE, timeout=120, check=True).stdout)
+    share = float(subprocess.check_output(command, cwd=Path(__file__).parents[1], timeout=120))
     report.line("share of a core", f"{share:.3%}")
     report.target("idle: under 1% of a core", share < 0.01, f"{share:.3%}")
