@@ -1,12 +1,17 @@
 #include "mlx_like/runtime/backend.h"
 
+#include <bit>
+
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/driver/library.h"
 #include "backend/cuda/executable.h"
+#include "backend/cuda/jit/custom.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/cublaslt.h"
 #include "backend/cuda/memory/allocation.h"
 #include "backend/cuda/queue.h"
+#include "backend/cuda/split.h"
+#include "backend/cuda/sync/shared_counter.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cuda {
@@ -61,12 +66,26 @@ class CudaBackend final : public Backend {
     }
   }
 
-  std::unique_ptr<Queue> make_queue(int device) override {
-    return cuda::make_queue(Gpu::at(device));
+  std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
+    Gpu& gpu = Gpu::at(device);
+    if (!options.foreign_handle) return make_own_queue(gpu, options);
+    return make_foreign_queue(gpu, std::bit_cast<CUstream>(*options.foreign_handle));
   }
 
-  std::unique_ptr<Executable> prepare(int device, std::span<const Step> steps) override {
-    return std::make_unique<CudaExecutable>(Gpu::at(device), steps);
+  std::unique_ptr<Executable> prepare(Queue& queue, std::span<const Step> steps) override {
+    return std::make_unique<CudaExecutable>(static_cast<CudaQueue&>(queue).target(), steps);
+  }
+
+  std::shared_ptr<SharedCounter> make_counter(int device) override {
+    return std::make_shared<CudaCounter>(device);
+  }
+
+  std::vector<std::shared_ptr<Partition>> split(int device, std::span<const int> counts) override {
+    return cuda::split(Gpu::at(device), counts);
+  }
+
+  std::shared_ptr<const Action> custom_kernel(const CustomKernel& kernel) override {
+    return make_custom_kernel(kernel);
   }
 };
 

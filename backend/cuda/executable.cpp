@@ -1,6 +1,7 @@
 #include "backend/cuda/executable.h"
 
 #include <algorithm>
+#include <utility>
 #include <variant>
 
 #include "backend/cuda/jit/launchers.h"
@@ -15,17 +16,18 @@ constexpr size_t kMinReplayedSteps = 4;
 
 }  // namespace
 
-CudaExecutable::CudaExecutable(Gpu& gpu, std::span<const Step> steps) : gpu_(gpu) {
+CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps)
+    : gpu_(target.gpu) {
   const ContextScope scope(gpu_);
   launchers_.reserve(steps.size());
   for (const Step& step : steps) {
-    launchers_.push_back(std::visit([&](const auto& s) { return make_launcher(gpu, s); }, step));
+    launchers_.push_back(std::visit([&](const auto& s) { return make_launcher(target, s); }, step));
   }
   for (size_t first = 0, end = 0; first < launchers_.size(); first = end) {
     const bool generated = launchers_[first]->can_replay();
     while (end < launchers_.size() && launchers_[end]->can_replay() == generated) ++end;
     const bool pays = generated && end - first >= kMinReplayedSteps;
-    stretches_.push_back({first, end, pays ? std::make_unique<Replay>(gpu) : nullptr});
+    stretches_.push_back({first, end, pays ? std::make_unique<Replay>(target) : nullptr});
   }
 }
 
@@ -41,16 +43,22 @@ size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
   return most;
 }
 
-bool CudaExecutable::launch(const Launch& launch) {
-  const bool replays = direct_runs_ == kRunsBeforeReplay;
-  if (!replays) ++direct_runs_;
+bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
+  const bool replays = may_replay && direct_runs_ == kRunsBeforeReplay;
+  if (direct_runs_ < kRunsBeforeReplay) ++direct_runs_;
+  Wait wait = launch.wait;
+  if (launchers_.empty() || !launchers_.front()->can_wait()) {
+    park(gpu_, launch);
+    wait = {};
+  }
   bool raised = false;
   for (const Stretch& stretch : stretches_) {
     Replay* const replay = replays ? stretch.replay.get() : nullptr;
     if (replay != nullptr) replay->begin_run();
     for (size_t i = stretch.first; i < stretch.end; ++i) {
       const Signal signal = i + 1 == launchers_.size() ? launch.signal : Signal{};
-      raised = launchers_[i]->launch({launch.stream, launch.arguments, signal, replay});
+      raised = launchers_[i]->launch(
+          {launch.stream, launch.arguments, signal, replay, std::exchange(wait, {})});
     }
     if (replay != nullptr) replay->launch(launch.stream);
   }

@@ -14,12 +14,12 @@ namespace mlx_like::cuda {
 /// A launcher for each step. Once they keep running, stretches of generated kernels are replayed.
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Gpu& gpu, std::span<const Step> steps);
+  CudaExecutable(const Target& target, std::span<const Step> steps);
 
   size_t scratch_bytes(const Arguments& arguments) override;
 
   /// Launches the steps in order. Returns whether the last raises the signal itself.
-  bool launch(const Launch& launch);
+  bool launch(const Launch& launch, bool may_replay);
 
  private:
   /// Launchers from `first` up to `end`. They have a replay if that pays.

@@ -4,10 +4,31 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cuda {
+
+class Gpu;
+class GreenContext;
+class Replay;
+
+/// Where a queue's kernels run.
+struct Target {
+  Gpu& gpu;
+  /// The partition's, or else the device's.
+  int multiprocessors;
+  /// Null unless the queue has one of ours.
+  std::shared_ptr<GreenContext> partition = nullptr;
+};
+
+/// A value that a counter must reach, with acquire order at system scope, before a step starts.
+struct Wait {
+  /// The host's word of an AtomicEvent. Null means no wait.
+  uint64_t* counter = nullptr;
+  uint64_t value = 0;
+};
 
 /// A value to store, with release order at system scope, once all of a step's work is done.
 struct Signal {
@@ -16,15 +37,18 @@ struct Signal {
   uint64_t value = 0;
 };
 
-class Replay;
-
 struct Launch {
   CUstream stream;
   const Arguments& arguments;
-  Signal signal;
+  Signal signal = {};
   /// If set, generated kernels go here instead of to the stream.
   Replay* replay = nullptr;
+  Wait wait = {};
 };
+
+/// Does the launch's wait, if it has one, with a kernel of one thread. That goes straight to the
+/// stream, and so ahead of the launch's replay.
+void park(Gpu& gpu, const Launch& launch);
 
 /// Runs one step, many times. It is made and called on its queue's thread, where the device's
 /// context is current. Any thread may destroy it, also while it is on the device, without blocking.
@@ -40,6 +64,9 @@ class Launcher {
 
   /// Whether it launches nothing but generated kernels.
   virtual bool can_replay() const { return false; }
+
+  /// Whether `launch` sees to the wait. Other launchers are given none.
+  virtual bool can_wait() const { return false; }
 
   /// Hands the step to the driver. Returns whether its last kernel raises the signal itself.
   virtual bool launch(const Launch& launch) = 0;

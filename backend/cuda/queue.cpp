@@ -2,94 +2,103 @@
 
 #include <atomic>
 #include <bit>
+#include <utility>
 
 #include "backend/cuda/driver/stream.h"
 #include "backend/cuda/executable.h"
-#include "backend/cuda/sync/atomic_event.h"
-#include "backend/cuda/sync/cuda_event.h"
 #include "backend/cuda/sync/event_kernels.h"
-#include "mlx_like/base/error.h"
+#include "backend/cuda/sync/marker.h"
+#include "backend/cuda/sync/shared_counter.h"
+#include "backend/cuda/sync/timestamp.h"
 
 namespace mlx_like::cuda {
 namespace {
 
-constexpr unsigned kMarkerFlags = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING;
 // The runtime keeps up to 64 of a queue's markers, and waiting threads hold a few more.
 constexpr size_t kMarkersInUse = 80;
 
-class CudaMarker final : public Marker {
- public:
-  CudaMarker(int device, CUstream stream) : event_(device, kMarkerFlags) { event_.record(stream); }
-
-  bool completed() const override { return event_.completed(); }
-  void wait() const override { event_.wait(); }
-  const CudaEvent& event() const { return event_; }
-
- private:
-  CudaEvent event_;
-};
-
-class CudaQueue final : public Queue {
- public:
-  explicit CudaQueue(Gpu& gpu)
-      : gpu_(gpu),
-        kernels_(EventKernels::of(gpu)),
-        stream_(gpu),
-        counter_(gpu.index()),
-        word_(counter_.device_word(gpu.index())) {
-    stock_events(gpu.index(), kMarkerFlags, kMarkersInUse);
-  }
-
-  ~CudaQueue() override {
-    try {
-      counter_.keep_for(stream_.get());
-    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): the slot is then never reused.
-    }
-  }
-
-  void run(Executable& executable, const Arguments& arguments, uint64_t signal) override {
-    gpu_.make_current();
-    const Launch launch{stream_.get(), arguments, {signal != 0 ? word_ : nullptr, signal}};
-    const bool raised = static_cast<CudaExecutable&>(executable).launch(launch);
-    if (signal != 0 && !raised) kernels_.store(stream_.get(), word_, signal);
-  }
-
-  void copy(void* to, const void* from, size_t bytes) override {
-    gpu_.make_current();
-    check(driver().cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
-                                 bytes, stream_.get()),
-          "cuMemcpyAsync");
-  }
-
-  void signal(uint64_t value) override {
-    gpu_.make_current();
-    kernels_.store(stream_.get(), word_, value);
-  }
-
-  uint64_t reached() const override {
-    return std::atomic_ref(*word_).load(std::memory_order_acquire);
-  }
-
-  std::shared_ptr<Marker> mark() override {
-    return std::make_shared<CudaMarker>(gpu_.index(), stream_.get());
-  }
-
-  void wait(const Marker& marker) override {
-    static_cast<const CudaMarker&>(marker).event().wait(stream_.get());
-  }
-
-  void* native_handle() override { return stream_.get(); }
-
- private:
-  Gpu& gpu_;
-  const EventKernels& kernels_;
-  CudaStream stream_;
-  AtomicEvent counter_;
-  uint64_t* word_;
-};
-
 }  // namespace
 
-std::unique_ptr<Queue> make_queue(Gpu& gpu) { return std::make_unique<CudaQueue>(gpu); }
+CudaQueue::CudaQueue(Target target, SlotMemory counter_memory)
+    : target_(std::move(target)),
+      counter_(gpu(), counter_memory),
+      markers_(gpu(), CudaMarker::kFlags, kMarkersInUse) {
+  EventKernels::of(gpu());
+}
+
+CUstream CudaQueue::stream() {
+  if (!entered_) gpu().take_thread();
+  has_unmarked_work_ = true;
+  return stream_;
+}
+
+void CudaQueue::run(Executable& executable, const Arguments& arguments, const Sync& sync) {
+  Launch launch{stream(), arguments};
+  if (sync.signal != 0) launch.signal = {counter(), sync.signal};
+  if (sync.wait != nullptr) {
+    launch.wait = {static_cast<const CudaCounter*>(sync.wait)->word(), sync.wait_value};
+  }
+  const bool may_replay = !capturing_ && !in_foreign_partition_;
+  const bool raised = static_cast<CudaExecutable&>(executable).launch(launch, may_replay);
+  if (sync.signal != 0 && !raised) signal(sync.signal);
+}
+
+void CudaQueue::copy(void* to, const void* from, size_t bytes) {
+  check(driver().cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
+                               bytes, stream()),
+        "cuMemcpyAsync");
+}
+
+uint64_t CudaQueue::reached() const {
+  return std::atomic_ref(*counter()).load(std::memory_order_acquire);
+}
+
+std::shared_ptr<Marker> CudaQueue::mark() {
+  auto marker = std::make_shared<CudaMarker>(gpu(), stream());
+  has_unmarked_work_ = false;
+  return marker;
+}
+
+void CudaQueue::wait(const Marker& marker) {
+  static_cast<const CudaMarker&>(marker).hold_back(stream());
+}
+
+std::shared_ptr<Timestamp> CudaQueue::timestamp() {
+  return capturing_ ? nullptr : make_timestamp(gpu(), stream());
+}
+
+bool CudaQueue::enter() {
+  entered_.emplace(context_to_enter());
+  try {
+    capturing_ = cuda::is_capturing(stream_);
+  } catch (...) {
+    entered_.reset();
+    throw;
+  }
+  return capturing_;
+}
+
+void CudaQueue::leave() {
+  capturing_ = false;
+  entered_.reset();
+}
+
+void CudaQueue::keep_for_capture(const std::shared_ptr<const void>& object) {
+  // The graph's kernels belong to the partition's context.
+  using Kept = std::pair<std::shared_ptr<const void>, std::shared_ptr<GreenContext>>;
+  give_to_captured_graph(stream_, std::make_shared<Kept>(object, target_.partition));
+}
+
+void CudaQueue::wait_for_word(const uint64_t* word, uint64_t value) {
+  check(driver().cuStreamWaitValue64(stream(), std::bit_cast<CUdeviceptr>(word), value,
+                                     CU_STREAM_WAIT_VALUE_GEQ),
+        "cuStreamWaitValue64");
+}
+
+void CudaQueue::wait_for_flag(const uint32_t* flag, uint32_t value) {
+  check(driver().cuStreamWaitValue32(stream(), std::bit_cast<CUdeviceptr>(flag), value,
+                                     CU_STREAM_WAIT_VALUE_GEQ),
+        "cuStreamWaitValue32");
+}
 
 }  // namespace mlx_like::cuda

@@ -1,14 +1,66 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "backend/cuda/driver/device.h"
+#include "backend/cuda/launcher.h"
+#include "backend/cuda/sync/event_pool.h"
+#include "backend/cuda/sync/event_slot.h"
 #include "mlx_like/runtime/backend.h"
 
 namespace mlx_like::cuda {
 
-/// A CUDA stream whose counter is an AtomicEvent and whose markers are CudaEvents. It leaves the
-/// device's context current on the thread that gives it work.
-std::unique_ptr<Queue> make_queue(Gpu& gpu);
+/// A CUDA stream, ours or another framework's. Every queue of this backend is one.
+class CudaQueue : public Queue {
+ public:
+  Gpu& gpu() const { return target_.gpu; }
+  /// Where its kernels run.
+  const Target& target() const { return target_; }
+  /// Whether another framework is capturing the stream into a graph.
+  bool is_capturing() const { return capturing_; }
+
+  /// The stream, for work that is about to be given to it. This readies the calling thread for the
+  /// driver, as a ContextScope does: until `leave`, or for good if the thread is the runtime's own.
+  CUstream stream();
+
+  void run(Executable& executable, const Arguments& arguments, const Sync& sync) final;
+  void copy(void* to, const void* from, size_t bytes) final;
+  uint64_t reached() const final;
+  std::shared_ptr<Marker> mark() override;
+  void wait(const Marker& marker) final;
+  void* native_handle() final { return stream_; }
+  std::shared_ptr<Timestamp> timestamp() final;
+  bool enter() override;
+  void leave() override;
+  void keep_for_capture(const std::shared_ptr<const void>& object) final;
+  void wait_for_word(const uint64_t* word, uint64_t value) final;
+  void wait_for_flag(const uint32_t* flag, uint32_t value) final;
+
+ protected:
+  CudaQueue(Target target, SlotMemory counter_memory);
+
+  uint64_t* counter() const { return &counter_.device_word(gpu().index()); }
+  /// The context to make current between `enter` and `leave`.
+  virtual CUcontext context_to_enter() const { return gpu().context(); }
+
+  Target target_;
+  CUstream stream_ = nullptr;
+  /// Whether the stream is confined to a partition that is not ours, which our graphs would escape.
+  bool in_foreign_partition_ = false;
+  bool has_unmarked_work_ = false;
+
+ private:
+  EventSlot counter_;
+  EventReserve markers_;
+  std::optional<ContextScope> entered_;
+  bool capturing_ = false;
+};
+
+/// A queue with a new stream.
+std::unique_ptr<Queue> make_own_queue(Gpu& gpu, const QueueOptions& options);
+
+/// A queue over another framework's stream.
+std::unique_ptr<Queue> make_foreign_queue(Gpu& gpu, CUstream stream);
 
 }  // namespace mlx_like::cuda

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "backend/cuda/driver/green_context.h"
+
 namespace mlx_like::cuda {
 namespace {
 
@@ -15,12 +17,12 @@ class RetiredGraphs {
     return *graphs;
   }
 
-  void add(const Gpu& gpu, CUgraph graph, CUgraphExec executable) {
+  void add(const Target& target, CUgraph graph, CUgraphExec executable) {
     const std::lock_guard lock(mutex_);
-    graphs_.push_back({&gpu, graph, executable});
+    graphs_.push_back({&target.gpu, target.partition, graph, executable});
   }
 
-  void destroy_those_of(const Gpu& gpu) {
+  void destroy_those_of(Gpu& gpu) {
     std::vector<Retired> own;
     {
       const std::lock_guard lock(mutex_);
@@ -29,6 +31,8 @@ class RetiredGraphs {
         return retired.gpu == &gpu;
       });
     }
+    if (own.empty()) return;
+    const ContextScope scope(gpu);
     for (const Retired& retired : own) {
       if (retired.executable != nullptr) driver().cuGraphExecDestroy(retired.executable);
       driver().cuGraphDestroy(retired.graph);
@@ -38,6 +42,7 @@ class RetiredGraphs {
  private:
   struct Retired {
     const Gpu* gpu;
+    std::shared_ptr<GreenContext> partition;
     CUgraph graph;
     CUgraphExec executable;
   };
@@ -46,32 +51,22 @@ class RetiredGraphs {
   std::vector<Retired> graphs_;
 };
 
-CUDA_KERNEL_NODE_PARAMS node_params(CUfunction function, const Grid& grid, void** parameter) {
-  CUDA_KERNEL_NODE_PARAMS params{};
-  params.func = function;
-  params.gridDimX = grid.blocks_x;
-  params.gridDimY = grid.blocks_y;
-  params.gridDimZ = 1;
-  params.blockDimX = grid.threads_x;
-  params.blockDimY = grid.threads_y;
-  params.blockDimZ = grid.threads_z;
-  params.sharedMemBytes = grid.shared_bytes;
-  params.kernelParams = parameter;
-  return params;
-}
-
 }  // namespace
+
+void destroy_retired_graphs(Gpu& gpu) { RetiredGraphs::instance().destroy_those_of(gpu); }
+
+Replay::Replay(const Target& target)
+    : target_(target), context_(target.partition ? target.partition->context() : nullptr) {}
 
 Replay::~Replay() { retire(); }
 
-void Replay::add(CUfunction function, const Grid& grid, std::span<const uint64_t> parameter) {
+void Replay::add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter) {
   if (added_ == nodes_.size()) nodes_.emplace_back();
   Node& node = nodes_[added_++];
-  if (node.function == function && node.grid == grid &&
-      std::ranges::equal(node.parameter, parameter)) {
+  if (node.entry == entry && node.grid == grid && std::ranges::equal(node.parameter, parameter)) {
     return;
   }
-  node.function = function;
+  node.entry = entry;
   node.grid = grid;
   node.parameter.assign(parameter.begin(), parameter.end());
   node.changed = true;
@@ -82,7 +77,7 @@ void Replay::launch(CUstream stream) {
   for (Node& node : std::span(nodes_).first(added_)) {
     if (!node.changed) continue;
     void* parameter = node.parameter.data();
-    const CUDA_KERNEL_NODE_PARAMS params = node_params(node.function, node.grid, &parameter);
+    const CUDA_KERNEL_NODE_PARAMS params = params_of(node, &parameter);
     check(driver().cuGraphExecKernelNodeSetParams(executable_, node.handle, &params),
           "cuGraphExecKernelNodeSetParams");
     node.changed = false;
@@ -90,14 +85,33 @@ void Replay::launch(CUstream stream) {
   check(driver().cuGraphLaunch(executable_, stream), "cuGraphLaunch");
 }
 
+CUDA_KERNEL_NODE_PARAMS Replay::params_of(const Node& node, void** parameter) const {
+  CUDA_KERNEL_NODE_PARAMS params{};
+  if (context_ == nullptr) {
+    params.func = node.entry.function;
+  } else {
+    params.kern = node.entry.kernel;
+    params.ctx = context_;
+  }
+  params.gridDimX = node.grid.blocks_x;
+  params.gridDimY = node.grid.blocks_y;
+  params.gridDimZ = 1;
+  params.blockDimX = node.grid.threads_x;
+  params.blockDimY = node.grid.threads_y;
+  params.blockDimZ = node.grid.threads_z;
+  params.sharedMemBytes = node.grid.shared_bytes;
+  params.kernelParams = parameter;
+  return params;
+}
+
 void Replay::build() {
   retire();
-  RetiredGraphs::instance().destroy_those_of(gpu_);
+  destroy_retired_graphs(target_.gpu);
   check(driver().cuGraphCreate(&graph_, 0), "cuGraphCreate");
   const CUgraphNode* previous = nullptr;
   for (Node& node : std::span(nodes_).first(added_)) {
     void* parameter = node.parameter.data();
-    const CUDA_KERNEL_NODE_PARAMS params = node_params(node.function, node.grid, &parameter);
+    const CUDA_KERNEL_NODE_PARAMS params = params_of(node, &parameter);
     check(driver().cuGraphAddKernelNode(&node.handle, graph_, previous, previous != nullptr ? 1 : 0,
                                         &params),
           "cuGraphAddKernelNode");
@@ -110,7 +124,7 @@ void Replay::build() {
 
 void Replay::retire() {
   if (graph_ == nullptr) return;
-  RetiredGraphs::instance().add(gpu_, std::exchange(graph_, nullptr),
+  RetiredGraphs::instance().add(target_, std::exchange(graph_, nullptr),
                                 std::exchange(executable_, nullptr));
   built_count_ = 0;
 }

@@ -8,6 +8,7 @@
 
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/grid.h"
+#include "backend/cuda/jit/kernel.h"
 
 namespace mlx_like::cuda {
 
@@ -16,30 +17,33 @@ namespace mlx_like::cuda {
 /// cost of launching them.
 class Replay {
  public:
-  explicit Replay(Gpu& gpu) : gpu_(gpu) {}
-  /// Calls no driver function: the device's next new graph destroys this one.
+  explicit Replay(const Target& target);
+  /// Calls no driver function: it retires the graph.
   ~Replay();
   Replay(const Replay&) = delete;
   Replay& operator=(const Replay&) = delete;
 
   void begin_run() { added_ = 0; }
   /// The kernel takes one parameter, with these bytes.
-  void add(CUfunction function, const Grid& grid, std::span<const uint64_t> parameter);
+  void add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter);
   void launch(CUstream stream);
 
  private:
   struct Node {
-    CUfunction function = nullptr;
+    EntryPoint entry;
     Grid grid;
     std::vector<uint64_t> parameter;
     bool changed = false;
     CUgraphNode handle = nullptr;
   };
 
+  CUDA_KERNEL_NODE_PARAMS params_of(const Node& node, void** parameter) const;
   void build();
   void retire();
 
-  Gpu& gpu_;
+  Target target_;
+  /// The partition's, if there is one. A node runs in its own context, whatever the graph's stream.
+  CUcontext context_ = nullptr;
   std::vector<Node> nodes_;
   size_t added_ = 0;
   /// The executable graph is patched through the nodes of the graph that it was made from.
@@ -47,5 +51,9 @@ class Replay {
   CUgraphExec executable_ = nullptr;
   size_t built_count_ = 0;
 };
+
+/// Destroys the graphs of the device's past replays, as each new graph does. Until then they keep
+/// their partitions alive.
+void destroy_retired_graphs(Gpu& gpu);
 
 }  // namespace mlx_like::cuda

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "backend/cuda/driver/stream.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cuda {
@@ -10,13 +11,26 @@ namespace {
 
 constexpr int kOldestComputeCapability = 80;
 
+/// Returns the context that was current.
+CUcontext exchange_context(CUcontext context) {
+  CUcontext outer = current_context();
+  if (outer != context) check(driver().cuCtxSetCurrent(context), "cuCtxSetCurrent");
+  return outer;
+}
+
+// This fails only if the device has died, which the next call reports.
+CUstreamCaptureMode exchange_capture_mode(CUstreamCaptureMode mode) {
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  return mode;
+}
+
+}  // namespace
+
 CUcontext current_context() {
   CUcontext context = nullptr;
   check(driver().cuCtxGetCurrent(&context), "cuCtxGetCurrent");
   return context;
 }
-
-}  // namespace
 
 int Gpu::count() {
   static const int count = [] {
@@ -43,12 +57,16 @@ Gpu& Gpu::at(int index) {
 Gpu& Gpu::of(CUstream stream) {
   if (count() == 1) return at(0);
   CUcontext context = nullptr;
-  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+  if (is_default_stream(stream)) {
     context = current_context();
     if (context == nullptr) return at(0);
   } else {
     check(driver().cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
   }
+  return of(context);
+}
+
+Gpu& Gpu::of(CUcontext context) {
   CUdevice device = 0;
   check(driver().cuCtxGetDevice_v2(&device, context), "cuCtxGetDevice");
   int index = 0;
@@ -100,15 +118,18 @@ CUcontext Gpu::context() {
   return context;
 }
 
-CUcontext Gpu::make_current() {
-  CUcontext outer = current_context();
-  if (outer != context()) check(driver().cuCtxSetCurrent(context()), "cuCtxSetCurrent");
-  return outer;
+void Gpu::take_thread() {
+  exchange_context(context());
+  exchange_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
 }
 
-ContextScope::ContextScope(Gpu& gpu) : inner_(gpu.context()), outer_(gpu.make_current()) {}
+ContextScope::ContextScope(CUcontext context)
+    : inner_(context),
+      outer_(exchange_context(context)),
+      outer_mode_(exchange_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED)) {}
 
 ContextScope::~ContextScope() {
+  if (outer_mode_ != CU_STREAM_CAPTURE_MODE_RELAXED) exchange_capture_mode(outer_mode_);
   // This fails only once the driver has shut down.
   if (outer_ != inner_) driver().cuCtxSetCurrent(outer_);
 }

@@ -19,6 +19,7 @@ class Gpu {
   /// The device that runs a stream. A default stream is that of the thread's current context, or
   /// of device 0 if it has none.
   static Gpu& of(CUstream stream);
+  static Gpu& of(CUcontext context);
 
   int index() const { return index_; }
   CUdevice handle() const { return handle_; }
@@ -34,8 +35,8 @@ class Gpu {
 
   /// The primary context, which the CUDA runtime uses too. The first call creates it.
   CUcontext context();
-  /// Makes that context current on this thread, and returns the one that was.
-  CUcontext make_current();
+  /// Does what a ContextScope does, for good. The calling thread is the runtime's own.
+  void take_thread();
 
  private:
   explicit Gpu(int index);
@@ -48,10 +49,15 @@ class Gpu {
   std::atomic<CUcontext> context_ = nullptr;
 };
 
-/// Makes a device's context current on this thread until the scope ends.
+/// Null if the thread has none.
+CUcontext current_context();
+
+/// Readies this thread for the driver until the scope ends: a device's context is current, and the
+/// capture mode is relaxed, so that no call is refused by, or spoils, another framework's capture.
 class ContextScope {
  public:
-  explicit ContextScope(Gpu& gpu);
+  explicit ContextScope(Gpu& gpu) : ContextScope(gpu.context()) {}
+  explicit ContextScope(CUcontext context);
   ~ContextScope();
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
@@ -59,6 +65,7 @@ class ContextScope {
  private:
   CUcontext inner_;
   CUcontext outer_;
+  CUstreamCaptureMode outer_mode_;
 };
 
 }  // namespace mlx_like::cuda

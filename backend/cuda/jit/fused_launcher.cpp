@@ -3,7 +3,6 @@
 #include <cstring>
 #include <vector>
 
-#include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
@@ -24,8 +23,9 @@ Axis axis_of(uint64_t extent) {
 
 class FusedLauncher final : public Launcher {
  public:
-  FusedLauncher(Gpu& gpu, const FusedStep& step)
-      : gpu_(gpu),
+  FusedLauncher(const Target& target, const FusedStep& step)
+      : gpu_(target.gpu),
+        multiprocessors_(target.multiprocessors),
         step_(step),
         profile_(*step.program),
         words_(kWordsOf<Frame> + profile_.rank * kWordsOf<Axis> +
@@ -34,8 +34,7 @@ class FusedLauncher final : public Launcher {
   size_t scratch_bytes(const Arguments& arguments) override {
     if (!profile_.can_split_rows()) return 0;
     const Problem problem(profile_, step_, arguments);
-    return partial_bytes(
-        problem, choose_grid(problem, choose_variant(problem), gpu_.multiprocessor_count()));
+    return partial_bytes(problem, choose_grid(problem, choose_variant(problem), multiprocessors_));
   }
 
   void warm(const Arguments& arguments) override {
@@ -43,15 +42,17 @@ class FusedLauncher final : public Launcher {
   }
 
   bool can_replay() const override { return true; }
+  bool can_wait() const override { return true; }
 
   bool launch(const Launch& launch) override {
     const Problem problem(profile_, step_, launch.arguments);
     const Variant variant = choose_variant(problem);
     Kernel& kernel = kernel_for(variant);
-    Grid grid = choose_grid(problem, variant, gpu_.multiprocessor_count());
+    Grid grid = choose_grid(problem, variant, multiprocessors_);
     bind(problem, launch.arguments);
 
-    Frame frame{.signal = {},
+    Frame frame{.wait = {},
+                .signal = {},
                 .scratch = reinterpret_cast<char*>(launch.arguments.scratch),
                 .row_count = static_cast<uint64_t>(problem.row_count),
                 .row_length = static_cast<uint64_t>(problem.row_length),
@@ -61,6 +62,11 @@ class FusedLauncher final : public Launcher {
       std::memcpy(words_.data(), &frame, sizeof(frame));
       kernel.launch(launch, grid, words_);
     };
+    if (grid.is_one_block()) {
+      frame.wait = {launch.wait.counter, launch.wait.value};
+    } else {
+      park(gpu_, launch);
+    }
     if (frame.splits > 1) {
       frame.stage = Stage::partial;
       run();
@@ -112,6 +118,7 @@ class FusedLauncher final : public Launcher {
   }
 
   Gpu& gpu_;
+  const int multiprocessors_;
   const FusedStep& step_;
   const Profile profile_;
   std::vector<Known> known_;
@@ -120,8 +127,8 @@ class FusedLauncher final : public Launcher {
 
 }  // namespace
 
-std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const FusedStep& step) {
-  return std::make_unique<FusedLauncher>(gpu, step);
+std::unique_ptr<Launcher> make_launcher(const Target& target, const FusedStep& step) {
+  return std::make_unique<FusedLauncher>(target, step);
 }
 
 }  // namespace mlx_like::cuda

@@ -19,13 +19,13 @@ constexpr size_t kMaxIdleKernels = 1024;
 /// Steps with equal programs have equal sources, and so share their kernels.
 class KernelCache {
  public:
-  explicit KernelCache(const Gpu& gpu) : compute_capability_(gpu.compute_capability()) {}
+  explicit KernelCache(Gpu& gpu) : gpu_(gpu), compute_capability_(gpu.compute_capability()) {}
 
   std::shared_ptr<Kernel> find(const std::string& source) {
     return find(source, [&] {
       const auto compilation = std::make_shared<Compilation>(source, compute_capability_, disk_);
       Compilation::start_in_background(compilation);
-      return std::make_shared<Kernel>(compilation, kKernelName);
+      return std::make_shared<Kernel>(gpu_, compilation, kKernelName);
     });
   }
 
@@ -35,6 +35,7 @@ class KernelCache {
     return find(
         digest_of(code) + (custom.is_precompiled ? " image " : " source ") + custom.entry, [&] {
           return std::make_shared<Kernel>(
+              gpu_,
               custom.is_precompiled
                   ? std::make_shared<Compilation>(code)
                   : std::make_shared<Compilation>(code, compute_capability_, disk_, Author::user),
@@ -80,6 +81,7 @@ class KernelCache {
     return evicted;
   }
 
+  Gpu& gpu_;
   const int compute_capability_;
   const DiskCache disk_{DiskCache::default_folder()};
   std::mutex mutex_;
@@ -97,24 +99,22 @@ std::shared_ptr<Kernel> Kernel::find(Gpu& gpu, const CustomKernel& custom) {
   return per_device<KernelCache>(gpu).find(custom);
 }
 
-Kernel::Kernel(std::shared_ptr<Compilation> compilation, std::string entry)
-    : entry_(std::move(entry)), compilation_(std::move(compilation)) {}
+Kernel::Kernel(Gpu& gpu, std::shared_ptr<Compilation> compilation, std::string name)
+    : gpu_(gpu), name_(std::move(name)), compilation_(std::move(compilation)) {}
 
 Kernel::~Kernel() {
-  if (module_ == nullptr) return;
-  // Its last launch may still be queued. These fail only if the context has died.
-  driver().cuCtxSynchronize();
-  driver().cuModuleUnload(module_);
+  // Unloading waits for queued launches. Synchronising the context would spoil any capture in it.
+  if (library_ != nullptr) driver().cuLibraryUnload(library_);
 }
 
 CUfunction Kernel::function() {
-  CUfunction loaded = function_.load(std::memory_order_acquire);
-  return loaded != nullptr ? loaded : load();
+  if (!loaded_.load(std::memory_order_acquire)) load();
+  return entry_.function;
 }
 
 void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter) {
   CUfunction function = this->function();
-  if (launch.replay != nullptr) return launch.replay->add(function, grid, parameter);
+  if (launch.replay != nullptr) return launch.replay->add(entry_, grid, parameter);
   void* address = const_cast<uint64_t*>(parameter.data());
   check(driver().cuLaunchKernel(function, grid.blocks_x, grid.blocks_y, 1, grid.threads_x,
                                 grid.threads_y, grid.threads_z, grid.shared_bytes, launch.stream,
@@ -122,17 +122,19 @@ void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint
         "cuLaunchKernel");
 }
 
-CUfunction Kernel::load() {
+void Kernel::load() {
   const std::lock_guard lock(loading_);
-  CUfunction function = function_;
-  if (function != nullptr) return function;
-  if (module_ == nullptr) {
-    check(driver().cuModuleLoadData(&module_, compilation_->cubin().data()), "cuModuleLoadData");
+  if (loaded_) return;
+  const ContextScope scope(gpu_);
+  if (library_ == nullptr) {
+    check(driver().cuLibraryLoadData(&library_, compilation_->cubin().data(), nullptr, nullptr, 0,
+                                     nullptr, nullptr, 0),
+          "cuLibraryLoadData");
   }
-  check(driver().cuModuleGetFunction(&function, module_, entry_.c_str()), "cuModuleGetFunction");
+  check(driver().cuLibraryGetKernel(&entry_.kernel, library_, name_.c_str()), "cuLibraryGetKernel");
+  check(driver().cuKernelGetFunction(&entry_.function, entry_.kernel), "cuKernelGetFunction");
   compilation_.reset();
-  function_ = function;
-  return function;
+  loaded_ = true;
 }
 
 }  // namespace mlx_like::cuda

@@ -20,7 +20,14 @@ struct CustomKernel;
 namespace mlx_like::cuda {
 
 class Compilation;
-class Gpu;
+
+/// A loaded kernel. A graph's node can name the context to run in only through the second form.
+struct EntryPoint {
+  CUfunction function = nullptr;
+  CUkernel kernel = nullptr;
+
+  bool operator==(const EntryPoint&) const = default;
+};
 
 /// A kernel on one device. Any thread may use it, with that device's context current.
 class Kernel {
@@ -31,7 +38,7 @@ class Kernel {
   /// The same for a user's code, which `function` compiles.
   static std::shared_ptr<Kernel> find(Gpu& gpu, const CustomKernel& custom);
 
-  Kernel(std::shared_ptr<Compilation> compilation, std::string entry);
+  Kernel(Gpu& gpu, std::shared_ptr<Compilation> compilation, std::string name);
   /// Waits for the device.
   ~Kernel();
   Kernel(const Kernel&) = delete;
@@ -49,13 +56,15 @@ class Kernel {
   }
 
  private:
-  CUfunction load();
+  void load();
 
-  const std::string entry_;
+  Gpu& gpu_;
+  const std::string name_;
   std::mutex loading_;
   std::shared_ptr<Compilation> compilation_;
-  CUmodule module_ = nullptr;
-  std::atomic<CUfunction> function_ = nullptr;
+  CUlibrary library_ = nullptr;
+  EntryPoint entry_;
+  std::atomic<bool> loaded_ = false;
 };
 
 }  // namespace mlx_like::cuda

@@ -9,11 +9,9 @@
 
 namespace mlx_like::cuda {
 
-class Gpu;
-
 /// The step outlives its launcher.
-std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const FusedStep& step);
-std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const ScatterStep& step);
+std::unique_ptr<Launcher> make_launcher(const Target& target, const FusedStep& step);
+std::unique_ptr<Launcher> make_launcher(const Target& target, const ScatterStep& step);
 
 /// NVRTC's version and path, or why it is missing.
 std::string nvrtc_description();

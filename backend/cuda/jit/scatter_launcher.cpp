@@ -80,8 +80,8 @@ class ScatterLauncher final : public Launcher {
 
 }  // namespace
 
-std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const ScatterStep& step) {
-  return std::make_unique<ScatterLauncher>(gpu, step);
+std::unique_ptr<Launcher> make_launcher(const Target& target, const ScatterStep& step) {
+  return std::make_unique<ScatterLauncher>(target.gpu, step);
 }
 
 }  // namespace mlx_like::cuda

@@ -35,6 +35,7 @@ class BodyWriter {
  public:
   BodyWriter(const Program& program, const Profile& profile, const Variant& variant)
       : code_(program.instructions), profile_(profile), variant_(variant) {
+    line("await_counter(p.frame.wait);");
     if (profile.reduces()) {
       line("Team<Variant> team(p);");
       line("const auto row = team.row();");

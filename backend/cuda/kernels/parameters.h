@@ -9,6 +9,12 @@ inline constexpr int kWarpSize = 32;
 /// The launch bound of fused kernels. It caps their registers, so any block up to this size fits.
 inline constexpr int kMaxBlockThreads = 512;
 
+/// As `Wait` in launcher.h.
+struct WaitParameters {
+  const uint64_t* counter;
+  uint64_t value;
+};
+
 /// As `Signal` in launcher.h.
 struct SignalParameters {
   uint64_t* counter;
@@ -23,6 +29,7 @@ enum class Stage : uint32_t {
 };
 
 struct Frame {
+  WaitParameters wait;
   SignalParameters signal;
   char* scratch;
   /// The points of the kept axes, and of the axes that threads sweep. A program that reduces

@@ -19,7 +19,8 @@ struct Operands {
 
 class MatmulLauncher final : public Launcher {
  public:
-  MatmulLauncher(Gpu& gpu, const MatmulStep& step) : gpu_(gpu), step_(step) {}
+  MatmulLauncher(const Target& target, const MatmulStep& step)
+      : gpu_(target.gpu), multiprocessors_(target.multiprocessors), step_(step) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     choose_products(layout_of(step_, arguments).product);
@@ -40,6 +41,7 @@ class MatmulLauncher final : public Launcher {
   void choose_products(const ProductShape& shape) {
     if (shape == shape_) return;
     ProductShape part = shape;
+    if (multiprocessors_ < gpu_.multiprocessor_count()) part.multiprocessors = multiprocessors_;
     part.batch = std::min(shape.batch, kMaxBatch);
     std::shared_ptr<const Product> whole = Product::of(gpu_, part);
     part.batch = shape.batch % part.batch;
@@ -76,6 +78,7 @@ class MatmulLauncher final : public Launcher {
   }
 
   Gpu& gpu_;
+  const int multiprocessors_;
   const MatmulStep& step_;
   /// The last run's shape, whose batch is cut into pieces of `whole_` and at most one of `rest_`.
   ProductShape shape_;
@@ -84,8 +87,8 @@ class MatmulLauncher final : public Launcher {
 
 }  // namespace
 
-std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const MatmulStep& step) {
-  return std::make_unique<MatmulLauncher>(gpu, step);
+std::unique_ptr<Launcher> make_launcher(const Target& target, const MatmulStep& step) {
+  return std::make_unique<MatmulLauncher>(target, step);
 }
 
 }  // namespace mlx_like::cuda

@@ -2,12 +2,11 @@
 
 #include <memory>
 
-#include "backend/cuda/driver/device.h"
 #include "backend/cuda/launcher.h"
 
 namespace mlx_like::cuda {
 
 /// Runs the step with cuBLASLt. float32 is exact to float32, unless MLX_ENABLE_TF32=1.
-std::unique_ptr<Launcher> make_launcher(Gpu& gpu, const MatmulStep& step);
+std::unique_ptr<Launcher> make_launcher(const Target& target, const MatmulStep& step);
 
 }  // namespace mlx_like::cuda

@@ -26,6 +26,8 @@ struct ProductShape {
   int64_t m = 0, n = 0, k = 0;
   int64_t batch = 1;
   MatrixLayout a, b, out;
+  /// Those of the partition that it runs in; zero for the whole device.
+  int multiprocessors = 0;
 
   bool operator==(const ProductShape&) const = default;
 };

@@ -133,6 +133,7 @@ Product::Owned<cublasLtMatmulDesc_t> Product::describe_operation() const {
                shape_.b.column_major ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB,
                shape_.a.column_major ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, shape_.multiprocessors);
   return owner;
 }
 

@@ -20,7 +20,7 @@ void AtomicEvent::wait(uint64_t value) const {
   if (!is_signaled(value)) poll_until([&] { return is_signaled(value); });
 }
 
-void AtomicEvent::wait(uint64_t value, Stream stream) const {
+void AtomicEvent::wait(uint64_t value, const Stream& stream) const {
   enqueue(stream, [event = *this, value](Queue&) { event.wait(value); });
 }
 
@@ -40,7 +40,7 @@ void AtomicEvent::signal(uint64_t value) const {
   }
 }
 
-void AtomicEvent::signal(uint64_t value, Stream stream) const {
+void AtomicEvent::signal(uint64_t value, const Stream& stream) const {
   if (stream.device.type == Device::cpu) {
     enqueue(stream, [event = *this, value](Queue&) { event.signal(value); });
   } else {
@@ -64,6 +64,8 @@ uint64_t AtomicEvent::value() const {
   }
   return highest;
 }
+
+uint64_t* AtomicEvent::host_word() const { return &slot_->host_word(); }
 
 uint64_t* AtomicEvent::device_word(int device) const {
   return &slot_->device_word(Gpu::at(device).index());

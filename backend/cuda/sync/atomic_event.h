@@ -26,7 +26,7 @@ class AtomicEvent {
   void wait(uint64_t value) const;
 
   /// Holds the stream's later work on the host until the value is reached. This is always safe.
-  void wait(uint64_t value, Stream stream) const;
+  void wait(uint64_t value, const Stream& stream) const;
 
   /// Parks the stream: a kernel on it spins until the value is reached.
   ///
@@ -39,12 +39,14 @@ class AtomicEvent {
   /// Raises the value now. It never calls the driver, so it can always release a parked stream.
   void signal(uint64_t value) const;
   /// Raises the value once the stream's earlier work is done and visible to the host.
-  void signal(uint64_t value, Stream stream) const;
+  void signal(uint64_t value, const Stream& stream) const;
   void signal(uint64_t value, CUstream stream) const;
 
   bool is_signaled(uint64_t value) const { return this->value() >= value; }
   uint64_t value() const;
 
+  /// The word that the host signals in, for a kernel that waits for the host by itself.
+  uint64_t* host_word() const;
   /// The word that a device signals in. A stream that is the device's only signaller may store
   /// rising values there from its own kernels, and calls `keep_for` after the last of them.
   uint64_t* device_word(int device) const;

@@ -12,9 +12,7 @@ void CudaEvent::record(CUstream stream) {
 }
 
 void CudaEvent::wait() const {
-  if (!has_record()) return;
-  const ContextScope scope(handle_.gpu());
-  check(driver().cuEventSynchronize(handle_.get()), "cuEventSynchronize");
+  if (has_record()) handle_.wait();
 }
 
 void CudaEvent::wait(CUstream stream) const {
@@ -24,13 +22,6 @@ void CudaEvent::wait(CUstream stream) const {
         "cuStreamWaitEvent");
 }
 
-bool CudaEvent::completed() const {
-  if (!has_record()) return true;
-  const ContextScope scope(handle_.gpu());
-  const CUresult result = driver().cuEventQuery(handle_.get());
-  if (result == CUDA_ERROR_NOT_READY) return false;
-  check(result, "cuEventQuery");
-  return true;
-}
+bool CudaEvent::completed() const { return !has_record() || handle_.completed(); }
 
 }  // namespace mlx_like::cuda

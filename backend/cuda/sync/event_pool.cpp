@@ -1,5 +1,6 @@
 #include "backend/cuda/sync/event_pool.h"
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 #include <utility>
@@ -30,8 +31,32 @@ class EventPool {
 
   void give_back(unsigned flags, CUevent event) {
     const std::lock_guard lock(mutex_);
-    spare_[flags].push_back(event);
+    shelves_[flags].spare.push_back(event);
   }
+
+  void reserve(unsigned flags, size_t amount) {
+    std::unique_lock lock(mutex_);
+    Shelf& shelf = shelves_[flags];
+    const size_t in_use = shelf.created - shelf.spare.size();
+    const size_t wanted = std::max(shelf.reserved, in_use) + amount;
+    const size_t missing = wanted - std::min(wanted, shelf.created);
+    lock.unlock();
+    stock(flags, missing);
+    lock.lock();
+    shelf.reserved += amount;
+  }
+
+  void end_reserve(unsigned flags, size_t amount) {
+    const std::lock_guard lock(mutex_);
+    shelves_[flags].reserved -= amount;
+  }
+
+ private:
+  struct Shelf {
+    std::vector<CUevent> spare;
+    size_t created = 0;
+    size_t reserved = 0;
+  };
 
   void stock(unsigned flags, size_t amount) {
     const ContextScope scope(gpu_);
@@ -39,14 +64,15 @@ class EventPool {
       CUevent event = nullptr;
       check(driver().cuEventCreate(&event, flags), "cuEventCreate");
       count(Counter::cuda_events_created);
-      give_back(flags, event);
+      const std::lock_guard lock(mutex_);
+      shelves_[flags].spare.push_back(event);
+      ++shelves_[flags].created;
     }
   }
 
- private:
   CUevent take_spare(unsigned flags) {
     const std::lock_guard lock(mutex_);
-    std::vector<CUevent>& spare = spare_[flags];
+    std::vector<CUevent>& spare = shelves_[flags].spare;
     if (spare.empty()) return nullptr;
     CUevent event = spare.back();
     spare.pop_back();
@@ -55,7 +81,7 @@ class EventPool {
 
   Gpu& gpu_;
   std::mutex mutex_;
-  std::array<std::vector<CUevent>, kAllFlags + 1> spare_;
+  std::array<Shelf, kAllFlags + 1> shelves_;
 };
 
 unsigned checked(unsigned flags) {
@@ -88,8 +114,24 @@ CudaEventHandle& CudaEventHandle::operator=(CudaEventHandle&& other) noexcept {
   return *this;
 }
 
-void stock_events(int device, unsigned flags, size_t amount) {
-  per_device<EventPool>(Gpu::at(device)).stock(checked(flags), amount);
+void CudaEventHandle::wait() const {
+  const ContextScope scope(*gpu_);
+  check(driver().cuEventSynchronize(event_), "cuEventSynchronize");
 }
+
+bool CudaEventHandle::completed() const {
+  const ContextScope scope(*gpu_);
+  const CUresult result = driver().cuEventQuery(event_);
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  check(result, "cuEventQuery");
+  return true;
+}
+
+EventReserve::EventReserve(Gpu& gpu, unsigned flags, size_t amount)
+    : gpu_(gpu), flags_(checked(flags)), amount_(amount) {
+  per_device<EventPool>(gpu_).reserve(flags_, amount_);
+}
+
+EventReserve::~EventReserve() { per_device<EventPool>(gpu_).end_reserve(flags_, amount_); }
 
 }  // namespace mlx_like::cuda

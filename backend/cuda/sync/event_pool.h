@@ -22,13 +22,29 @@ class CudaEventHandle {
   int device() const { return gpu_->index(); }
   unsigned flags() const { return flags_; }
 
+  // These are about the last record, and throw DeviceError if the device has died.
+  void wait() const;
+  bool completed() const;
+
  private:
   Gpu* gpu_;
   unsigned flags_;
   CUevent event_;
 };
 
-/// Creates this many more events in a pool, ahead of their use.
-void stock_events(int device, unsigned flags, size_t amount);
+/// Has a pool create events ahead of their use, unless it has this many beyond those that are in
+/// use or that other reserves ask for. Destroying it never calls the driver.
+class EventReserve {
+ public:
+  EventReserve(Gpu& gpu, unsigned flags, size_t amount);
+  ~EventReserve();
+  EventReserve(const EventReserve&) = delete;
+  EventReserve& operator=(const EventReserve&) = delete;
+
+ private:
+  Gpu& gpu_;
+  unsigned flags_;
+  size_t amount_;
+};
 
 }  // namespace mlx_like::cuda

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/cuda/driver/setting.h"
+#include "backend/cuda/driver/stream.h"
 #include "backend/cuda/memory/allocation.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
@@ -30,9 +31,10 @@ bool slabs_are_managed() {
 /// Cuts slots from slabs that it never frees. The lock is never held across a driver call.
 class SlotPool {
  public:
-  static SlotPool& instance() {
-    static SlotPool& pool = *new SlotPool;
-    return pool;
+  static SlotPool& of(SlotMemory memory) {
+    static SlotPool& pinned = *new SlotPool(/*managed=*/false);
+    static SlotPool& preferred = slabs_are_managed() ? *new SlotPool(/*managed=*/true) : pinned;
+    return memory == SlotMemory::pinned ? pinned : preferred;
   }
 
   std::span<uint64_t> take(Gpu& gpu) {
@@ -58,6 +60,8 @@ class SlotPool {
     uint64_t* slot;
     std::vector<SlotUse> uses;
   };
+
+  explicit SlotPool(bool managed) : managed_(managed) {}
 
   // One look for each slot taken keeps pace with the slots given back.
   void revisit_oldest_busy() {
@@ -92,24 +96,19 @@ class SlotPool {
   }
 
   const size_t word_count_ = 1 + static_cast<size_t>(Gpu::count());
-  const bool managed_ = slabs_are_managed();
+  const bool managed_;
   std::mutex mutex_;
   std::vector<uint64_t*> spare_;
   std::deque<Busy> busy_;
 };
 
-bool is_capturing(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  check(driver().cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 }  // namespace
 
-EventSlot::EventSlot(Gpu& gpu) : words_(SlotPool::instance().take(gpu)) {}
+EventSlot::EventSlot(Gpu& gpu, SlotMemory memory)
+    : memory_(memory), words_(SlotPool::of(memory).take(gpu)) {}
 
 EventSlot::~EventSlot() {
-  if (unrecorded_uses_ == 0) SlotPool::instance().give_back(words_.data(), std::move(uses_));
+  if (unrecorded_uses_ == 0) SlotPool::of(memory_).give_back(words_.data(), std::move(uses_));
 }
 
 void EventSlot::keep_for(CUstream stream) {
@@ -121,8 +120,7 @@ void EventSlot::keep_for(CUstream stream) {
   Gpu& gpu = Gpu::of(stream);
   const ContextScope scope(gpu);
   if (is_capturing(stream)) return;
-  unsigned long long stream_id = 0;
-  check(driver().cuStreamGetId(stream, &stream_id), "cuStreamGetId");
+  const unsigned long long stream_id = id_of(stream);
   CudaEvent after = take_event_of(stream_id, gpu.index());
   after.record(stream);
 

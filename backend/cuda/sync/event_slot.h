@@ -15,6 +15,11 @@ struct SlotUse {
   CudaEvent after;
 };
 
+enum class SlotMemory : uint8_t {
+  preferred,  ///< managed, where every device allows that
+  pinned,     ///< which stream memory operations need
+};
+
 /// The memory of one AtomicEvent: a zeroed cache line on the host that every GPU reaches. It comes
 /// from a pool, which reuses it only once no kernel can touch it.
 ///
@@ -22,7 +27,7 @@ struct SlotUse {
 class EventSlot {
  public:
   /// `gpu` allocates, if the pool has to grow.
-  explicit EventSlot(Gpu& gpu);
+  explicit EventSlot(Gpu& gpu, SlotMemory memory = SlotMemory::preferred);
   ~EventSlot();
   EventSlot(const EventSlot&) = delete;
   EventSlot& operator=(const EventSlot&) = delete;
@@ -38,6 +43,7 @@ class EventSlot {
  private:
   CudaEvent take_event_of(unsigned long long stream_id, int device);
 
+  SlotMemory memory_;
   std::span<uint64_t> words_;
   std::mutex mutex_;
   std::vector<SlotUse> uses_;

@@ -64,8 +64,8 @@ TEST_CASE("a queue that waits for another's marker sees its copy, and then raise
   const Memory middle(kDevice, source.bytes());
   const Memory target(kPinned, source.bytes());
   std::iota(source.data<int>(), source.data<int>() + kCount, 1);
-  const auto up = backend().make_queue(0);
-  const auto down = backend().make_queue(0);
+  const auto up = backend().make_queue(0, {});
+  const auto down = backend().make_queue(0, {});
   const auto queue_copies = [&](uint64_t signal) {
     up->copy(middle.data(), source.data(), source.bytes());
     down->wait(*up->mark());
@@ -140,7 +140,8 @@ std::vector<float> product_on_gpu(Dtype dtype, const Case& c, const std::vector<
                                   const std::vector<float>& b) {
   const BoundMatmul matmul(dtype, c.batch, c.m, c.n, c.k, c.a, c.b);
   const Step step = matmul.step;
-  const auto executable = backend().prepare(0, {&step, 1});
+  const auto queue = backend().make_queue(0, {});
+  const auto executable = backend().prepare(*queue, {&step, 1});
   const auto count = static_cast<size_t>(element_count(matmul.shape));
   const Memory staging(kPinned, std::max({a.size(), b.size(), count}) * sizeof(T));
   const Memory a_memory(kDevice, a.size() * sizeof(T));
@@ -148,7 +149,6 @@ std::vector<float> product_on_gpu(Dtype dtype, const Case& c, const std::vector<
   const Memory out_memory(kDevice, count * sizeof(T));
   const Memory scratch(kDevice, std::max<size_t>(1, executable->scratch_bytes(matmul.arguments())));
 
-  const auto queue = backend().make_queue(0);
   const auto upload = [&](const Memory& memory, const std::vector<float>& values) {
     std::ranges::transform(values, staging.data<T>(), [](float value) { return T(value); });
     queue->copy(memory.data(), staging.data(), memory.bytes());
@@ -163,7 +163,7 @@ std::vector<float> product_on_gpu(Dtype dtype, const Case& c, const std::vector<
   arguments.buffers = buffers.data();
   arguments.buffer_count = buffers.size();
   arguments.scratch = scratch.data();
-  queue->run(*executable, arguments, 1);
+  queue->run(*executable, arguments, {.signal = 1});
   queue->copy(staging.data(), out_memory.data(), out_memory.bytes());
   queue->mark()->wait();
   CHECK(queue->reached() == 1);

@@ -121,7 +121,7 @@ TEST_CASE("an event refuses a device or flags that do not exist") {
 
 TEST_CASE("many threads share the pool without creating events or sharing one") {
   constexpr int kThreads = 8;
-  stock_events(0, CU_EVENT_DISABLE_TIMING, kThreads);
+  const EventReserve reserve(Gpu::at(0), CU_EVENT_DISABLE_TIMING, kThreads);
   const uint64_t created = counted("cuda_events_created");
   const CudaStream stream(Gpu::at(0));
   std::vector<std::optional<CudaEvent>> last(kThreads);

@@ -81,8 +81,8 @@ Backend& gpu() { return backend_of(Device::gpu); }
 
 /// What the step leaves in its buffers and their guards.
 Image run(Backend& backend, const BoundStep& step) {
-  const std::unique_ptr<Queue> queue = backend.make_queue(0);
-  const std::unique_ptr<Executable> executable = backend.prepare(0, {&step.step, 1});
+  const std::unique_ptr<Queue> queue = backend.make_queue(0, {});
+  const std::unique_ptr<Executable> executable = backend.prepare(*queue, {&step.step, 1});
   Arguments arguments = step.unplaced_arguments();
   Image image(step);
   const size_t scratch_size = executable->scratch_bytes(arguments);
@@ -102,7 +102,7 @@ Image run(Backend& backend, const BoundStep& step) {
 
   std::memcpy(host.data(), image.bytes.data(), size);
   if (on_gpu) queue->copy(device.data(), host.data(), size);
-  queue->run(*executable, arguments, 1);
+  queue->run(*executable, arguments, {.signal = 1});
   if (on_gpu) queue->copy(host.data(), device.data(), size);
   queue->mark()->wait();
   CHECK(queue->reached() == 1);
@@ -215,12 +215,12 @@ TEST_CASE("a kernel writes more than 2^31 elements") {
   b.store(b.cast(b.apply(Op::add, {position, high}), uint8));
   const BoundStep step = b.finish();
 
-  const std::unique_ptr<Queue> queue = gpu().make_queue(0);
+  const std::unique_ptr<Queue> queue = gpu().make_queue(0, {});
   const Memory output(gpu(), Place::Kind::device, kCount);
   const Memory window(gpu(), Place::Kind::pinned, kWindow);
   std::byte* const buffers[] = {output.data()};
-  queue->run(*gpu().prepare(0, {&step.step, 1}),
-             {step.params.data(), step.params.size(), buffers, 1}, 0);
+  queue->run(*gpu().prepare(*queue, {&step.step, 1}),
+             {step.params.data(), step.params.size(), buffers, 1}, {});
   for (const int64_t start : {int64_t{0}, (int64_t{1} << 31) - kWindow / 2, kCount - kWindow}) {
     queue->copy(window.data(), output.data() + start, kWindow);
     queue->mark()->wait();
@@ -236,8 +236,8 @@ TEST_CASE("a kernel writes more than 2^31 elements") {
 TEST_CASE("a kernel's own signal follows its reads and writes of pinned memory") {
   constexpr int kCount = 4000;
   const BoundStep step = sum_of({kCount}, int32, {{}});
-  const std::unique_ptr<Queue> queue = gpu().make_queue(0);
-  const std::unique_ptr<Executable> executable = gpu().prepare(0, {&step.step, 1});
+  const std::unique_ptr<Queue> queue = gpu().make_queue(0, {});
+  const std::unique_ptr<Executable> executable = gpu().prepare(*queue, {&step.step, 1});
   const Memory input(gpu(), Place::Kind::pinned, kCount * sizeof(int32_t));
   const Memory output(gpu(), Place::Kind::pinned, kCount * sizeof(int32_t));
   std::byte* const buffers[] = {input.data(), output.data()};
@@ -245,7 +245,8 @@ TEST_CASE("a kernel's own signal follows its reads and writes of pinned memory")
   int stale = 0;
   for (int round = 1; round <= 500; ++round) {
     std::fill_n(reinterpret_cast<int32_t*>(input.data()), kCount, round);
-    queue->run(*executable, {step.params.data(), step.params.size(), buffers, 2}, round);
+    queue->run(*executable, {step.params.data(), step.params.size(), buffers, 2},
+               {.signal = static_cast<uint64_t>(round)});
     const std::shared_ptr<Marker> done = queue->mark();
     while (queue->reached() < static_cast<uint64_t>(round) && !done->completed()) continue;
     stale += results[kCount - 1] != round + 1;
