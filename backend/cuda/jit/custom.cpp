@@ -4,12 +4,11 @@
 #include <bit>
 #include <cstring>
 
-#include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/custom_errors.h"
 #include "backend/cuda/jit/kernel.h"
+#include "backend/cuda/queue.h"
 #include "mlx_like/base/element.h"
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/backend.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -113,12 +112,12 @@ class CustomAction final : public Action {
     const auto is_empty = [](const Tensor& tensor) { return element_count(tensor.shape) == 0; };
     if (std::all_of(outputs.begin(), outputs.end(), is_empty)) return;
 
-    Gpu& gpu = Gpu::at(kernel_.device);
-    const ContextScope scope(gpu);
-    const auto stream = static_cast<CUstream>(queue.native_handle());
-    const auto& [blocks, threads] = std::tie(kernel_.blocks, kernel_.threads);
+    auto& cuda_queue = static_cast<CudaQueue&>(queue);
+    CUstream stream = cuda_queue.stream();
+    const std::array<uint32_t, 3>& blocks = kernel_.blocks;
+    const std::array<uint32_t, 3>& threads = kernel_.threads;
     const bool has_threads = blocks[0] != 0 && blocks[1] != 0 && blocks[2] != 0;
-    CUfunction function = has_threads ? prepare(gpu) : nullptr;
+    CUfunction function = has_threads ? prepare(cuda_queue.gpu()) : nullptr;
 
     if (kernel_.init_value) {
       for (const Tensor& output : outputs) fill(output, *kernel_.init_value, stream);
