@@ -10,38 +10,12 @@
 
 #include "mlx_like/base/numeric_types.h"
 #include "mlx_like/runtime/backend.h"
+#include "tests/cpp/cuda/support/memory.h"
 #include "tests/cpp/cuda/support/products.h"
 #include "tests/cpp/cuda/support/waiting.h"
 
 namespace mlx_like::cuda {
 namespace {
-
-constexpr Place kDevice{Place::Kind::device};
-constexpr Place kPinned{Place::Kind::pinned};
-
-Backend& backend() { return *mlx_like_open_backend(); }
-
-class Memory {
- public:
-  Memory(Place place, size_t bytes)
-      : place_(place), bytes_(bytes), data_(backend().allocate(place, bytes)) {
-    REQUIRE(data_ != nullptr);
-  }
-  ~Memory() { backend().free(place_, data_, bytes_); }
-  Memory(const Memory&) = delete;
-  Memory& operator=(const Memory&) = delete;
-
-  template <class T = std::byte>
-  T* data() const {
-    return static_cast<T*>(data_);
-  }
-  size_t bytes() const { return bytes_; }
-
- private:
-  Place place_;
-  size_t bytes_;
-  void* data_;
-};
 
 TEST_CASE("the backend describes its device and libraries") {
   const Properties info = backend().device_info(0);

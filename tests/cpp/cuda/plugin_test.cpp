@@ -3,6 +3,7 @@
 #include "backend/cuda/driver/library.h"
 #include "backend/cuda/libraries/matmul_layout.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/interop/partitions.h"
 #include "mlx_like/runtime/backend.h"
 #include "tests/cpp/cuda/support/products.h"
 
@@ -39,6 +40,20 @@ TEST_CASE("a missing symbol is named, with its library") {
   void (*function)() = nullptr;
   CHECK_THROWS_WITH(Library::from_toolkit("libm.so.6").find("absent", function),
                     Contains("/libm.so.6 lacks absent"));
+}
+
+TEST_CASE("a partition's constraint follows the architecture") {
+  CHECK(sm_count_constraint(6, 1) == std::pair(1, 1));
+  CHECK(sm_count_constraint(7, 5) == std::pair(2, 2));
+  CHECK(sm_count_constraint(8, 9) == std::pair(4, 2));
+  CHECK(sm_count_constraint(12, 0) == std::pair(8, 8));
+  CHECK_THROWS_WITH(sm_count_constraint(5, 2), Contains("5.2 has no SM partitions"));
+}
+
+TEST_CASE("a split refuses counts that are not positive") {
+  CHECK_THROWS_AS(split_device(0, 0, 16), std::invalid_argument);
+  CHECK_THROWS_WITH(split_device(0, 2, -8), Contains("positive, not 2 and -8"));
+  CHECK_THROWS_WITH(split_device_by_sm_count(0, {8, 0}), Contains("positive, not 0"));
 }
 
 TEST_CASE("a product's operands keep their order and leading dimension") {

@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <limits>
+#include <thread>
 
 #include "backend/cuda/sync/atomic_event.h"
 #include "mlx_like/runtime/wait.h"
@@ -16,6 +18,21 @@ struct Gate : AtomicEvent {
   Gate(const Gate&) = delete;
   Gate& operator=(const Gate&) = delete;
   ~Gate() { signal(std::numeric_limits<uint64_t>::max()); }
+};
+
+/// Releases a wait when the scope ends, or sooner if a broken test is stuck behind it.
+class Watchdog {
+ public:
+  explicit Watchdog(const std::function<void()>& release)
+      : thread_([release, ended = ended_.get_future()] {
+          ended.wait_for(std::chrono::seconds(20));
+          release();
+        }) {}
+  ~Watchdog() { ended_.set_value(); }
+
+ private:
+  std::promise<void> ended_;
+  std::jthread thread_;
 };
 
 /// Waits for the condition. It gives up only so that a broken test fails instead of hanging.
