@@ -4,6 +4,7 @@
 #include "mlx_like/array/array.h"
 #include "mlx_like/array/eval.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/interop/dlpack.h"
 #include "mlx_like/io/safetensors.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/creation.h"
