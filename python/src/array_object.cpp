@@ -12,6 +12,7 @@
 #include "python/src/export.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
+#include "python/src/lending.h"
 #include "python/src/module.h"
 #include "python/src/operands.h"
 #include "python/src/operators.h"
@@ -30,6 +31,7 @@ nb::object initialise(PyObject* allocated, array value) {
   ArrayObject* self = as_object(object);
   new (&self->value) array(std::move(value));
   self->exported = nullptr;
+  self->interface_loan = nullptr;
   self->weak_references = nullptr;
   return object;
 }
@@ -45,6 +47,7 @@ PyObject* allocate(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keyw
 
 void deallocate(PyObject* self) {
   if (as_object(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  Py_XDECREF(as_object(self)->interface_loan);
   as_object(self)->value.~array();
   PyTypeObject* type = Py_TYPE(self);
   type->tp_free(self);
@@ -170,6 +173,8 @@ PyTypeObject* make_array_type() {
       property<derived<real>>("real", "array: The real parts."),
       property<derived<imag>>("imag", "array: The imaginary parts."),
       property<at_of_array>("at", "ArrayAt: For updates such as `x.at[i].add(y)`."),
+      property<cuda_array_interface>("__cuda_array_interface__",
+                                     "dict[str, Any]: The memory of an array that is on a GPU."),
       {}};
   static char doc[] =
       "An n-dimensional value that is computed when it is first needed, and belongs to no "
@@ -225,7 +230,7 @@ void bind_array(nb::module_& m) {
       m, "ArrayIterator", "The subarrays along the first axis.", nb::type_slots(iterator_slots));
 
   def(type, "__init__(self, /, val: Nested, dtype=None)",
-      "Copies a scalar, nested lists and tuples, a NumPy array or any buffer.\n\n"
+      "Copies a scalar, nested lists and tuples, a buffer, or another framework's array.\n\n"
       "Without a dtype, ints give int32 (int64 where one needs it) and floats give float32.\n"
       "NumPy's dtypes are kept, except that float64 and complex128 narrow.",
       [](ArrayObject* self, Argument value, std::optional<Dtype> dtype) {

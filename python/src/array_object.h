@@ -16,6 +16,8 @@ struct ArrayObject {
   array value;
   /// The memory that exported views share, while any lives (export.h).
   HostCopy* exported;
+  /// Owned: what keeps the memory of the last `__cuda_array_interface__` (lending.h), or null.
+  PyObject* interface_loan;
   PyObject* weak_references;
 };
 

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "mlx_like/interop/exchange.h"
 #include "python/src/module.h"
 #include "python/src/stored_error.h"
 
@@ -9,6 +10,7 @@ namespace mlx_like::python {
 namespace {
 
 PyObject* axis_error = nullptr;
+PyObject* exchange_error = nullptr;
 
 template <class Error>
 bool is(const std::exception& error) {
@@ -18,6 +20,7 @@ bool is(const std::exception& error) {
 PyObject* python_class_of(const std::exception& error) {
   if (is<TypeError>(error)) return PyExc_TypeError;
   if (is<AxisError>(error)) return axis_error;
+  if (is<ExchangeError>(error)) return exchange_error;
   if (is<std::invalid_argument>(error)) return PyExc_ValueError;
   if (is<std::out_of_range>(error)) return PyExc_IndexError;
   if (is<OutOfMemory>(error) || is<std::bad_alloc>(error) || is<std::length_error>(error)) {
@@ -46,6 +49,14 @@ void bind_errors(nb::module_& m) {
   axis_error = PyErr_NewExceptionWithDoc(
       "mlx_like.core.AxisError", "An axis that the array does not have.", bases.ptr(), nullptr);
   m.attr("AxisError") = nb::handle(axis_error);
+
+  const nb::tuple exchange_bases =
+      nb::make_tuple(nb::handle(PyExc_BufferError), nb::handle(PyExc_ValueError));
+  exchange_error =
+      PyErr_NewExceptionWithDoc("mlx_like.core.ExchangeError",
+                                "Memory that cannot be shared with another framework as asked.",
+                                exchange_bases.ptr(), nullptr);
+  m.attr("ExchangeError") = nb::handle(exchange_error);
 }
 
 }  // namespace mlx_like::python

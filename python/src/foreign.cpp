@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "python/src/gil.h"
+#include "python/src/importing.h"
 
 namespace mlx_like::python {
 namespace {
@@ -155,10 +156,12 @@ bool is_foreign_scalar(nb::handle object) {
 }
 
 bool is_foreign_array(nb::handle object) {
-  return PyObject_CheckBuffer(object.ptr()) != 0 || nb::hasattr(object.type(), "__array__");
+  return PyObject_CheckBuffer(object.ptr()) != 0 || nb::hasattr(object.type(), "__array__") ||
+         is_importable(object);
 }
 
 array copy_foreign_array(Argument argument, std::optional<Dtype> dtype) {
+  if (std::optional<array> copy = import_array(argument, dtype, /*copy=*/true)) return *copy;
   if (PyObject_CheckBuffer(argument.object) != 0 && !is_foreign_scalar(argument.object)) {
     return copy_buffer(argument, dtype);
   }

@@ -10,7 +10,7 @@ namespace mlx_like::python {
 /// Whether it is a NumPy scalar, as opposed to an array of rank 0.
 bool is_foreign_scalar(nb::handle object);
 
-/// Whether it offers its elements as a buffer or through `__array__`.
+/// Whether it offers its elements as a buffer, through `__array__`, or as importing.h reads them.
 bool is_foreign_array(nb::handle object);
 
 /// Copies the elements. Without a dtype they keep their own, but 64-bit floats narrow to 32.

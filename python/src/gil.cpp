@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <ctime>
 #include <system_error>
 #include <thread>
 
@@ -49,6 +50,19 @@ struct Deferred {
 std::atomic<Deferred*> newest_deferred = nullptr;
 std::atomic<bool> has_deferring_thread = false;
 sem_t deferred_signal;
+/// Ends the pause between two batches.
+sem_t urgent_signal;
+
+void pause_unless_urgent() {
+  constexpr long kPause = 1'000'000;
+  constexpr long kSecond = 1'000'000'000;
+  timespec end{};
+  clock_gettime(CLOCK_REALTIME, &end);
+  end.tv_sec += (end.tv_nsec + kPause) / kSecond;
+  end.tv_nsec = (end.tv_nsec + kPause) % kSecond;
+  sem_timedwait(&urgent_signal, &end);
+  while (sem_trywait(&urgent_signal) == 0) continue;
+}
 
 void run_deferred() {
   Deferred* oldest = nullptr;
@@ -74,6 +88,7 @@ void serve_deferred() {
     } catch (const std::runtime_error&) {
       return;  // Python is exiting.
     }
+    pause_unless_urgent();
   }
 }
 
@@ -81,12 +96,14 @@ void after_fork_in_child() {
   arriving = 0;
   has_deferring_thread = false;
   sem_init(&deferred_signal, 0, 0);
+  sem_init(&urgent_signal, 0, 0);
 }
 
 }  // namespace
 
 void install_process_hooks() {
   sem_init(&deferred_signal, 0, 0);
+  sem_init(&urgent_signal, 0, 0);
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   const nb::handle interpreter = PyInterpreterState_GetDict(PyInterpreterState_Get());
   interpreter["mlx_like.arrivals"] = nb::capsule(&arriving, wait_for_arrivals);
@@ -131,6 +148,11 @@ AcquiredGil::~AcquiredGil() {
 }
 
 void defer_to_python(std::function<void()> task) {
+  defer_release(std::move(task));
+  sem_post(&urgent_signal);
+}
+
+void defer_release(std::function<void()> task) {
   auto* entry = new Deferred{std::move(task), nullptr};
   Deferred* earlier = newest_deferred;
   do {
@@ -148,7 +170,7 @@ void defer_to_python(std::function<void()> task) {
 SharedObject::SharedObject(nb::object object)
     : object_(object.release().ptr(), [](PyObject* released) {
         // Even a thread that has the GIL may hold a lock that a `__del__` would need.
-        defer_to_python([released] { Py_XDECREF(released); });
+        defer_release([released] { Py_XDECREF(released); });
       }) {}
 
 nb::object call_python(nb::handle function, const nb::tuple& arguments, nb::handle keywords) {

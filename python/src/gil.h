@@ -52,8 +52,12 @@ class AcquiredGil {
 /// lock and never waits, so any thread may call it at any time. An error is reported as unraisable.
 void defer_to_python(std::function<void()> task);
 
+/// The same for a task that only gives something back, and may wait a millisecond for more of its
+/// kind: a loop that drops an object on each round would otherwise lose the GIL on each.
+void defer_release(std::function<void()> task);
+
 /// An owner of a Python object that any thread may copy or destroy, with or without the GIL and
-/// under any lock: the last owner leaves the release to `defer_to_python`.
+/// under any lock: the last owner leaves the release to `defer_release`.
 class SharedObject {
  public:
   SharedObject() = default;

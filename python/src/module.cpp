@@ -24,9 +24,11 @@ NB_MODULE(core, m) {
   m.attr("newaxis") = nb::none();
 
   for (const auto bind :
-       {bind_errors, bind_dtypes, bind_streams, bind_runtime, bind_array, bind_at, bind_creation,
-        bind_elementwise, bind_shapes, bind_reductions, bind_products, bind_random, bind_fast,
-        bind_custom_kernels, bind_host_call, bind_ready, bind_transforms, bind_io}) {
+       {bind_errors,   bind_dtypes,     bind_streams,     bind_runtime,        bind_array,
+        bind_at,       bind_creation,   bind_elementwise, bind_shapes,         bind_reductions,
+        bind_products, bind_random,     bind_fast,        bind_custom_kernels, bind_host_call,
+        bind_ready,    bind_transforms, bind_io,          bind_importing,      bind_lending,
+        bind_cuda}) {
     bind(m);
   }
 }

@@ -25,5 +25,8 @@ void bind_host_call(nb::module_& m);
 void bind_ready(nb::module_& m);
 void bind_transforms(nb::module_& m);
 void bind_io(nb::module_& m);
+void bind_importing(nb::module_& m);
+void bind_lending(nb::module_& m);
+void bind_cuda(nb::module_& m);
 
 }  // namespace mlx_like::python

@@ -2,6 +2,7 @@
 
 #include "mlx_like/ops/creation.h"
 #include "python/src/function.h"
+#include "python/src/importing.h"
 #include "python/src/module.h"
 #include "python/src/operands.h"
 
@@ -39,10 +40,13 @@ array range(Argument start, Argument stop, Argument step, OptionalDtype dtype, S
 }
 
 array as_array(Argument a, OptionalDtype dtype, std::optional<bool> copy) {
+  if (!is_array(a.object)) {
+    if (std::optional<array> imported = import_array(a, dtype, copy)) return *imported;
+  }
   const bool is_shared =
       is_array(a.object) && (!dtype || dtype == as_object(a.object)->value.dtype());
   if (copy == false && !is_shared) {
-    fail("asarray", "copy=False cannot be met: only an mx.array of the same dtype needs no copy.");
+    fail("asarray", "copy=False cannot be met: only an array of the same dtype needs no copy.");
   }
   return construct(a, dtype);
 }
@@ -50,7 +54,10 @@ array as_array(Argument a, OptionalDtype dtype, std::optional<bool> copy) {
 }  // namespace
 
 void bind_creation(nb::module_& m) {
-  def(m, "asarray(a: Nested, dtype=None, *, copy=None)", "The same as `array(a, dtype)`.",
+  def(m, "asarray(a: Nested, dtype=None, *, copy=None)",
+      "As `array(a, dtype)`, but another framework's GPU memory is shared unless `copy` is "
+      "true.\n\n"
+      "With copy=False its host memory is shared too, and float64 does not narrow.",
       as_array);
   def(m, "zeros(shape, dtype=float32, *, stream=None)", "An array of zeros.", filled<zeros>)
       .alias("empty");

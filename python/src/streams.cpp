@@ -165,8 +165,12 @@ void bind_streams(nb::module_& m) {
       [](Device device) { return without_gil([&] { return default_stream(device); }); });
   def(m, "set_default_stream(stream)", "Makes it this thread's default stream on its device.",
       set_default_stream);
-  def(m, "new_stream(device) -> Stream", "A stream whose work runs beside that of the others.",
-      [](Device device) { return without_gil([&] { return new_stream(device); }); });
+  def(m, "new_stream(device, priority=0) -> Stream",
+      "A stream whose work runs beside that of the others.\n\n"
+      "On a GPU, a lower priority gets free multiprocessors first, as in CUDA.",
+      [](Device device, int priority) {
+        return without_gil([&] { return new_stream(device, priority); });
+      });
   def(m, "stream(s: StreamOrDevice) -> StreamContext",
       "A context manager inside which this thread's ops default to the stream or device.",
       [](Argument s) {

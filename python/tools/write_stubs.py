@@ -75,7 +75,7 @@ def members(cls: type) -> Iterator[str]:
             signature, *_ = getattr(value.fget, "__nb_signature__")[0]  # noqa: B009
             result = signature.rpartition(" -> ")[2]
             yield "@property\n" + function(f"{name}(self) -> {result}", value.__doc__ or "")
-        elif inspect.isgetsetdescriptor(value) and not name.startswith("_"):
+        elif inspect.isgetsetdescriptor(value) and name not in ("__dict__", "__weakref__"):
             result, _, doc = (value.__doc__ or "").partition(": ")
             yield "@property\n" + function(f"{name}(self) -> {result}", doc)
         elif isinstance(value, WrapperDescriptorType):
