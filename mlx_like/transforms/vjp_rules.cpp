@@ -9,6 +9,7 @@
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
+#include "mlx_like/runtime/action.h"
 #include "mlx_like/transforms/derivatives.h"
 
 namespace mlx_like {
@@ -206,6 +207,10 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
       return scatter_vjp(y, i, g);
     case Kind::matmul:
       return matmul_vjp(node, i, g);
+    case Kind::output:
+      fail("vjp", "A gradient would pass through '", node.inputs[0]->action->action->name(),
+           "', a host call or custom kernel, which has none. Apply stop_gradient to its inputs or "
+           "its results.");
     default:
       fail("vjp", "The primitive ", node.primitive->name, " has no derivative.");
   }
