@@ -23,8 +23,10 @@ void announce_when_ready(const std::vector<array>& arrays, nb::object callback) 
       call_python(callback.get(), nb::make_tuple(exception_object(failure)));
     });
   };
+  Backlog backlog = queue_work(arrays);
   // The loop must not wait for a crowded stream, and a task that awaits is throttled anyway.
-  static_cast<void>(queue_work(arrays));
+  backlog.waive_back_pressure();
+  if (!backlog.empty()) without_gil([&] { backlog.wait(); });
   when_ready(arrays, announce);
 }
 
