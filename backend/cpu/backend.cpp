@@ -67,9 +67,9 @@ class PassedMarker final : public Marker {
 
 class CpuQueue final : public Queue {
  public:
-  void run(Executable& executable, const Arguments& arguments, uint64_t value) override {
+  void run(Executable& executable, const Arguments& arguments, const Sync& sync) override {
     static_cast<CpuExecutable&>(executable).run(arguments);
-    if (value != 0) signal(value);
+    if (sync.signal != 0) signal(sync.signal);
   }
   void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
   void signal(uint64_t value) override { counter_.store(value, std::memory_order_release); }
@@ -110,11 +110,11 @@ class CpuBackend final : public Backend {
 
   void free(Place /*place*/, void* memory, size_t /*bytes*/) override { std::free(memory); }
 
-  std::unique_ptr<Queue> make_queue(int /*device*/) override {
+  std::unique_ptr<Queue> make_queue(int /*device*/, const QueueOptions& /*options*/) override {
     return std::make_unique<CpuQueue>();
   }
 
-  std::unique_ptr<Executable> prepare(int /*device*/, std::span<const Step> steps) override {
+  std::unique_ptr<Executable> prepare(Queue& /*queue*/, std::span<const Step> steps) override {
     return std::make_unique<CpuExecutable>(steps);
   }
 };

@@ -1,6 +1,7 @@
 #include "mlx_like/array/array.h"
 
 #include "mlx_like/array/reading.h"
+#include "mlx_like/array/wrapping.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/contents.h"
 
@@ -27,12 +28,8 @@ array array::from_writer(const Shape& shape, Dtype dtype, const std::function<vo
   auto buffer = std::make_shared<Buffer>(Place{}, element_count(shape) * size_of(dtype));
   buffer->allocate(nullptr);
   fill(buffer->memory());
-  NodeRef node = make_node(primitives::input, shape, dtype, {}, {});
-  auto* contents = new Contents;
-  contents->storage = std::make_shared<Storage>(std::move(buffer));
-  contents->strides = row_major_strides(shape);
-  node->contents = contents;
-  return array(std::move(node));
+  std::byte* data = buffer->memory();
+  return wrap(std::move(buffer), {data, dtype, shape, row_major_strides(shape), nullptr});
 }
 
 bool array::is_ready() const {
@@ -40,7 +37,7 @@ bool array::is_ready() const {
   const Contents* contents = node_->contents.load(std::memory_order_acquire);
   if (contents == nullptr) return false;
   const FenceRef& ready = contents->storage->home()->ready();
-  return !ready || ready->done();
+  return !ready || ready->poll();
 }
 
 void array::eval() const { compute(*this, plan::Destination::anywhere); }
@@ -51,7 +48,7 @@ const void* array::bytes() const {
   return elements_on_host(*node_);
 }
 
-const Shape& array::checked(const Shape& shape, size_t count) {
+Shape array::checked(const Shape& shape, size_t count) {
   check_shape("array", shape);
   if (element_count(shape) != static_cast<int64_t>(count)) {
     fail("array", "Shape ", shape, " needs ", element_count(shape), " elements, but ", count,

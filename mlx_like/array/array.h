@@ -64,7 +64,8 @@ class array {
   }
 
   /// The elements on the host in row-major order, valid while this array or a copy of it lives.
-  /// T is the dtype's own element type.
+  /// T is the dtype's own element type. If another framework shares the memory, this may be a
+  /// snapshot, which lasts until the calling thread next reads such an array.
   template <Element T>
   const T* data() const {
     check_element_type(dtype_of<T>);
@@ -97,7 +98,7 @@ class array {
     }
   }
 
-  static const Shape& checked(const Shape& shape, size_t count);
+  static Shape checked(const Shape& shape, size_t count);
   void check_element_type(Dtype wanted) const;
   void read_item(void* to, Dtype wanted) const;
 

@@ -4,21 +4,51 @@
 #include "mlx_like/graph/contents.h"
 
 namespace mlx_like {
+namespace {
 
-void async_eval(const std::vector<array>& outputs) {
-  SmallVector<Node*> roots;
-  for (const array& output : outputs) roots.push_back(output.node().get());
-  plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere);
-}
-
-void eval(const std::vector<array>& outputs) {
-  async_eval(outputs);
+/// The fences behind which scheduled arrays have their values and the verdicts on their indices.
+Fences fences_of(const std::vector<array>& outputs) {
+  Fences fences;
+  const auto add = [&](const FenceRef& fence) {
+    if (fence && (fences.empty() || fences.back() != fence)) fences.push_back(fence);
+  };
   for (const array& output : outputs) {
     const Contents* contents = output.node()->contents.load(std::memory_order_acquire);
     if (contents == nullptr) continue;
-    if (const FenceRef& ready = contents->storage->home()->ready()) ready->wait();
+    add(contents->storage->home()->ready());
+    for (const IndexCheckRef& check : contents->checks) add(check->fence());
   }
+  return fences;
+}
+
+}  // namespace
+
+Backlog queue_work(const std::vector<array>& outputs) {
+  SmallVector<Node*> roots;
+  for (const array& output : outputs) roots.push_back(output.node().get());
+  return plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere);
+}
+
+void async_eval(const std::vector<array>& outputs) { queue_work(outputs).wait(); }
+
+void eval(const std::vector<array>& outputs) {
+  async_eval(outputs);
+  for (const FenceRef& fence : fences_of(outputs)) fence->wait();
   for (const array& output : outputs) await(*output.node());
+}
+
+void when_ready(const std::vector<array>& outputs,
+                std::function<void(std::exception_ptr)> callback) {
+  async_eval(outputs);
+  call_when_settled(fences_of(outputs), [outputs, callback = std::move(callback)] {
+    std::exception_ptr failure;
+    try {
+      for (const array& output : outputs) await(*output.node());
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    callback(failure);
+  });
 }
 
 }  // namespace mlx_like

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "mlx_like/array/wrapping.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/runtime/transfer.h"
 #include "mlx_like/runtime/worker.h"
@@ -18,15 +19,12 @@ struct HostElements {
 /// A small view of a large value on a GPU fetches only the stretch that it covers.
 HostElements fetch(const Node& node, const Contents& contents) {
   const auto itemsize = static_cast<int64_t>(size_of(node.dtype));
-  int64_t first = contents.offset;
-  int64_t last = contents.offset;
-  for (size_t axis = 0; axis < node.shape.size(); ++axis) {
-    const int64_t reach = (node.shape[axis] - 1) * contents.strides[axis];
-    (reach < 0 ? first : last) += reach;
-  }
+  const auto [low, high] = span_of(node.shape, contents.strides);
+  const int64_t first = contents.offset + low;
+  const int64_t last = contents.offset + high;
   const size_t bytes = (last - first + 1) * itemsize;
   Storage& storage = *contents.storage;
-  const std::lock_guard lock(scheduling_mutex());
+  const auto lock = locked(Lock::scheduling);
   if (storage.find(Device::cpu) == nullptr && storage.home()->bytes() > kMaxBytesAcrossBus &&
       bytes < storage.home()->bytes() / 2) {
     return {download(storage.home(), first * itemsize, bytes),
@@ -69,14 +67,14 @@ void await(const Node& node) {
   const Contents& contents = *node.contents.load(std::memory_order_acquire);
   contents.storage->home()->wait();
   for (const IndexCheckRef& check : contents.checks) {
-    check->fence().wait();
+    check->fence()->wait();
     if (const FailureRef failure = check->failure()) failure->raise();
   }
 }
 
 void compute(const array& x, plan::Destination destination) {
   Node* root = x.node().get();
-  plan::schedule({&root, 1}, destination);
+  plan::schedule({&root, 1}, destination).wait();
   await(*root);
 }
 
@@ -84,16 +82,24 @@ const std::byte* elements_on_host(const Node& node) {
   alignas(8) static constexpr std::byte kNothing{};
   if (element_count(node.shape) == 0) return &kNothing;
   Contents& contents = *node.contents.load(std::memory_order_acquire);
-  {
-    const std::lock_guard lock(scheduling_mutex());
-    if (contents.host_elements != nullptr) return contents.host_elements;
+  const Buffer& home = *contents.storage->home();
+  if (home.ready()) home.ready()->check_not_being_captured();
+  if (!home.is_shared()) {
+    const auto lock = locked(Lock::scheduling);
+    if (contents.host_elements != nullptr && !contents.host_buffer->failure())
+      return contents.host_elements;
   }
   HostElements elements = fetch(node, contents);
   elements.buffer->wait();
   if (!is_row_major(node.shape, contents.strides)) {
     elements = packed(elements, node, contents.strides);
   }
-  const std::lock_guard lock(scheduling_mutex());
+  if (home.is_shared()) {
+    static thread_local BufferRef snapshot;
+    if (elements.buffer.get() != &home) snapshot = elements.buffer;
+    return elements.buffer->memory() + elements.origin;
+  }
+  const auto lock = locked(Lock::scheduling);
   if (contents.host_elements == nullptr) {
     contents.host_elements = elements.buffer->memory() + elements.origin;
     contents.host_buffer = std::move(elements.buffer);

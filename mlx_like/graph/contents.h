@@ -16,7 +16,7 @@ struct Contents {
   SmallVector<IndexCheckRef, 1> checks;
 
   /// The elements on the host in row-major order, once a user has asked for them, and the buffer
-  /// that they lie in. These two need the scheduling mutex; the rest never changes.
+  /// that they lie in. These two need the scheduling lock; the rest never changes.
   const std::byte* host_elements = nullptr;
   BufferRef host_buffer;
 };

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/graph/live_nodes.h"
 
 namespace mlx_like {
 namespace {
@@ -56,14 +57,17 @@ NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream s
                   Inputs inputs, Integers attributes, Integers parameters) {
   uint64_t trace = 0;
   for (const NodeRef& input : inputs) trace = std::max(trace, input->trace);
-  return NodeRef(new (allocate_node()) Node{.dtype = dtype,
-                                            .primitive = &primitive,
-                                            .stream = stream,
-                                            .trace = trace,
-                                            .shape = std::move(shape),
-                                            .inputs = std::move(inputs),
-                                            .attributes = std::move(attributes),
-                                            .parameters = std::move(parameters)});
+  NodeRef node(new (allocate_node()) Node{.dtype = dtype,
+                                          .primitive = &primitive,
+                                          .stream = std::move(stream),
+                                          .trace = trace,
+                                          .shape = std::move(shape),
+                                          .inputs = std::move(inputs),
+                                          .attributes = std::move(attributes),
+                                          .parameters = std::move(parameters)});
+  const StreamState* state = node->stream.state();
+  if (state != nullptr && state->is_foreign) list_node(*node);
+  return node;
 }
 
 NodeRef make_literal(const void* value, Dtype dtype) {
@@ -84,6 +88,7 @@ void NodeRef::destroy(Node* node) {
   while (!doomed.empty()) {
     node = doomed.back();
     doomed.pop_back();
+    if (node->is_listed) unlist_node(*node);
     for (NodeRef& input : node->inputs) {
       Node* released = std::exchange(input.node_, nullptr);
       if (released->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include "mlx_like/base/dtype.h"
@@ -11,6 +12,7 @@
 
 namespace mlx_like {
 
+struct BoundAction;
 struct Contents;
 
 /// A counted reference to a node. The count tells the planner which values someone still holds.
@@ -42,10 +44,12 @@ class NodeRef {
 using Inputs = SmallVector<NodeRef, 3>;
 using Integers = SmallVector<int64_t, 2>;
 
-/// One value of the graph. Evaluation gives it contents and drops its inputs; nothing else changes.
+/// One value of the graph. Evaluation gives it contents, and drops its inputs, stream and action.
 struct Node {
   std::atomic<uint32_t> references = 0;
   Dtype dtype;
+  /// In the list of live_nodes.h.
+  bool is_listed = false;
   const Primitive* primitive;
   Stream stream;
   /// Scratch for the planner's walk, under the graph's lock: a position in its list.
@@ -56,6 +60,9 @@ struct Node {
   Inputs inputs;
   Integers attributes;
   Integers parameters;
+  std::shared_ptr<const BoundAction> action = nullptr;
+  /// In the debug mode, where the user's program built it. The text lasts as long as the process.
+  const char* origin = nullptr;
   /// Owned. Set once, when the node is scheduled, which is before its data is ready.
   std::atomic<Contents*> contents = nullptr;
 

@@ -23,5 +23,7 @@ constexpr Primitive reduce{"reduce", Kind::reduce};
 constexpr Primitive gather{"gather", Kind::gather};
 constexpr Primitive scatter{"scatter", Kind::scatter};
 constexpr Primitive matmul{"matmul", Kind::matmul};
+constexpr Primitive action{"action", Kind::action};
+constexpr Primitive output{"output", Kind::output};
 
 }  // namespace mlx_like::primitives

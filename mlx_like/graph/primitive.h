@@ -58,6 +58,11 @@ struct Primitive {
     /// (…, m, k) times (…, k, n), of the node's inexact dtype and of rank 2 or more each. The
     /// leading axes broadcast.
     matmul,
+    /// Runs the node's action, and is the bytes of all its outputs. Attribute: whether the inputs
+    /// must be row-major.
+    action,
+    /// One output of its input, an action. Parameter: its offset there, in its own elements.
+    output,
     /// Whatever `body` builds.
     call,
   };
@@ -75,7 +80,7 @@ struct Primitive {
   /// Whether a node's shape is a parameter, because its inputs' shapes do not imply it.
   constexpr bool has_free_shape() const {
     return kind == Kind::iota || kind == Kind::broadcast || kind == Kind::reshape ||
-           kind == Kind::slice;
+           kind == Kind::slice || kind == Kind::action || kind == Kind::output;
   }
 };
 
@@ -83,7 +88,7 @@ struct Primitive {
 namespace primitives {
 extern const Primitive input, literal, iota, elementwise, alias, stop_gradient, contiguous,
     broadcast, reshape, transpose, squeeze, expand_dims, slice, slice_update, concatenate, reduce,
-    gather, scatter, matmul;
+    gather, scatter, matmul, action, output;
 }  // namespace primitives
 
 }  // namespace mlx_like

@@ -1,8 +1,9 @@
 #include "mlx_like/graph/trace.h"
 
 #include <limits>
-#include <mutex>
 #include <set>
+
+#include "mlx_like/runtime/locks.h"
 
 namespace mlx_like {
 namespace {
@@ -10,7 +11,6 @@ namespace {
 constexpr uint64_t kNone = std::numeric_limits<uint64_t>::max();
 
 struct ActiveTraces {
-  std::mutex mutex;
   uint64_t newest = 0;
   std::set<uint64_t> ids;
   std::atomic<uint64_t> oldest = kNone;
@@ -25,7 +25,7 @@ ActiveTraces& active() {
 
 Trace::Trace() {
   ActiveTraces& traces = active();
-  const std::lock_guard lock(traces.mutex);
+  const auto lock = locked(Lock::traces);
   id_ = ++traces.newest;
   traces.ids.insert(id_);
   traces.oldest = *traces.ids.begin();
@@ -33,15 +33,15 @@ Trace::Trace() {
 
 Trace::~Trace() {
   ActiveTraces& traces = active();
-  const std::lock_guard lock(traces.mutex);
+  const auto lock = locked(Lock::traces);
   traces.ids.erase(id_);
   traces.oldest = traces.ids.empty() ? kNone : *traces.ids.begin();
 }
 
 NodeRef Trace::tracer(NodeRef value) const {
   const Node& node = *value;
-  const Stream stream = node.stream.index >= 0 ? node.stream : to_stream({});
-  NodeRef alias = make_node(primitives::alias, node.shape, node.dtype, stream, {std::move(value)});
+  NodeRef alias =
+      make_node(primitives::alias, node.shape, node.dtype, to_stream({}), {std::move(value)});
   alias->trace = std::max(alias->trace, id_);
   return alias;
 }

@@ -17,7 +17,7 @@ std::vector<Source> inherited_checks(const Walk& walk) {
   for (uint32_t node = 0; node < walk.entries.size(); ++node) {
     if (!walk.entries[node].is(Walk::kLeaf)) continue;
     for (const IndexCheckRef& check : walk.entries[node].node->contents.load()->checks) {
-      const bool settled = check->fence().done();
+      const bool settled = check->fence()->done();
       if (settled && !check->failure()) continue;
       sources.push_back({check, node});
       // One known failure is enough to spoil a value.
@@ -48,7 +48,7 @@ void hand_down_checks(const Plan& plan, const Walk& walk, const std::vector<Stor
   for (const PlannedCheck& planned : plan.checks) {
     auto check = std::make_shared<IndexCheck>(storages[planned.word]->home(), planned.op,
                                               walk.parameters[planned.extent]);
-    check->fence().worker().unread_failures().watch(check);
+    check->fence()->worker().unread_failures().watch(check);
     sources.push_back({std::move(check), planned.node});
   }
 

@@ -66,7 +66,7 @@ void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store 
   }
 }
 
-void Draft::add_step(Stream stream, Step step) {
+void Draft::add_step(Stream stream, Work step) {
   for_each_access(step, [&](const Access& access, Use use) {
     touch(access.buffer, stream);
     if (use != Use::read) buffers[access.buffer].writer = steps.size();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "mlx_like/plan/expression.h"
+#include "mlx_like/runtime/step_accesses.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like::plan {
@@ -45,7 +46,7 @@ struct Kernel {
 struct DraftStep {
   Stream stream;
   /// A finished step numbers its buffers by BufferId.
-  std::variant<Kernel, Step> work;
+  std::variant<Kernel, Work> work;
 };
 
 /// Where a held node's elements will be.
@@ -84,7 +85,7 @@ struct Draft {
   /// inputs if it can. The value holds a reduction only if `reduced` is not empty.
   void add_store(Stream stream, const Syms& space, AxisMask reduced, Store store, bool fusible);
 
-  void add_step(Stream stream, Step step);
+  void add_step(Stream stream, Work step);
 
  private:
   void touch(BufferId buffer, Stream stream);

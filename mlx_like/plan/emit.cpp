@@ -147,9 +147,9 @@ std::vector<PlacedStep> emit(Draft& draft) {
       std::erase_if(kernel->stores, [&](const Store& store) { return !needed[store.buffer]; });
       if (kernel->stores.empty()) continue;
       if (!reduces(draft, *kernel)) kernel->reduced = 0;
-      work = Step(ProgramWriter(draft, *kernel).write());
+      work = Work(ProgramWriter(draft, *kernel).write());
     }
-    Step& step = std::get<Step>(work);
+    Work& step = std::get<Work>(work);
     bool is_needed = false;
     for_each_access(step, [&](const Access& access, Use use) {
       is_needed |= use == Use::write && needed[access.buffer];

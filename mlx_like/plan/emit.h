@@ -9,7 +9,7 @@ namespace mlx_like::plan {
 struct PlacedStep {
   Stream stream;
   /// It numbers its buffers by BufferId.
-  Step step;
+  Work step;
 };
 
 /// Finishes the draft's steps: it drops every store that nothing reads, and writes each kernel as a

@@ -2,6 +2,7 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/submission.h"
 #include "mlx_like/runtime/transfer.h"
 
 namespace mlx_like::plan {
@@ -34,7 +35,9 @@ StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
 
 }  // namespace
 
-std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Walk& walk) {
+std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Walk& walk,
+                               Backlog& backlog) {
+  for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
   std::vector<StorageRef> storages(plan->slots.size());
   const auto storage_of = [&](uint32_t slot) -> Storage& {
     if (!storages[slot]) storages[slot] = storage_for(plan->slots[slot], walk);
@@ -44,9 +47,10 @@ std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Wa
   const auto params = std::make_shared<const std::vector<int64_t>>(walk.parameters);
   for (const Plan::Stage& stage : plan->stages) {
     const Segment& segment = stage.segment;
-    const Device device = segment.worker->device();
-    auto task =
-        std::make_unique<SegmentTask>(std::shared_ptr<const Segment>(plan, &segment), params);
+    const Device device = segment.worker->device;
+    auto task = std::make_unique<SegmentTask>(
+        std::shared_ptr<const Segment>(plan, &segment), params,
+        segment.action ? walk.entries[segment.action->node].node->action : nullptr);
     for (size_t i = 0; i < stage.bindings.size(); ++i) {
       const Plan::Binding binding = stage.bindings[i];
       Storage& storage = storage_of(binding.slot);
@@ -60,7 +64,7 @@ std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Wa
       // From here only tasks keep the buffer, so it goes back to its pool as soon as they have run.
       if (binding.is_last) storages[binding.slot].reset();
     }
-    segment.worker->push(std::move(task));
+    backlog.add(segment.worker->push(std::move(task)));
   }
   for (const Result& result : plan->results) storage_of(result.buffer);
 

@@ -10,7 +10,8 @@ namespace mlx_like::plan {
 
 /// Binds a plan to the walk's leaves and to its parameters, on which the tape has run, and queues
 /// its segments and the transfers between them. Returns the Storage of each slot that a result or a
-/// check names. Needs the scheduling mutex.
-std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Walk& walk);
+/// check names. Needs the scheduling lock.
+std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Walk& walk,
+                               Backlog& backlog);
 
 }  // namespace mlx_like::plan

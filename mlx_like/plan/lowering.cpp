@@ -69,6 +69,10 @@ Value lower_item(const Lowering& l) {
       return lower_scatter(l);
     case Kind::matmul:
       return lower_matmul(l);
+    case Kind::action:
+      return lower_action(l);
+    case Kind::output:
+      return lower_output(l);
     case Kind::input:
       break;
   }

@@ -16,7 +16,7 @@ struct Lowering {
   Values& values;
   const Item& item;
   const Node& node;
-  const Stream stream;
+  const Stream& stream;
 
   /// `count` of the item's parameters, from `first`.
   Syms parameters(size_t first, size_t count) const;
@@ -41,6 +41,10 @@ Value lower_contiguous(const Lowering& l);
 Value lower_elementwise(const Lowering& l);
 Value lower_reduce(const Lowering& l);
 Value lower_matmul(const Lowering& l);
+
+// lower_actions.cpp
+Value lower_action(const Lowering& l);
+Value lower_output(const Lowering& l);
 
 // lower_indexing.cpp
 Value lower_gather(const Lowering& l);

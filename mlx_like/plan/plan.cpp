@@ -55,11 +55,11 @@ class Assembler {
   }
 
  private:
-  /// A library's step may read its operands any number of times.
-  Sym points_of(const Step& step) {
-    const auto* fused = std::get_if<FusedStep>(&step);
-    return fused != nullptr ? draft_.symbols.product(fused->extents)
-                            : draft_.symbols.constant(std::numeric_limits<int64_t>::max());
+  /// Only a fused step has a number: any other may read its operands any number of times.
+  std::optional<Sym> points_of(const Work& work) {
+    const auto* fused = std::get_if<FusedStep>(std::get_if<Step>(&work));
+    if (fused == nullptr) return {};
+    return draft_.symbols.product(fused->extents);
   }
 
   void survey(const PlacedStep& placed, size_t segment) {
@@ -68,6 +68,7 @@ class Assembler {
       Usage& usage = usages_[access.buffer];
       usage.is_status_word |= use == Use::status;
       usage.outlives_segment |= usage.is_status_word || draft_.buffers[access.buffer].leaf ||
+                                std::holds_alternative<ActionStep>(placed.step) ||
                                 usage.segment.value_or(segment) != segment;
       usage.segment = segment;
       if (use == Use::read) {
@@ -77,7 +78,9 @@ class Assembler {
         ++usage.writes;
       }
       if (device.type == Device::gpu) {
-        const Sym points = points_of(placed.step);
+        const Sym points =
+            points_of(placed.step)
+                .value_or(draft_.symbols.constant(std::numeric_limits<int64_t>::max()));
         usage.gpu_points = draft_.symbols.max(points, usage.gpu_points.value_or(points));
       }
     });
@@ -102,31 +105,46 @@ class Assembler {
   void add_stage(const std::vector<size_t>& step_numbers) {
     Plan::Stage& stage = plan_.stages.emplace_back();
     Segment& segment = stage.segment;
-    segment.worker = &Worker::of(steps_[step_numbers[0]].stream);
-    for (const size_t step : step_numbers) segment.steps.push_back(std::move(steps_[step].step));
+    segment.worker = Worker::of(steps_[step_numbers[0]].stream).shared_from_this();
+    const auto for_each = [&](const auto& visit) {
+      for (const size_t step : step_numbers) for_each_access(steps_[step].step, visit);
+    };
 
     std::map<BufferId, uint32_t> number_of;
-    for (const Step& step : segment.steps) {
-      for_each_access(step, [&](const Access& access, Use use) {
-        if (!usages_[access.buffer].outlives_segment) return;
-        const auto [number, is_new] = number_of.try_emplace(access.buffer, segment.uses.size());
-        if (is_new) {
-          segment.uses.push_back(use);
-          stage.bindings.push_back({slot_of(access.buffer)});
-        } else if (use != Use::read) {
-          segment.uses[number->second] = use;
-        }
-      });
-    }
+    for_each([&](const Access& access, Use use) {
+      if (!usages_[access.buffer].outlives_segment) return;
+      const auto [number, is_new] = number_of.try_emplace(access.buffer, segment.uses.size());
+      if (is_new) {
+        segment.uses.push_back(use);
+        stage.bindings.push_back({slot_of(access.buffer)});
+      } else if (use != Use::read) {
+        segment.uses[number->second] = use;
+      }
+    });
     std::vector<Sym> temporary_bytes;
-    for (Step& step : segment.steps) {
-      for_each_access(step, [&](Access& access, Use) {
-        const auto [number, is_new] = number_of.try_emplace(access.buffer, number_of.size());
-        if (is_new) temporary_bytes.push_back(draft_.buffers[access.buffer].bytes);
-        access.buffer = number->second;
-      });
-    }
+    for_each([&](Access& access, Use) {
+      const auto [number, is_new] = number_of.try_emplace(access.buffer, number_of.size());
+      if (is_new) temporary_bytes.push_back(draft_.buffers[access.buffer].bytes);
+      access.buffer = number->second;
+    });
+
+    segment.points = draft_.symbols.zero();
+    for (const size_t step : step_numbers) add_work(std::move(steps_[step].step), segment);
     lay_out_arena(draft_.symbols, temporary_bytes, segment);
+  }
+
+  void add_work(Work work, Segment& segment) {
+    const std::optional<Sym> points = points_of(work);
+    if (points && segment.points) {
+      segment.points = draft_.symbols.add(*segment.points, *points);
+    } else {
+      segment.points.reset();
+    }
+    if (Step* step = std::get_if<Step>(&work)) {
+      segment.steps.push_back(std::move(*step));
+    } else {
+      segment.action = std::get<ActionStep>(std::move(work));
+    }
   }
 
   void mark_last_bindings() {

@@ -1,5 +1,6 @@
 #include "mlx_like/plan/schedule.h"
 
+#include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/plan/checks.h"
 #include "mlx_like/plan/launch.h"
 #include "mlx_like/plan/plan_cache.h"
@@ -34,35 +35,55 @@ void give_contents(const Plan& plan, const Walk& walk, const std::vector<Storage
   }
 }
 
-/// Nothing is destroyed before the end, since the walk does not keep its nodes alive.
-void drop_inputs(const Walk& walk) {
+using Actions = std::vector<std::shared_ptr<const BoundAction>>;
+
+/// Nothing is destroyed before the end, since the walk does not keep its nodes alive. The actions
+/// hold users' objects, and are left for the caller to destroy outside the lock.
+void detach(const Walk& walk, Actions& actions) {
   std::vector<Inputs> dropped;
   for (const Walk::Entry& entry : walk.entries) {
     Node& node = *entry.node;
-    if (!node.inputs.empty() && node.trace < walk.oldest_trace &&
-        node.contents.load(std::memory_order_relaxed) != nullptr) {
-      dropped.push_back(std::move(node.inputs));
-    }
+    if (node.action) actions.push_back(node.action);
+    if (node.contents.load(std::memory_order_relaxed) == nullptr) continue;
+    if (node.is_listed) unlist_node(node);
+    if (node.stream.state() == nullptr || node.trace >= walk.oldest_trace) continue;
+    dropped.push_back(std::move(node.inputs));
+    node.stream = {};
+    node.action.reset();
+  }
+}
+
+/// A borrowed array on a foreign stream has a fence that nobody has submitted yet.
+void add_unsubmitted_leaves(const Walk& walk, Backlog& backlog) {
+  for (const Walk::Entry& entry : walk.entries) {
+    if (!entry.is(Walk::kLeaf)) continue;
+    const Buffer& home = *entry.node->contents.load()->storage->home();
+    if (!home.is_shared() || !home.ready()) continue;
+    if (home.ready()->worker().is_foreign && !home.ready()->submitted()) backlog.add(home.ready());
   }
 }
 
 }  // namespace
 
-void schedule(std::span<Node* const> roots, Destination destination) {
+Backlog schedule(std::span<Node* const> roots, Destination destination) {
   static auto* const scheduler = new Scheduler;
   Walk& walk = scheduler->walk;
-  const std::lock_guard lock(scheduling_mutex());
+  Backlog backlog;
+  Actions actions;
+  const auto lock = locked(Lock::scheduling);
   Stopwatch stopwatch;
   walk.run(roots, destination);
+  add_unsubmitted_leaves(walk, backlog);
   if (walk.has_work()) {
     const std::shared_ptr<const Plan> plan = scheduler->plans.plan_for(walk);
     stopwatch.lap(Counter::lookup_ns);
-    give_contents(*plan, walk, launch(plan, walk));
+    give_contents(*plan, walk, launch(plan, walk, backlog));
   }
   // This happens under the lock, or another thread's walk would take dying references for holders.
-  drop_inputs(walk);
+  detach(walk, actions);
   if (walk.entries.size() > kMaxKeptEntries) walk = {};
   stopwatch.lap(Counter::enqueue_ns);
+  return backlog;
 }
 
 }  // namespace mlx_like::plan

@@ -73,13 +73,15 @@ std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>
   std::map<int, size_t> open;
   for (size_t i = 0; i < steps.size(); ++i) {
     const int stream = steps[i].stream.index;
-    if (waits[i] || !open.contains(stream)) {
+    // An action is a segment by itself, so that its failure spoils nothing else.
+    const bool alone = std::holds_alternative<ActionStep>(steps[i].step);
+    if (waits[i] || alone || !open.contains(stream)) {
       open[stream] = segments.size();
       segments.emplace_back();
     }
     std::vector<size_t>& segment = segments[open[stream]];
     segment.push_back(i);
-    if (signals[i] || segment.size() == kMaxSegmentSteps) open.erase(stream);
+    if (signals[i] || alone || segment.size() == kMaxSegmentSteps) open.erase(stream);
   }
   return segments;
 }

@@ -24,8 +24,12 @@ bool can_overwrite(const Node& leaf, const Node& updater) {
       storage.home()->bytes() != element_count(leaf.shape) * size_of(leaf.dtype)) {
     return false;
   }
+  // Another framework may be capturing, and each replay would then start from the last one's
+  // result.
+  const Worker& worker = Worker::of(updater.stream);
+  if (worker.is_shared()) return false;
   const BufferRef* buffer = storage.find(updater.stream.device);
-  return buffer == nullptr || (*buffer)->reads_precede(Worker::of(updater.stream));
+  return buffer == nullptr || (*buffer)->can_be_overwritten_by(worker);
 }
 
 }  // namespace

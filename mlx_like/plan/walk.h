@@ -9,7 +9,7 @@
 namespace mlx_like::plan {
 
 /// The pending graph below some roots, split into its structure, which selects a plan, and its
-/// parameters, which are bound to it. Making one needs the scheduling mutex.
+/// parameters, which are bound to it. Making one needs the scheduling lock.
 struct Walk {
   enum Flag : uint8_t {
     kLeaf = 1 << 0,       ///< it has contents already

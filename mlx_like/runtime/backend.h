@@ -2,17 +2,23 @@
 // memory; a backend only runs steps and moves bytes. Failures are exceptions, DeviceError mostly.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like {
+
+class Action;
+struct CustomKernel;
 
 /// Rises with every change to this header, step.h, program.h or the elementwise table.
 inline constexpr int kBackendInterfaceVersion = 1;
@@ -48,15 +54,62 @@ class Executable {
   virtual size_t scratch_bytes(const Arguments& arguments) = 0;
 };
 
+/// A counter that only rises. The host raises it, and a GPU can wait for it.
+class SharedCounter {
+ public:
+  virtual ~SharedCounter() = default;
+  /// Any thread may call it. It never calls the driver.
+  virtual void raise(uint64_t value) = 0;
+};
+
+/// What surrounds a run. The first kernel may do the wait itself, and the last one the signal.
+struct Sync {
+  /// Unless it is zero, the value to `signal` afterwards.
+  uint64_t signal = 0;
+  /// If set, the run *parks*: the device waits, in one block, until this counter has the value. The
+  /// runtime does so only when the raise is certain, and keeps the counter until the run is done.
+  const SharedCounter* wait = nullptr;
+  uint64_t wait_value = 0;
+};
+
+/// The moment at which a device passed a point in a queue. Any thread may use it.
+class Timestamp {
+ public:
+  virtual ~Timestamp() = default;
+  /// On the host's clock, or nothing if the device has not passed the point. It does not wait.
+  virtual std::optional<std::chrono::steady_clock::time_point> time() const = 0;
+};
+
+/// Some of a GPU's multiprocessors, which no other live partition has. Any thread may destroy it.
+class Partition {
+ public:
+  virtual ~Partition() = default;
+  virtual int multiprocessor_count() const = 0;
+};
+
+struct QueueOptions {
+  /// As CUDA counts: a lower number goes first. It is clamped to what the device has.
+  int priority = 0;
+  /// The queue's kernels run on these multiprocessors alone.
+  std::shared_ptr<Partition> partition;
+  /// Another framework's stream, to use instead of a new one. It is valid only from `enter` to
+  /// `leave`, and a later `enter` may find a new stream behind the same handle, whose work must
+  /// still follow the queue's earlier work.
+  std::optional<uintptr_t> foreign_handle;
+};
+
 /// Work that a device does in order. The CPU does it within the call; a GPU, some time after.
-/// Only the stream's own thread calls these, but for `reached`, and they may block that thread.
+///
+/// One thread at a time calls these, but for `reached`, and they may block it. That is a thread of
+/// the runtime's own, except between `enter` and `leave`. The calls that have a body here are for
+/// GPUs, and throw unless a backend offers them.
 class Queue {
  public:
+  /// After `close` it calls no driver.
   virtual ~Queue() = default;
 
-  /// Runs the steps, compiling what is missing. `arguments` need not outlive the call. Unless
-  /// `signal` is zero it then acts as `signal`, which the last kernel may do itself.
-  virtual void run(Executable& executable, const Arguments& arguments, uint64_t signal) = 0;
+  /// Runs the steps, compiling what is missing. `arguments` need not outlive the call.
+  virtual void run(Executable& executable, const Arguments& arguments, const Sync& sync) = 0;
 
   /// Copies between this device's memory and pinned memory, in either direction.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
@@ -64,7 +117,7 @@ class Queue {
   /// Raises the queue's counter once the earlier work is done and visible to the host.
   virtual void signal(uint64_t value) = 0;
 
-  /// The counter. It is a plain load: any thread may spin on it.
+  /// The counter. It is a plain load: any thread may spin on it, also after `close`.
   virtual uint64_t reached() const = 0;
 
   /// The point after the work so far.
@@ -73,8 +126,29 @@ class Queue {
   /// Makes later work wait, on the device, for a marker of any queue of this backend.
   virtual void wait(const Marker& marker) = 0;
 
+  /// Gives back what the queue has of the driver, its partition too. Its work is done, or its
+  /// device is dead, and its executables and markers have been dropped.
+  virtual void close() {}
+
   /// For CUDA, the cudaStream_t.
   virtual void* native_handle() { return nullptr; }
+
+  /// The moment at which the work so far ends; null if that is now.
+  virtual std::shared_ptr<Timestamp> timestamp() { return nullptr; }
+
+  /// These surround each use of a queue that another framework also submits to, perhaps on a user's
+  /// thread, which `leave` puts back as it was. `enter` returns whether the other framework is
+  /// capturing the stream into a graph; if so, nothing is signalled, marked or waited for.
+  virtual bool enter() { return false; }
+  virtual void leave() {}
+
+  /// During a capture: keeps an object until the graph is gone. Its destructor calls no driver.
+  virtual void keep_for_capture(const std::shared_ptr<const void>& object);
+
+  /// Parks the queue, with no kernel, until a word is at least `value`: one in pinned memory, or a
+  /// flag on the device.
+  virtual void wait_for_word(const uint64_t* word, uint64_t value);
+  virtual void wait_for_flag(const uint32_t* flag, uint32_t value);
 };
 
 using Properties = std::map<std::string, std::variant<std::string, int64_t>>;
@@ -100,10 +174,23 @@ class Backend {
   /// Tells that these pooled bytes have no user left, so that a test backend can poison them.
   virtual void released(Place /*place*/, void* /*memory*/, size_t /*bytes*/) {}
 
-  virtual std::unique_ptr<Queue> make_queue(int device) = 0;
+  virtual std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) = 0;
 
-  /// Called on the stream's thread. The steps outlive the executable, but not the work it queued.
-  virtual std::unique_ptr<Executable> prepare(int device, std::span<const Step> steps) = 0;
+  /// Called where the queue's own calls are. The steps outlive the executable, but not its work.
+  virtual std::unique_ptr<Executable> prepare(Queue& queue, std::span<const Step> steps) = 0;
+
+  /// A counter at zero on which this GPU can park, or null if it cannot. Any thread may destroy it,
+  /// and that calls no driver.
+  virtual std::shared_ptr<SharedCounter> make_counter(int /*device*/) { return nullptr; }
+
+  // These two throw unless a backend offers them.
+
+  /// A partition with at least each count of multiprocessors, and last one with those that are
+  /// left, if any are.
+  virtual std::vector<std::shared_ptr<Partition>> split(int device, std::span<const int> counts);
+
+  /// An action that launches the kernel. Making it compiles nothing and does not block.
+  virtual std::shared_ptr<const Action> custom_kernel(const CustomKernel& kernel);
 };
 
 /// Always present: backend/cpu is linked into the core library.

@@ -1,13 +1,18 @@
 #include "mlx_like/runtime/buffer.h"
 
+#include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
 
 Buffer::~Buffer() {
-  if (pool_ == nullptr) return;
+  if (pool_ == nullptr && !owner_) return;
   if (ready_) uses_.push_back(std::move(ready_));
-  pool_->give_back(block_, std::move(uses_));
+  if (pool_ != nullptr) {
+    pool_->give_back(block_, std::move(uses_));
+  } else {
+    call_when_settled(uses_, [owner = std::move(owner_)] {});
+  }
 }
 
 void Buffer::read_by(Task& task) {
@@ -28,7 +33,7 @@ void Buffer::written_by(Task& task) {
 }
 
 void Buffer::allocate(const Worker* first_user) {
-  if (pool_ != nullptr) return;
+  if (block_.memory != nullptr) return;
   Pool& pool = Pool::of(place_);
   block_ = pool.take(bytes_, first_user);
   pool_ = &pool;
@@ -36,7 +41,12 @@ void Buffer::allocate(const Worker* first_user) {
 
 void Buffer::wait() const {
   if (ready_) ready_->wait();
-  if (failure_) failure_->raise();
+  if (failure()) failure()->raise();
+}
+
+const FailureRef& Buffer::failure() const {
+  const bool is_lost = place_.kind != Place::Kind::host && Fork::lost_the_gpu();
+  return is_lost ? Fork::gpu_failure() : failure_;
 }
 
 }  // namespace mlx_like

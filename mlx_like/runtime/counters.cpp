@@ -6,10 +6,10 @@
 namespace mlx_like {
 namespace {
 
-constexpr std::array kNames = {
-    "kernels",          "compilations",        "plan_hits",          "plan_misses", "bytes_copied",
-    "in_place_updates", "cuda_events_created", "driver_allocations", "lookup_ns",   "enqueue_ns",
-    "launch_ns"};
+constexpr std::array kNames = {"kernels",     "compilations",        "plan_hits",
+                               "plan_misses", "bytes_copied",        "in_place_updates",
+                               "parks",       "cuda_events_created", "driver_allocations",
+                               "lookup_ns",   "enqueue_ns",          "launch_ns"};
 static_assert(kNames.size() == static_cast<size_t>(Counter::launch_ns) + 1);
 
 struct alignas(64) Total {

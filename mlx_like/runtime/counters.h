@@ -13,6 +13,7 @@ enum class Counter : uint8_t {
   plan_misses,          ///< evaluations that made one
   bytes_copied,         ///< by transfers, and by updates that could not be done in place
   in_place_updates,     ///< slice updates and scatters that overwrote their input
+  parks,                ///< tasks for whose CPU input the GPU itself waited
   cuda_events_created,  ///< by the driver, not taken from the pool
   driver_allocations,   ///< of device or pinned memory, not taken from a pool
   lookup_ns,            ///< callers' time walking graphs and finding or making plans

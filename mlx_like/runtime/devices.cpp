@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/fork.h"
 
 namespace mlx_like {
 namespace {
@@ -45,7 +46,9 @@ Backend* open_backend(const std::string& path) {
     throw DeviceError(concat(path, " has backend interface ", version(),
                              ", but this library needs ", kBackendInterfaceVersion, "."));
   }
-  return open();
+  Backend* backend = open();
+  Fork::note_driver_opened();
+  return backend;
 }
 
 const Plugin& plugin() {

@@ -1,61 +1,75 @@
 #include "mlx_like/runtime/event.h"
 
 #include <algorithm>
+#include <limits>
 
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/base/error.h"
+#include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/timeline.h"
 
 namespace mlx_like {
 namespace {
 
-/// On a GPU stream the earlier work is only with the driver, so the thread waits for it first.
-class SignalTask : public Task {
+class EventWait : public Task {
  public:
-  SignalTask(Worker& worker, std::shared_ptr<HostCounter> counter, uint64_t value)
-      : Task(worker), earlier_(worker.last_fence()), counter_(std::move(counter)), value_(value) {}
+  EventWait(Worker& worker, std::shared_ptr<Timeline> timeline, uint64_t value)
+      : Task(worker), timeline_(std::move(timeline)), value_(value), parks_(worker.is_shared()) {}
 
-  void run(Queue& queue, uint64_t signal) override {
-    if (earlier_) earlier_->hold();
-    counter_->raise(value_);
-    queue.signal(signal);
+  std::string describe() const override {
+    return concat("a wait for an event to reach ", value_, " (it is at ",
+                  timeline_->relayed_value(), ")");
+  }
+  bool awaits_user() const override { return timeline_->relayed_value() < value_; }
+
+  void hold() override {
+    if (!parks_) timeline_->wait(value_);
   }
 
-  // A dead device must not leave the event's waiters asleep.
-  void spoil(const FailureRef& /*failure*/) override { counter_->raise(value_); }
+  void run(const Run& run) override {
+    if (parks_ && timeline_->value() < value_) {
+      if (run.capturing) refuse_capture("A wait for an event");
+      run.queue.wait_for_word(timeline_->word_for(fence()),
+                              std::min<uint64_t>(value_, std::numeric_limits<int64_t>::max()));
+    }
+    run.signal();
+  }
 
  private:
-  FenceRef earlier_;
-  std::shared_ptr<HostCounter> counter_;
-  uint64_t value_;
+  const std::shared_ptr<Timeline> timeline_;
+  const uint64_t value_;
+  const bool parks_;
 };
 
 }  // namespace
 
-Event::Event() : counter_(std::make_shared<HostCounter>()) {}
+Event::Event() : timeline_(std::make_shared<Timeline>()) {}
 
 void Event::wait(uint64_t value, StreamOrDevice s) const {
-  enqueue(to_stream(s), [counter = counter_, value](Queue&) { counter->wait(value); });
+  const Stream stream = to_stream(s);
+  submit(std::make_unique<EventWait>(Worker::of(stream), timeline_, value));
 }
 
-void Event::signal(uint64_t value) const { counter_->raise(value); }
+void Event::signal(uint64_t value) const { timeline_->raise(value); }
 
 void Event::signal(uint64_t value, StreamOrDevice s) const {
-  Worker& worker = Worker::of(to_stream(s));
-  const std::lock_guard lock(scheduling_mutex());
-  worker.push(std::make_unique<SignalTask>(worker, counter_, value));
+  const FenceRef fence = fence_after_all(to_stream(s));
+  if (!fence) return signal(value);
+  if (fence->is_being_captured()) refuse_capture("A signal of an event");
+  timeline_->raise_after(fence, value);
 }
 
-void Event::synchronize(uint64_t value) const { counter_->wait(value); }
+void Event::synchronize(uint64_t value) const { timeline_->wait(value); }
 
 bool Event::synchronize(uint64_t value, std::chrono::duration<double> timeout) const {
   // A longer time would overflow the clock.
   constexpr std::chrono::duration<double> kCentury = std::chrono::years(100);
   const auto limit = std::chrono::duration_cast<Clock::duration>(
       timeout.count() > 0 ? std::min(timeout, kCentury) : timeout.zero());
-  return counter_->wait(value, Clock::now() + limit);
+  return timeline_->wait(value, Clock::now() + limit);
 }
 
-bool Event::is_signaled(uint64_t value) const { return counter_->value() >= value; }
+bool Event::is_signaled(uint64_t value) const { return timeline_->value() >= value; }
 
-uint64_t Event::value() const { return counter_->value(); }
+uint64_t Event::value() const { return timeline_->value(); }
 
 }  // namespace mlx_like

@@ -8,7 +8,7 @@
 
 namespace mlx_like {
 
-class HostCounter;
+class Timeline;
 
 /// A value that starts at zero and only rises, for ordering streams by hand. Copies share it.
 class Event {
@@ -16,7 +16,8 @@ class Event {
   Event();
 
   /// Holds the work that the stream is given from now on until the value is reached. It returns
-  /// at once, and may come before any signal.
+  /// at once, and may come before any signal. On a stream that another framework submits to, the
+  /// GPU itself waits, so that framework's work is held too.
   void wait(uint64_t value = 1, StreamOrDevice s = {}) const;
 
   /// Raises the value now.
@@ -24,7 +25,7 @@ class Event {
   /// Raises the value once the stream's earlier work is done.
   void signal(uint64_t value, StreamOrDevice s) const;
 
-  /// Blocks the caller until the value is reached.
+  /// Blocks the caller until the value is reached. Throws if a GPU that was to signal it has died.
   void synchronize(uint64_t value = 1) const;
   /// The same, but false if the time runs out first.
   [[nodiscard]] bool synchronize(uint64_t value, std::chrono::duration<double> timeout) const;
@@ -33,7 +34,7 @@ class Event {
   uint64_t value() const;
 
  private:
-  std::shared_ptr<HostCounter> counter_;
+  std::shared_ptr<Timeline> timeline_;
 };
 
 }  // namespace mlx_like

@@ -2,31 +2,89 @@
 
 #include <algorithm>
 
-namespace mlx_like {
+#include "mlx_like/base/error.h"
+#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/waits_for.h"
+#include "mlx_like/runtime/worker.h"
 
-void Fence::wait() const {
-  submitted_.wait(1);
-  if (spin_until([this] { return done(); }, kSpinTime)) return;
-  // Only the driver knows of a dead device, and a sleep inside the driver cannot be interrupted.
-  const std::shared_ptr<Marker> marker = marker_.lock();
-  poll_until([&] { return done() || !marker || marker->completed(); });
+namespace mlx_like {
+namespace {
+
+/// Only the driver knows of a dead device. It is asked about work that has taken this long.
+constexpr std::chrono::milliseconds kOverdue{20};
+
+class CallbackTask : public Task {
+ public:
+  CallbackTask(Worker& worker, std::function<void()> callback)
+      : Task(worker), callback_(std::move(callback)) {}
+
+  std::string describe() const override { return "a callback"; }
+  bool runs_user_code() const override { return true; }
+  void run(const Run& /*run*/) override { callback_(); }
+
+ private:
+  std::function<void()> callback_;
+};
+
+Worker& callback_worker() {
+  static Worker& worker = Worker::create_internal(Device::cpu);
+  return worker;
 }
 
-void Fence::hold() const {
+}  // namespace
+
+bool Fence::done() const {
+  return submitted() && (counter_value_ == 0 || worker_->flight().reached() >= counter_value_);
+}
+
+bool Fence::settled() const { return done() || worker_->flight().death() != nullptr; }
+
+bool Fence::poll() {
+  if (settled()) return true;
+  if (submitted() && !watched_.load(std::memory_order_relaxed) &&
+      Clock::now() - submitted_at_ > kOverdue && !watched_.exchange(true)) {
+    when_settled([] {});
+  }
+  return false;
+}
+
+bool Fence::is_being_captured() const {
+  return submitted() && captured_ && worker_->is_capturing();
+}
+
+void Fence::check_not_being_captured() const {
+  if (!is_being_captured()) return;
+  fail<std::runtime_error>("capture", "An array that is being captured into a CUDA graph on ",
+                           worker_->name(),
+                           " has no value yet, so it cannot be read or used on another stream.");
+}
+
+void Fence::wait_submitted() {
+  if (submitted()) return;
+  check_alive();
+  const NestedWait nested(*this);
+  if (worker_->is_foreign && !is_runtime_thread()) worker_->drive(*this);
   submitted_.wait(1);
-  if (spin_until([this] { return done(); }, kSpinTime)) return;
-  if (const std::shared_ptr<Marker> marker = marker_.lock()) marker->wait();
+}
+
+void Fence::wait() {
+  wait_submitted();
+  if (done()) return;
+  poll_until([this] { return poll(); });
+  if (!done()) check_alive();
 }
 
 void Fence::precede(Queue& queue) const {
-  submitted_.wait(1);
   if (done()) return;
+  check_alive();
   if (const std::shared_ptr<Marker> marker = marker_.lock()) queue.wait(*marker);
 }
 
 void Fence::when_submitted(std::function<void()> action) {
   {
-    const std::lock_guard lock(actions_mutex_);
+    const auto lock = locked(Lock::fences);
+    // Either `submit` sees this flag, or this sees the submission.
+    has_actions_ = true;
     if (!submitted()) {
       actions_.push_back(std::move(action));
       return;
@@ -35,23 +93,55 @@ void Fence::when_submitted(std::function<void()> action) {
   action();
 }
 
-void Fence::submit(const Queue* queue, uint64_t ticket, const std::shared_ptr<Marker>& marker) {
-  queue_ = queue;
-  ticket_ = ticket;
-  marker_ = marker;
+void Fence::when_settled(std::function<void()> action) {
+  if (settled()) return action();
+  when_submitted([this, action = std::move(action)]() mutable {
+    if (settled()) return action();
+    worker_->flight().when_reached(counter_value_, std::move(action));
+  });
+}
+
+void Fence::submit(uint64_t counter_value, const std::shared_ptr<Marker>& marker) {
+  counter_value_ = counter_value;
+  if (marker) {
+    marker_ = marker;
+    submitted_at_ = Clock::now();
+  }
   submitted_.raise(1);
+  if (!has_actions_) return;
   std::vector<std::function<void()>> actions;
   {
-    const std::lock_guard lock(actions_mutex_);
+    const auto lock = locked(Lock::fences);
     actions.swap(actions_);
   }
   for (const auto& action : actions) action();
+}
+
+void Fence::forget_actions() { has_actions_ = false; }
+
+void Fence::check_alive() const {
+  if (Failure* death = worker_->flight().death()) death->raise();
 }
 
 bool all_passed(const Fences& fences, const Worker* worker) {
   return std::all_of(fences.begin(), fences.end(), [worker](const FenceRef& fence) {
     return &fence->worker() == worker || fence->done();
   });
+}
+
+void call_when_settled(const Fences& fences, std::function<void()> callback) {
+  struct Countdown {
+    std::atomic<size_t> left;
+    std::function<void()> callback;
+  };
+  const auto countdown = std::make_shared<Countdown>(fences.size() + 1, std::move(callback));
+  const auto count_one = [countdown] {
+    if (--countdown->left > 0) return;
+    Worker& worker = callback_worker();
+    worker.push(std::make_unique<CallbackTask>(worker, std::exchange(countdown->callback, {})));
+  };
+  for (const FenceRef& fence : fences) fence->when_settled(count_one);
+  count_one();
 }
 
 }  // namespace mlx_like

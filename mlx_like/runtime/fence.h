@@ -1,56 +1,85 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "mlx_like/base/small_vector.h"
 #include "mlx_like/runtime/backend.h"
+#include "mlx_like/runtime/failure.h"
 #include "mlx_like/runtime/wait.h"
 
 namespace mlx_like {
 
 class Worker;
 
-/// The end of one task. It is *submitted* when the stream's thread has handed the task to its
-/// device, and *done* when the device has finished it. On the CPU the two are one moment.
+/// The end of one task. It is *submitted* when the task has been handed to its device, and *done*
+/// when the device has finished it. On the CPU the two are one moment. It is *settled* when it is
+/// done or its device has died.
 ///
 /// Every edge between streams is a wait for a fence. A task that fails still passes its fence.
 class Fence {
  public:
-  explicit Fence(Worker& worker) : worker_(worker) {}
+  explicit Fence(std::shared_ptr<Worker> worker) : worker_(std::move(worker)) {}
 
-  Worker& worker() const { return worker_; }
+  Worker& worker() const { return *worker_; }
+  /// The task's place on its stream, from 1; zero until it is pushed.
+  uint64_t ticket() const { return ticket_.load(std::memory_order_acquire); }
+  /// For a transfer that has not been pushed: the fence on whose submission it will be.
+  std::shared_ptr<Fence> origin() const { return origin_.lock(); }
 
   bool submitted() const { return submitted_.value() != 0; }
-  bool done() const { return submitted() && (queue_ == nullptr || queue_->reached() >= ticket_); }
+  bool done() const;
+  bool settled() const;
+  /// `settled`, for a caller that asks again and again, and must learn of a dead device.
+  bool poll();
+  /// The task went into another framework's graph, whose capture is not known to have ended.
+  bool is_being_captured() const;
+  void check_not_being_captured() const;
 
-  /// Blocks a user's thread until done. Throws if it is interrupted or the device dies.
-  void wait() const;
+  /// Once it is submitted: what the task as a whole threw, or null.
+  const FailureRef& failure() const { return failure_; }
 
-  /// Blocks a stream's thread until done. Throws if the device dies.
-  void hold() const;
+  // These two call no driver, since a parked GPU may be waiting for the calling thread. They throw
+  // if they are interrupted, if the device dies, or if they could never end.
+  void wait_submitted();
+  void wait();
 
-  /// Makes a GPU queue's later work follow this fence, and blocks its thread as little as it can.
+  /// Makes a GPU queue's later work follow this fence, which is submitted.
   void precede(Queue& queue) const;
 
-  /// Calls `action` when the fence is submitted, which may be now. It must not block.
+  // Each calls `action` when the time has come, which may be now. It must not block.
   void when_submitted(std::function<void()> action);
+  void when_settled(std::function<void()> action);
+
+  void set_ticket(uint64_t ticket) { ticket_.store(ticket, std::memory_order_release); }
+  void set_origin(const std::shared_ptr<Fence>& origin) { origin_ = origin; }
+  void set_failure(const FailureRef& failure) { failure_ = failure; }
+  void set_captured() { captured_ = true; }
 
   /// Says that the task is done.
-  void finish() { submit(nullptr, 0, nullptr); }
-  /// Says that the task will be done when the queue's counter reaches the ticket. The marker, of
-  /// the same point, is not kept alive here, and must last at least until then.
-  void submit(const Queue* queue, uint64_t ticket, const std::shared_ptr<Marker>& marker);
+  void finish() { submit(0, nullptr); }
+  /// Says that the task will be done when its queue's counter has this value. The marker, of the
+  /// same point, is not kept alive here, and must last at least until then.
+  void submit(uint64_t counter_value, const std::shared_ptr<Marker>& marker);
+  /// In a forked child, whose parent runs the actions.
+  void forget_actions();
 
  private:
-  Worker& worker_;
+  void check_alive() const;
+
+  const std::shared_ptr<Worker> worker_;
+  std::atomic<uint64_t> ticket_ = 0;
+  std::weak_ptr<Fence> origin_;
   HostCounter submitted_;
-  const Queue* queue_ = nullptr;
-  uint64_t ticket_ = 0;
+  uint64_t counter_value_ = 0;
   std::weak_ptr<Marker> marker_;
-  std::mutex actions_mutex_;
+  Clock::time_point submitted_at_;
+  FailureRef failure_;
+  bool captured_ = false;
+  std::atomic<bool> watched_ = false;
+  std::atomic<bool> has_actions_ = false;
   std::vector<std::function<void()>> actions_;
 };
 
@@ -59,5 +88,8 @@ using Fences = SmallVector<FenceRef, 2>;
 
 /// Whether work that this worker runs from now on follows all the fences, with no wait.
 bool all_passed(const Fences& fences, const Worker* worker);
+
+/// Calls `callback` on the runtime's callback thread, where it may block, once all have settled.
+void call_when_settled(const Fences& fences, std::function<void()> callback);
 
 }  // namespace mlx_like

@@ -1,11 +1,12 @@
 #include "mlx_like/runtime/index_check.h"
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/locks.h"
 
 namespace mlx_like {
 
 FailureRef IndexCheck::failure() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::index_checks);
   const BufferRef word = std::move(word_);
   // A kernel that did not run has passed its own failure to the values.
   if (!word || word->failure()) return failure_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "mlx_like/runtime/buffer.h"
 
@@ -14,14 +13,13 @@ class IndexCheck {
   IndexCheck(BufferRef word, std::string_view op, int64_t extent)
       : fence_(word->ready()), word_(std::move(word)), op_(op), extent_(extent) {}
 
-  const Fence& fence() const { return *fence_; }
+  const FenceRef& fence() const { return fence_; }
 
   /// Null if the indices were good. The fence must be done.
   FailureRef failure();
 
  private:
   const FenceRef fence_;
-  std::mutex mutex_;
   BufferRef word_;
   const std::string_view op_;
   const int64_t extent_;

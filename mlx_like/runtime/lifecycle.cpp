@@ -1,13 +1,15 @@
 #include "mlx_like/runtime/lifecycle.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <thread>
 
+#include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/parking.h"
 #include "mlx_like/runtime/stream.h"
+#include "mlx_like/runtime/timeline.h"
 #include "mlx_like/runtime/wait.h"
 
 namespace mlx_like {
@@ -15,19 +17,11 @@ namespace {
 
 std::atomic<bool> stopping = false;
 std::atomic<int> calls = 0;
-std::atomic<bool> any_thread_ran = false;
+thread_local int own_calls = 0;
 
 struct MainThreadExit {
   ~MainThreadExit() { shut_down(); }
 };
-
-void after_fork_in_child() {
-  if (!any_thread_ran) return;
-  calls = 0;
-  end_all_waits(
-      "This process was forked after its parent had evaluated arrays, so it has no streams. Start "
-      "it with spawn or forkserver instead.");
-}
 
 // Libraries that are opened later register exit handlers that run before ours. But `exit` destroys
 // its thread's thread-local objects before it runs any handler.
@@ -36,25 +30,40 @@ void after_fork_in_child() {
     static thread_local const MainThreadExit at_exit;
   }
   std::atexit(shut_down);
-  pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  Fork::install();
 }
 
 }  // namespace
 
 BackendCall::BackendCall() {
-  any_thread_ran.store(true, std::memory_order_relaxed);
+  if (own_calls++ > 0) return;
   ++calls;
-  if (!stopping) return;
+  if (!stopping || !is_runtime_thread()) return;
   --calls;
   while (true) pause();
 }
 
-BackendCall::~BackendCall() { --calls; }
+BackendCall::~BackendCall() {
+  if (--own_calls == 0) --calls;
+}
+
+void BackendCall::forget_all() { calls = own_calls > 0 ? 1 : 0; }
+
+bool is_shutting_down() { return stopping; }
 
 void shut_down() {
   stopping = true;
   end_all_waits("The process is exiting, and its streams have stopped.");
-  while (calls > 0) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  while (true) {
+    const bool is_quiet = calls == (own_calls > 0 ? 1 : 0);
+    // A parked stream would keep the driver, and whoever is inside it, from finishing.
+    if (!Fork::lost_the_gpu()) {
+      Parking::release_all();
+      Timeline::release_parked_streams();
+    }
+    if (is_quiet) return;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 }  // namespace mlx_like

@@ -6,6 +6,8 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/locks.h"
 
 namespace mlx_like {
 namespace {
@@ -33,41 +35,38 @@ Backend& backend_serving(Place place) {
   return backend_of({Device::gpu, place.device});
 }
 
-struct Pools {
-  std::mutex mutex;
-  std::vector<Pool*> all;
-};
-
-Pools& pools() {
-  static auto* const instance = new Pools;
+std::vector<Pool*>& pools() {
+  static auto* const instance = new std::vector<Pool*>;
   return *instance;
 }
 
 }  // namespace
 
-Pool::Pool(Place place) : place_(place), backend_(backend_serving(place)) {}
+Pool::Pool(Place place, Backend& backend) : place_(place), backend_(backend) {}
 
 Pool& Pool::of(Place place) {
-  const std::lock_guard lock(pools().mutex);
-  for (Pool* pool : pools().all) {
+  Backend& backend = backend_serving(place);
+  const auto lock = locked(Lock::pools);
+  for (Pool* pool : pools()) {
     if (pool->place_ == place) return *pool;
   }
-  pools().all.push_back(new Pool(place));
-  return *pools().all.back();
+  pools().push_back(new Pool(place, backend));
+  return *pools().back();
 }
 
 std::vector<Pool*> Pool::all() {
-  const std::lock_guard lock(pools().mutex);
-  return pools().all;
+  const auto lock = locked(Lock::pools);
+  return pools();
 }
 
 Block Pool::take(size_t bytes, const Worker* first_user) {
+  if (place_.kind != Place::Kind::host) Fork::check_gpu_usable();
   const size_t size = size_class(bytes);
   if (std::byte* memory = take_kept(size, first_user)) return {memory, size};
 
   const size_t fresh = size <= kLargestSlabBlock ? kSlabSize : size;
   std::byte* memory = allocate(fresh);
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::pools);
   if (memory == nullptr) {
     fail<OutOfMemory>("allocate", "Cannot allocate ", bytes, " bytes in ", name_of(place_),
                       ", where ", usage_.active, " bytes are in use.");
@@ -79,7 +78,7 @@ Block Pool::take(size_t bytes, const Worker* first_user) {
 }
 
 std::byte* Pool::take_kept(size_t size, const Worker* first_user) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::pools);
   const auto found = kept_.find(size);
   if (found == kept_.end()) return nullptr;
   std::vector<Kept>& blocks = found->second;
@@ -115,14 +114,14 @@ std::byte* Pool::allocate(size_t size) {
 void Pool::await_kept_blocks() {
   std::vector<FenceRef> uses;
   {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked(Lock::pools);
     for (const auto& [size, blocks] : kept_) {
       for (const Kept& block : blocks)
         uses.insert(uses.end(), block.uses.begin(), block.uses.end());
     }
   }
   for (const FenceRef& use : uses) {
-    if (use->submitted()) use->hold();
+    if (use->submitted()) use->wait();
   }
 }
 
@@ -131,21 +130,25 @@ void Pool::note_taken(size_t size) {
   usage_.peak = std::max(usage_.peak, usage_.active);
 }
 
+bool Pool::is_lost() const { return place_.kind != Place::Kind::host && Fork::lost_the_gpu(); }
+
 void Pool::give_back(Block block, Fences uses) {
+  if (is_lost()) return;
   if (all_passed(uses, nullptr)) {
     uses.clear();
     backend_.released(place_, block.memory, block.size);
   }
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::pools);
   kept_[block.size].push_back({block.memory, std::move(uses)});
   usage_.active -= block.size;
   usage_.cached += block.size;
 }
 
 void Pool::trim() {
+  if (is_lost()) return;
   std::vector<Block> unused;
   {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked(Lock::pools);
     for (auto& entry : kept_) {
       const size_t size = entry.first;
       if (size <= kLargestSlabBlock) continue;
@@ -161,12 +164,12 @@ void Pool::trim() {
 }
 
 Pool::Usage Pool::usage() const {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::pools);
   return usage_;
 }
 
 void Pool::reset_peak() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::pools);
   usage_.peak = usage_.active;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <mutex>
 #include <unordered_map>
 #include <vector>
 
@@ -48,16 +47,16 @@ class Pool {
     Fences uses;
   };
 
-  explicit Pool(Place place);
+  Pool(Place place, Backend& backend);
 
   std::byte* take_kept(size_t size, const Worker* first_user);
   std::byte* allocate(size_t size);
   void await_kept_blocks();
+  bool is_lost() const;
   void note_taken(size_t size);
 
   const Place place_;
   Backend& backend_;
-  mutable std::mutex mutex_;
   std::unordered_map<size_t, std::vector<Kept>> kept_;
   Usage usage_;
 };

@@ -1,59 +1,58 @@
 #include "mlx_like/runtime/segment.h"
 
+#include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/parking.h"
 
 namespace mlx_like {
 namespace {
 
-/// Memory on a task's device that goes back to the pool behind that task's fence.
-struct Lease {
-  Lease(Task& task, size_t bytes) : buffer(place_of(task.worker().device()), bytes) {
-    if (bytes == 0) return;
-    buffer.written_by(task);
-    buffer.allocate(&task.worker());
-  }
-
-  Buffer buffer;
-};
+/// A graph runs at any time and on any stream, so it takes no block that is still in use.
+const Worker* first_user_of(const Task& task, const Task::Run& run) {
+  return run.capturing ? nullptr : &task.worker();
+}
 
 }  // namespace
 
 SegmentTask::SegmentTask(std::shared_ptr<const Segment> segment,
-                         std::shared_ptr<const std::vector<int64_t>> params)
-    : Task(*segment->worker), segment_(std::move(segment)), params_(std::move(params)) {
+                         std::shared_ptr<const std::vector<int64_t>> params,
+                         std::shared_ptr<const BoundAction> action)
+    : Task(*segment->worker),
+      segment_(std::move(segment)),
+      params_(std::move(params)),
+      action_(std::move(action)) {
   buffers_.reserve(segment_->uses.size());
 }
 
 void SegmentTask::bind(const BufferRef& buffer) {
   if (segment_->uses[buffers_.size()] == Use::read) {
     buffer->read_by(*this);
+    if (runs_user_code()) buffer->set_kept();
   } else {
     buffer->written_by(*this);
   }
   buffers_.push_back(buffer);
 }
 
-void SegmentTask::run(Queue& queue, uint64_t signal) {
-  const Segment& segment = *segment_;
-  const bool sound = allocate_outputs();
-  const Lease arena(*this, (*params_)[segment.arena_bytes]);
-
-  SmallVector<std::byte*, 16> addresses;
-  addresses.reserve(buffers_.size() + segment.arena_offsets.size());
-  for (const BufferRef& buffer : buffers_) addresses.push_back(buffer->memory());
-  for (const Param offset : segment.arena_offsets) {
-    addresses.push_back(arena.buffer.memory() + (*params_)[offset]);
+std::string SegmentTask::describe() const {
+  if (action_) {
+    return concat(worker().on_gpu() ? "the custom kernel '" : "the host call '",
+                  action_->action->name(), "'");
   }
-  const Arguments arguments{params_->data(), params_->size(), addresses.data(), addresses.size()};
+  return concat(segment_->steps.size(), segment_->steps.size() == 1 ? " kernel" : " kernels");
+}
 
-  if (sound) {
-    if (!segment.executable) segment.executable = prepare(segment.steps);
-    launch(queue, *segment.executable, arguments, signal);
-    count(Counter::kernels, segment.steps.size());
+void SegmentTask::run(const Run& run) {
+  const FailureRef failure = allocate_outputs(first_user_of(*this, run));
+  if (!arena_) arena_ = lease((*params_)[segment_->arena_bytes], first_user_of(*this, run));
+  if (run.capturing) keep_for_capture(run.queue);
+  if (!action_) return run_steps(run, /*sound=*/!failure);
+  if (failure) {
+    spoil(failure);
   } else {
-    run_around_failures(queue, arguments);
-    queue.signal(signal);
+    run_action(run);
   }
+  run.signal();
 }
 
 void SegmentTask::spoil(const FailureRef& failure) {
@@ -62,41 +61,125 @@ void SegmentTask::spoil(const FailureRef& failure) {
   }
 }
 
-/// False if any buffer, read or written, has failed.
-bool SegmentTask::allocate_outputs() {
-  bool sound = true;
+bool SegmentTask::is_brief() const {
+  return is_warm() && segment_->points && (*params_)[*segment_->points] <= kMaxCertainPoints;
+}
+
+bool SegmentTask::reserve() {
+  if (allocate_outputs(nullptr)) return false;
+  try {
+    if (!arena_) arena_ = lease((*params_)[segment_->arena_bytes], nullptr);
+    return true;
+  } catch (const std::exception&) {
+    return false;  // Its own thread meets the same error, and reports it.
+  }
+}
+
+/// Returns the failure of some buffer, read or written, if any has one.
+FailureRef SegmentTask::allocate_outputs(const Worker* first_user) {
+  FailureRef failure;
   for (size_t i = 0; i < buffers_.size(); ++i) {
     Buffer& buffer = *buffers_[i];
     const Use use = segment_->uses[i];
     if (use != Use::read && buffer.memory() == nullptr && !buffer.failure()) {
       try {
         // The host writes a status word, so the order of the queue does not protect it.
-        buffer.allocate(use == Use::status ? nullptr : &worker());
+        buffer.allocate(use == Use::status ? nullptr : first_user);
         if (use == Use::status) *reinterpret_cast<StatusWord*>(buffer.memory()) = {};
-      } catch (...) {
+      } catch (const std::exception&) {
         buffer.spoil(worker().current_failure());
       }
     }
-    if (buffer.failure()) sound = false;
+    if (!failure && buffer.failure()) failure = buffer.failure();
   }
-  return sound;
+  return failure;
 }
 
-std::unique_ptr<Executable> SegmentTask::prepare(std::span<const Step> steps) const {
-  return worker().backend().prepare(worker().device().index, steps);
+/// Memory on the task's device that goes back to the pool behind the task's fence. Null if empty.
+BufferRef SegmentTask::lease(size_t bytes, const Worker* first_user) {
+  if (bytes == 0) return nullptr;
+  auto buffer = std::make_shared<Buffer>(place_of(worker().device), bytes);
+  buffer->written_by(*this);
+  buffer->allocate(first_user);
+  return buffer;
 }
 
-void SegmentTask::launch(Queue& queue, Executable& executable, Arguments arguments,
-                         uint64_t signal) {
-  const Lease scratch(*this, executable.scratch_bytes(arguments));
-  arguments.scratch = scratch.buffer.memory();
-  queue.run(executable, arguments, signal);
+void SegmentTask::keep_for_capture(Queue& queue) {
+  struct Kept {
+    std::shared_ptr<const Segment> segment;
+    std::shared_ptr<const BoundAction> action;
+    SmallVector<BufferRef> buffers;
+    BufferRef arena;
+    /// An open stream keeps its executables, and they their kernels.
+    Stream stream;
+  };
+  for (const BufferRef& buffer : buffers_) buffer->set_shared();
+  queue.keep_for_capture(
+      std::make_shared<Kept>(segment_, action_, buffers_, arena_, worker().handle()));
+}
+
+void SegmentTask::run_steps(const Run& run, bool sound) {
+  const Segment& segment = *segment_;
+  SmallVector<std::byte*, 16> addresses;
+  addresses.reserve(buffers_.size() + segment.arena_offsets.size());
+  for (const BufferRef& buffer : buffers_) addresses.push_back(buffer->memory());
+  for (const Param offset : segment.arena_offsets) {
+    addresses.push_back(arena_->memory() + (*params_)[offset]);
+  }
+  const Arguments arguments{params_->data(), params_->size(), addresses.data(), addresses.size()};
+  if (!sound) return run_around_failures(run, arguments);
+
+  Prepared& prepared = *segment.prepared;
+  if (!prepared.executable) {
+    prepared.executable = worker().backend().prepare(run.queue, segment.steps);
+    worker().adopt(segment.prepared);
+  }
+  launch(run, *prepared.executable, arguments);
+  if (!prepared.has_run) prepared.has_run = true;
+  count(Counter::kernels, segment.steps.size());
+}
+
+void SegmentTask::run_action(const Run& run) {
+  const ActionStep& step = *segment_->action;
+  std::vector<Tensor> inputs = action_->inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Tensor& tensor = inputs[i];
+    tensor.strides = row_major_strides(tensor.shape);
+    if (!step.inputs[i]) continue;
+    const Access& access = *step.inputs[i];
+    const BufferRef& buffer = buffers_[access.buffer];
+    tensor.owner = buffer;
+    tensor.data =
+        buffer->memory() + (*params_)[access.offset] * static_cast<int64_t>(size_of(tensor.dtype));
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      if (tensor.shape[axis] > 1) tensor.strides[axis] = (*params_)[access.strides[axis]];
+    }
+  }
+  std::vector<Tensor> outputs = action_->outputs;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Tensor& tensor = outputs[i];
+    tensor.strides = row_major_strides(tensor.shape);
+    if (element_count(tensor.shape) == 0) continue;
+    tensor.owner = buffers_[step.out.buffer];
+    tensor.data = buffers_[step.out.buffer]->memory() + action_->output_offsets[i];
+  }
+  action_->action->run(run.queue, inputs, outputs);
+  count(Counter::kernels);
+}
+
+void SegmentTask::launch(const Run& run, Executable& executable, Arguments arguments) {
+  const BufferRef scratch = lease(executable.scratch_bytes(arguments), first_user_of(*this, run));
+  if (scratch) arguments.scratch = scratch->memory();
+  if (scratch && run.capturing) run.queue.keep_for_capture(scratch);
+  run.queue.run(executable, arguments, run.sync);
 }
 
 /// Runs the steps one by one, and passes a failure on only to what depends on it.
-void SegmentTask::run_around_failures(Queue& queue, const Arguments& arguments) {
+void SegmentTask::run_around_failures(const Run& run, const Arguments& arguments) {
   std::vector<FailureRef> failures(arguments.buffer_count);
   for (size_t i = 0; i < buffers_.size(); ++i) failures[i] = buffers_[i]->failure();
+  Run silent = run;
+  silent.sync.signal = 0;
 
   for (const Step& step : segment_->steps) {
     FailureRef failure;
@@ -104,7 +187,9 @@ void SegmentTask::run_around_failures(Queue& queue, const Arguments& arguments) 
       if (!failure) failure = failures[access.buffer];
     });
     if (!failure) {
-      launch(queue, *prepare({&step, 1}), arguments, 0);
+      const std::shared_ptr executable = worker().backend().prepare(run.queue, {&step, 1});
+      if (run.capturing) run.queue.keep_for_capture(executable);
+      launch(silent, *executable, arguments);
       count(Counter::kernels);
       continue;
     }
@@ -114,6 +199,7 @@ void SegmentTask::run_around_failures(Queue& queue, const Arguments& arguments) 
       if (access.buffer < buffers_.size()) buffers_[access.buffer]->spoil(failure);
     });
   }
+  run.signal();
 }
 
 }  // namespace mlx_like

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "mlx_like/runtime/action.h"
 #include "mlx_like/runtime/buffer.h"
 #include "mlx_like/runtime/step_accesses.h"
 #include "mlx_like/runtime/worker.h"
@@ -14,38 +16,54 @@ namespace mlx_like {
 /// Its steps number the buffers so: first those that each run is given, then the temporaries, which
 /// lie in an arena that the run leases.
 struct Segment {
-  Worker* worker = nullptr;
+  std::shared_ptr<Worker> worker;
+  /// It has steps, or else one action.
   std::vector<Step> steps;
+  std::optional<ActionStep> action;
   /// For each buffer that a run is given.
   std::vector<Use> uses;
   /// For each temporary, in bytes.
   std::vector<Param> arena_offsets;
   Param arena_bytes = 0;
-  /// Made by the worker's thread on the first run.
-  mutable std::unique_ptr<Executable> executable;
+  /// The points that its steps visit, if they are all fused.
+  std::optional<Param> points;
+  /// Filled on the first run.
+  std::shared_ptr<Prepared> prepared = std::make_shared<Prepared>();
 };
 
 /// One run of a segment.
 class SegmentTask : public Task {
  public:
   SegmentTask(std::shared_ptr<const Segment> segment,
-              std::shared_ptr<const std::vector<int64_t>> params);
+              std::shared_ptr<const std::vector<int64_t>> params,
+              std::shared_ptr<const BoundAction> action);
 
-  /// Gives the next buffer, in the order of the segment's `uses`. Needs the scheduling mutex.
+  /// Gives the next buffer, in the order of the segment's `uses`. Needs the scheduling lock.
   void bind(const BufferRef& buffer);
 
-  void run(Queue& queue, uint64_t signal) override;
+  std::string describe() const override;
+  bool runs_user_code() const override { return action_ && !worker().on_gpu(); }
+  void run(const Run& run) override;
   void spoil(const FailureRef& failure) override;
 
- private:
-  bool allocate_outputs();
-  std::unique_ptr<Executable> prepare(std::span<const Step> steps) const;
-  void launch(Queue& queue, Executable& executable, Arguments arguments, uint64_t signal);
-  void run_around_failures(Queue& queue, const Arguments& arguments);
+  bool is_warm() const override { return segment_->prepared->has_run; }
+  bool is_brief() const override;
+  bool reserve() override;
 
-  std::shared_ptr<const Segment> segment_;
-  std::shared_ptr<const std::vector<int64_t>> params_;
+ private:
+  FailureRef allocate_outputs(const Worker* first_user);
+  BufferRef lease(size_t bytes, const Worker* first_user);
+  void keep_for_capture(Queue& queue);
+  void run_steps(const Run& run, bool sound);
+  void run_action(const Run& run);
+  void launch(const Run& run, Executable& executable, Arguments arguments);
+  void run_around_failures(const Run& run, const Arguments& arguments);
+
+  const std::shared_ptr<const Segment> segment_;
+  const std::shared_ptr<const std::vector<int64_t>> params_;
+  const std::shared_ptr<const BoundAction> action_;
   SmallVector<BufferRef> buffers_;
+  BufferRef arena_;
 };
 
 }  // namespace mlx_like

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "mlx_like/runtime/step.h"
@@ -33,6 +34,32 @@ void for_each_access(AnyStep& step, const Visit& visit) {
     visit(scatter->updates, Use::read);
     visit(scatter->target, Use::write);
   }
+}
+
+/// Runs an Action. The runtime does that itself, so no backend sees this step.
+struct ActionStep {
+  /// The walk's node that holds the action.
+  uint32_t node = 0;
+  /// An input with no elements has none.
+  std::vector<std::optional<Access>> inputs;
+  Access out;
+};
+
+template <class AnyStep, class Visit>
+requires std::is_same_v<std::remove_const_t<AnyStep>, ActionStep>
+void for_each_access(AnyStep& step, const Visit& visit) {
+  for (auto& input : step.inputs) {
+    if (input) visit(*input, Use::read);
+  }
+  visit(step.out, Use::write);
+}
+
+using Work = std::variant<Step, ActionStep>;
+
+template <class AnyWork, class Visit>
+requires std::is_same_v<std::remove_const_t<AnyWork>, Work>
+void for_each_access(AnyWork& work, const Visit& visit) {
+  std::visit([&](auto& step) { for_each_access(step, visit); }, work);
 }
 
 }  // namespace mlx_like

@@ -16,6 +16,7 @@ bool belongs_to(const Buffer& buffer, Device device) {
 
 const BufferRef* Storage::find(Device device) {
   if (belongs_to(*home_, device)) return &home_;
+  if (home_->is_shared()) copies_.clear();
   for (const BufferRef& copy : copies_) {
     if (!belongs_to(*copy, device)) continue;
     if (!copy->ready()->submitted() || !copy->failure()) return &copy;
@@ -28,9 +29,13 @@ const BufferRef* Storage::find(Device device) {
 
 const BufferRef& Storage::on(Device device) {
   if (const BufferRef* found = find(device)) return *found;
-  copies_.push_back(device.type == Device::cpu ? download(home_, 0, home_->bytes())
-                                               : upload(on(Device::cpu), device));
+  copies_.push_back(fresh_copy(device));
   return copies_.back();
+}
+
+BufferRef Storage::fresh_copy(Device device) {
+  return device.type == Device::cpu ? download(home_, 0, home_->bytes())
+                                    : upload(on(Device::cpu), device);
 }
 
 const BufferRef& Storage::within_reach_of(Device device) {

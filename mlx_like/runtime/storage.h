@@ -15,7 +15,7 @@ inline constexpr int64_t kMaxPointsAcrossBus = 64 << 10;
 /// A value's bytes: the buffer in which they were made, and cached copies of it in other places.
 ///
 /// Arrays and their views refer to a storage, and queued tasks only to its buffers. So its
-/// reference count is the number of the value's holders. All but `home` need the scheduling mutex.
+/// reference count is the number of the value's holders. All but `home` need the scheduling lock.
 class Storage {
  public:
   explicit Storage(BufferRef home) : home_(std::move(home)) {}
@@ -30,6 +30,9 @@ class Storage {
 
   /// The same, but for a kernel that visits few points, which may be spared the transfer.
   const BufferRef& within_reach_of(Device device);
+
+  /// Queues a transfer to a device that is not the home's, and does not keep the result.
+  BufferRef fresh_copy(Device device);
 
  private:
   const BufferRef home_;

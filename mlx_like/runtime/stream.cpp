@@ -1,59 +1,18 @@
 #include "mlx_like/runtime/stream.h"
 
-#include <algorithm>
 #include <atomic>
-#include <mutex>
-#include <vector>
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/submission.h"
 
 namespace mlx_like {
 namespace {
 
-/// Default streams whose threads have ended, so that short-lived threads do not pile up streams.
-class SpareStreams {
- public:
-  Stream take(Device device) {
-    {
-      const std::lock_guard lock(mutex_);
-      const auto idle = std::find_if(streams_.begin(), streams_.end(), [device](Stream stream) {
-        const FenceRef last = Worker::of(stream).last_fence();
-        return stream.device == device && (!last || last->done());
-      });
-      if (idle != streams_.end()) {
-        const Stream stream = *idle;
-        streams_.erase(idle);
-        return stream;
-      }
-    }
-    return new_stream(device);
-  }
-
-  void add(Stream stream) {
-    const std::lock_guard lock(mutex_);
-    streams_.push_back(stream);
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<Stream> streams_;
-};
-
-SpareStreams& spare_streams() {
-  static auto* const instance = new SpareStreams;
-  return *instance;
-}
-
 struct ThreadDefaults {
   std::optional<Device> device;
+  /// At most one for each device.
   SmallVector<Stream> streams;
-  SmallVector<Stream> borrowed;
-
-  ~ThreadDefaults() {
-    for (const Stream stream : borrowed) spare_streams().add(stream);
-  }
 
   Stream* find(Device wanted) {
     for (Stream& stream : streams) {
@@ -62,11 +21,21 @@ struct ThreadDefaults {
     return nullptr;
   }
 
-  Stream stream_on(Device wanted) {
+  const Stream& stream_on(Device wanted) {
     if (const Stream* stream = find(wanted)) return *stream;
-    borrowed.push_back(spare_streams().take(wanted));
-    streams.push_back(borrowed.back());
+    streams.push_back(new_stream(wanted));
     return streams.back();
+  }
+
+  /// Returns the device's earlier default. Either may be no stream.
+  Stream replace(Device of, const Stream& stream) {
+    Stream earlier;
+    if (Stream* current = find(of)) {
+      earlier = std::move(*current);
+      streams.erase(current);
+    }
+    if (stream.state() != nullptr) streams.push_back(stream);
+    return earlier;
   }
 };
 
@@ -86,27 +55,21 @@ Device process_default_device() {
   return gpu == kCpu ? Device(Device::cpu) : Device(Device::gpu, gpu);
 }
 
-class FunctionTask : public Task {
- public:
-  FunctionTask(Worker& worker, std::function<void(Queue&)> work)
-      : Task(worker), work_(std::move(work)) {}
-
-  void run(Queue& queue, uint64_t signal) override {
-    work_(queue);
-    queue.signal(signal);
-  }
-
- private:
-  std::function<void(Queue&)> work_;
-};
-
 }  // namespace
 
-std::string to_string(Stream stream) {
+void Stream::close(StreamState& state) { static_cast<Worker&>(state).close(); }
+
+std::string to_string(const Stream& stream) {
   return concat("Stream(", stream.device, ", ", stream.index, ")");
 }
 
-Stream new_stream(Device device) { return Worker::create(device, Worker::Kind::user).stream(); }
+Stream new_stream(Device device, int priority) {
+  return new_stream(device, QueueOptions{priority, nullptr, std::nullopt});
+}
+
+Stream new_stream(Device device, QueueOptions options) {
+  return Worker::create(device, std::move(options));
+}
 
 Device default_device() {
   return thread_defaults.device ? *thread_defaults.device : process_default_device();
@@ -123,45 +86,42 @@ void set_default_device(Device device) {
 
 Stream default_stream(Device device) { return thread_defaults.stream_on(device); }
 
-void set_default_stream(Stream stream) {
+void set_default_stream(const Stream& stream) {
   Worker::of(stream);
-  if (Stream* current = thread_defaults.find(stream.device)) {
-    *current = stream;
-  } else {
-    thread_defaults.streams.push_back(stream);
-  }
+  thread_defaults.replace(stream.device, stream);
 }
 
 Stream to_stream(StreamOrDevice s) {
   using Given = StreamOrDevice::Given;
-  if (s.given_ == Given::stream) return s.stream_;
+  if (s.given_ == Given::stream) {
+    if (s.state_ == nullptr) fail("stream", "The stream does not exist. Use new_stream.");
+    return Stream(*s.state_);
+  }
   ThreadDefaults& defaults = thread_defaults;
-  if (s.given_ == Given::device) return defaults.stream_on(s.stream_.device);
+  if (s.given_ == Given::device) return defaults.stream_on({s.type_, s.index_});
   return defaults.stream_on(defaults.device ? *defaults.device : process_default_device());
 }
 
 StreamContext::StreamContext(StreamOrDevice s) : outer_device_(thread_defaults.device) {
   const Stream stream = to_stream(s);
-  outer_stream_ = default_stream(stream.device);
-  set_default_stream(stream);
-  thread_defaults.device = stream.device;
+  device_ = stream.device;
+  outer_stream_ = thread_defaults.replace(device_, stream);
+  thread_defaults.device = device_;
 }
 
 StreamContext::~StreamContext() {
-  if (Stream* current = thread_defaults.find(outer_stream_.device)) *current = outer_stream_;
+  thread_defaults.replace(device_, outer_stream_);
   thread_defaults.device = outer_device_;
 }
 
 void synchronize(StreamOrDevice s) {
-  Worker& worker = Worker::of(to_stream(s));
-  if (const FenceRef last = worker.last_fence()) last->wait();
-  worker.unread_failures().raise_first();
+  const Stream stream = to_stream(s);
+  if (const FenceRef last = fence_after_all(stream)) last->wait();
+  Worker::of(stream).unread_failures().raise_first();
 }
 
-void enqueue(Stream stream, std::function<void(Queue&)> work) {
-  Worker& worker = Worker::of(stream);
-  const std::lock_guard lock(scheduling_mutex());
-  worker.push(std::make_unique<FunctionTask>(worker, std::move(work)));
+void enqueue(const Stream& stream, std::function<void(Queue&)> work) {
+  submit(std::make_unique<FunctionTask>(Worker::of(stream), std::move(work)));
 }
 
 }  // namespace mlx_like

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <tuple>
+#include <deque>
 
+#include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/worker.h"
 
@@ -38,15 +38,20 @@ class Transfer : public Task {
     target_->written_by(*this);
   }
 
-  void run(Queue& queue, uint64_t signal) override {
+  std::string describe() const override {
+    return concat(source_->on_host() ? "an upload of " : "a download of ", target_->bytes(),
+                  " bytes");
+  }
+
+  void run(const Run& run) override {
     if (source_->failure()) {
       target_->spoil(source_->failure());
     } else {
       target_->allocate(nullptr);
-      copy(queue, target_->memory(), source_->memory() + offset_, target_->bytes());
+      copy(run.queue, target_->memory(), source_->memory() + offset_, target_->bytes());
       count(Counter::bytes_copied, target_->bytes());
     }
-    queue.signal(signal);
+    run.signal();
   }
 
   void spoil(const FailureRef& failure) override { target_->spoil(failure); }
@@ -95,24 +100,46 @@ class Transfer : public Task {
   BufferRef target_;
 };
 
-/// A GPU has a lane for each direction. A copy that must wait on the device for its producer takes
-/// a lane of that producer's own, where it stands in nobody else's way.
-Worker& lane_for(const Buffer& source, int gpu) {
-  static auto* const lanes = new std::map<std::tuple<int, bool, const Worker*>, Worker*>;
+/// An internal stream for copies of one GPU in one direction.
+struct Lane {
+  Worker* worker;
+  bool uploads;
+  /// The GPU stream that its copies wait for on the device, or null if they wait for none.
+  const Worker* producer = nullptr;
+  std::deque<FenceRef> pending = {};
+};
+
+/// A copy that must wait on the device for its producer shares a lane only with that producer's
+/// other copies, so it stands in nobody else's way. An idle lane serves anyone.
+Lane& lane_for(const Buffer& source, int gpu) {
+  static auto* const lanes = new std::deque<Lane>;
   const FenceRef& ready = source.ready();
   const bool waits = ready && ready->worker().on_gpu() && !ready->done();
-  Worker*& lane = (*lanes)[{gpu, source.on_host(), waits ? &ready->worker() : nullptr}];
-  if (lane == nullptr) lane = &Worker::create({Device::gpu, gpu}, Worker::Kind::internal);
-  return *lane;
+  const Worker* producer = waits ? &ready->worker() : nullptr;
+  Lane* idle = nullptr;
+  for (Lane& lane : *lanes) {
+    if (lane.worker->device.index != gpu || lane.uploads != source.on_host()) continue;
+    if (lane.producer == producer) return lane;
+    const auto is_pending = [](const FenceRef& fence) { return !fence->settled(); };
+    if (idle == nullptr && std::ranges::none_of(lane.pending, is_pending)) idle = &lane;
+  }
+  if (idle == nullptr) {
+    idle = &lanes->emplace_back(&Worker::create_internal({Device::gpu, gpu}), source.on_host());
+  }
+  idle->producer = producer;
+  return *idle;
 }
 
 BufferRef transfer(const BufferRef& source, size_t offset, size_t bytes, Place place, int gpu) {
   auto target = std::make_shared<Buffer>(place, bytes);
-  Worker& lane = lane_for(*source, gpu);
-  Task* task = new Transfer(lane, source, offset, target);
-  const auto enter = [&lane, task] { lane.push(std::unique_ptr<Task>(task)); };
-  if (source->ready()) {
-    source->ready()->when_submitted(enter);
+  Lane& lane = lane_for(*source, gpu);
+  Task* task = new Transfer(*lane.worker, source, offset, target);
+  while (!lane.pending.empty() && lane.pending.front()->settled()) lane.pending.pop_front();
+  lane.pending.push_back(task->fence());
+  const auto enter = [task] { task->worker().push(std::unique_ptr<Task>(task)); };
+  if (const FenceRef& ready = source->ready()) {
+    task->fence()->set_origin(ready);
+    ready->when_submitted(enter);
   } else {
     enter();
   }

@@ -1,5 +1,7 @@
 #include "mlx_like/runtime/unread_failures.h"
 
+#include "mlx_like/runtime/locks.h"
+
 namespace mlx_like {
 namespace {
 
@@ -8,12 +10,12 @@ constexpr size_t kMaxKept = 64;
 }  // namespace
 
 void UnreadFailures::add(FailureRef failure) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::unread_failures);
   keep(std::move(failure));
 }
 
 void UnreadFailures::watch(IndexCheckRef check) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked(Lock::unread_failures);
   settle_checks();
   checks_.push_back(std::move(check));
 }
@@ -21,7 +23,7 @@ void UnreadFailures::watch(IndexCheckRef check) {
 void UnreadFailures::raise_first() {
   std::deque<FailureRef> failures;
   {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked(Lock::unread_failures);
     settle_checks();
     failures.swap(failures_);
   }
@@ -30,13 +32,19 @@ void UnreadFailures::raise_first() {
   }
 }
 
+void UnreadFailures::clear() {
+  const auto lock = locked(Lock::unread_failures);
+  failures_.clear();
+  checks_.clear();
+}
+
 void UnreadFailures::keep(FailureRef failure) {
   std::erase_if(failures_, [](const FailureRef& kept) { return kept->was_read(); });
   if (failures_.size() < kMaxKept) failures_.push_back(std::move(failure));
 }
 
 void UnreadFailures::settle_checks() {
-  for (; !checks_.empty() && checks_.front()->fence().done(); checks_.pop_front()) {
+  for (; !checks_.empty() && checks_.front()->fence()->done(); checks_.pop_front()) {
     if (FailureRef failure = checks_.front()->failure()) keep(std::move(failure));
   }
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
 
 #include "mlx_like/runtime/failure.h"
 #include "mlx_like/runtime/index_check.h"
@@ -17,12 +16,12 @@ class UnreadFailures {
 
   /// Throws the oldest failure that is still unread, and forgets the others.
   void raise_first();
+  void clear();
 
  private:
   void keep(FailureRef failure);
   void settle_checks();
 
-  std::mutex mutex_;
   std::deque<FailureRef> failures_;
   std::deque<IndexCheckRef> checks_;
 };

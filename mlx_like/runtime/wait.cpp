@@ -18,6 +18,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Clock::duration kCheckPeriod = 50ms;
+// Many streams may be held for hours, and nothing but shut-down interrupts their threads.
+constexpr Clock::duration kRuntimeCheckPeriod = 250ms;
 // Even the shortest sleep takes about 60 µs, which matters little only after this long.
 constexpr Clock::duration kPollSpinTime = 4ms;
 
@@ -64,6 +66,10 @@ void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void ignore_interrupts() { interruptible = false; }
 
+bool is_runtime_thread() { return !interruptible; }
+
+void forget_spinners() { spinners = 0; }
+
 void end_all_waits(const char* reason) { end_reason = reason; }
 
 bool spin_until(const std::function<bool()>& condition, Clock::duration limit) {
@@ -104,17 +110,30 @@ void HostCounter::raise(uint64_t value) {
 bool HostCounter::wait(uint64_t value, Clock::time_point deadline) const {
   if (spin_until([&] { return this->value() >= value; }, kSpinTime)) return true;
   Interruptions interruptions;
-  while (true) {
-    const uint32_t changes = changes_;
-    if (value_ >= value) return true;
-    const Clock::time_point now = Clock::now();
-    if (now >= deadline) return false;
-    interruptions.check(now);
-    const timespec slice{0, std::min(kCheckPeriod, deadline - now) / 1ns};
-    ++sleepers_;
-    syscall(SYS_futex, &changes_, FUTEX_WAIT_PRIVATE, changes, &slice);
-    --sleepers_;
+  const Clock::duration period = interruptible ? kCheckPeriod : kRuntimeCheckPeriod;
+  for (Clock::time_point now = Clock::now(); now < deadline; now = Clock::now()) {
+    if (nap(value, std::min(period, deadline - now))) return true;
+    interruptions.check(Clock::now());
   }
+  return this->value() >= value;
+}
+
+bool HostCounter::sleep_until(uint64_t value, Clock::time_point deadline) const {
+  if (spin_until([&] { return this->value() >= value; }, kSpinTime)) return true;
+  for (Clock::time_point now = Clock::now(); now < deadline; now = Clock::now()) {
+    if (nap(value, std::min<Clock::duration>(1h, deadline - now))) return true;
+  }
+  return this->value() >= value;
+}
+
+bool HostCounter::nap(uint64_t value, Clock::duration limit) const {
+  const uint32_t changes = changes_;
+  if (value_ >= value) return true;
+  const timespec time{limit / 1s, limit % 1s / 1ns};
+  ++sleepers_;
+  syscall(SYS_futex, &changes_, FUTEX_WAIT_PRIVATE, changes, &time);
+  --sleepers_;
+  return value_ >= value;
 }
 
 }  // namespace mlx_like

@@ -19,9 +19,13 @@ void set_interrupt_check(void (*check)());
 
 /// Keeps the interrupt check away from the calling thread, which is the runtime's own.
 void ignore_interrupts();
+bool is_runtime_thread();
 
 /// Makes every wait that would sleep, now or later, throw this reason. It cannot be undone.
 void end_all_waits(const char* reason);
+
+/// In a forked child, which has none of the threads that were spinning.
+void forget_spinners();
 
 /// Spins until the condition holds or the time is up, and says which. If too many threads are
 /// spinning, it only tests the condition.
@@ -37,13 +41,18 @@ inline constexpr std::chrono::microseconds kSpinTime{200};
 /// A counter on the host that only rises, and wakes those who wait for it.
 class HostCounter {
  public:
-  uint64_t value() const { return value_.load(std::memory_order_acquire); }
+  uint64_t value() const { return value_.load(); }
   void raise(uint64_t value);
 
   /// False if the deadline came first. It throws if interrupted, or at shut-down.
   bool wait(uint64_t value, Clock::time_point deadline = Clock::time_point::max()) const;
+  /// The same for an idle thread: nothing else ends it, and it does not wake to look.
+  bool sleep_until(uint64_t value, Clock::time_point deadline) const;
 
  private:
+  /// Sleeps unless the value is reached, for at most this long.
+  bool nap(uint64_t value, Clock::duration limit) const;
+
   std::atomic<uint64_t> value_ = 0;
   std::atomic<uint32_t> changes_ = 0;  // the futex word
   mutable std::atomic<uint32_t> sleepers_ = 0;

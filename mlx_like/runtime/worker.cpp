@@ -1,86 +1,95 @@
 #include "mlx_like/runtime/worker.h"
 
-#include <pthread.h>
-
-#include <csignal>
-#include <thread>
-
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/lifecycle.h"
-#include "mlx_like/runtime/stopwatch.h"
+#include "mlx_like/runtime/threads.h"
+#include "mlx_like/runtime/turn.h"
 
 namespace mlx_like {
-namespace {
 
-struct Registry {
-  std::mutex mutex;
-  std::vector<Worker*> streams;
-};
-
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
+std::vector<std::shared_ptr<Worker>>& open_workers() {
+  static auto* const workers = new std::vector<std::shared_ptr<Worker>>;
+  return *workers;
 }
 
-/// Leaves signals such as SIGINT to the user's threads, and names this one for debuggers.
-void adopt_thread(Stream stream) {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF}) sigdelset(&signals, fault);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  ignore_interrupts();
-  const std::string name = concat(stream.device.type == Device::gpu ? "mx gpu " : "mx cpu ",
-                                  stream.index < 0 ? "aux" : std::to_string(stream.index));
-  pthread_setname_np(pthread_self(), name.c_str());
+Worker::Worker(Device device, int index, QueueOptions options) : options_(std::move(options)) {
+  this->device = device;
+  this->index = index;
+  known_handle_ = options_.foreign_handle;
+  is_foreign = known_handle_.has_value();
 }
 
-}  // namespace
-
-std::mutex& scheduling_mutex() {
-  static std::mutex mutex;
-  return mutex;
+Worker& Worker::enlist(Device device, bool is_internal, QueueOptions options) {
+  static int next_index = 0;
+  const auto lock = locked(Lock::streams);
+  return *open_workers().emplace_back(
+      std::make_shared<Worker>(device, is_internal ? -1 : next_index++, std::move(options)));
 }
 
-void Task::wait_for(const FenceRef& fence) {
-  if (!fence || (&fence->worker() == &worker() && worker().in_order()) || fence->done()) return;
-  if (waits_.empty() || waits_.back() != fence) waits_.push_back(fence);
+Stream Worker::create(Device device, QueueOptions options) {
+  if (!options.foreign_handle) backend_of(device);
+  return Stream(enlist(device, /*is_internal=*/false, std::move(options)));
 }
 
-Worker::Worker(Stream stream, Kind kind)
-    : stream_(stream), kind_(kind), backend_(backend_of(stream.device)) {}
+Worker& Worker::create_internal(Device device) { return enlist(device, /*is_internal=*/true, {}); }
 
-Worker& Worker::create(Device device, Kind kind) {
-  if (kind == Kind::internal) return *new Worker({-1, device}, kind);
-  backend_of(device);  // Opening the plugin is slow, so it happens outside the lock.
-  Registry& all = registry();
-  const std::lock_guard lock(all.mutex);
-  all.streams.push_back(new Worker({static_cast<int>(all.streams.size()), device}, kind));
-  return *all.streams.back();
+Worker& Worker::of(const Stream& stream) {
+  if (stream.state() == nullptr) fail("stream", "The stream does not exist. Use new_stream.");
+  return static_cast<Worker&>(*stream.state());
 }
 
-Worker& Worker::of(Stream stream) {
-  Registry& all = registry();
-  const std::lock_guard lock(all.mutex);
-  const auto index = static_cast<size_t>(stream.index);
-  if (index >= all.streams.size() || all.streams[index]->stream() != stream) {
-    fail("stream", stream, " does not exist. Make one with new_stream.");
+std::vector<std::shared_ptr<Worker>> Worker::all() {
+  const auto lock = locked(Lock::streams);
+  return open_workers();
+}
+
+std::string Worker::name() const {
+  if (in_order()) return concat("Stream(", device, ", ", index, ")");
+  return on_gpu() ? concat("a copy stream of ", device) : "the callback thread";
+}
+
+Stream Worker::handle() {
+  uint32_t count = handles.load();
+  while (count > 0 && !handles.compare_exchange_weak(count, count + 1)) {
   }
-  return *all.streams[index];
+  if (count == 0) return {};
+  Stream stream(*this);
+  --handles;
+  return stream;
 }
 
-void Worker::push(std::unique_ptr<Task> task) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (!started_) {
-      std::thread([this] { drain(); }).detach();
-      started_ = true;
-    }
-    last_fence_ = task->fence();
-    tasks_.push_back(std::move(task));
-    has_tasks_.store(true, std::memory_order_release);
+Backend& Worker::backend() const { return backend_of(device); }
+
+std::optional<uintptr_t> Worker::known_handle() const {
+  const std::lock_guard lock(mutex_);
+  return known_handle_;
+}
+
+void Worker::set_known_handle(uintptr_t handle) {
+  const std::lock_guard lock(mutex_);
+  known_handle_ = handle;
+}
+
+FenceRef Worker::push(std::unique_ptr<Task> task) {
+  FenceRef fence = task->fence();
+  FenceRef older;
+  const std::lock_guard lock(mutex_);
+  if (!is_foreign) wake();
+  fence->set_ticket(++last_ticket_);
+  if (in_order()) older = std::exchange(last_fence_, fence);
+  slots_.push_back({fence, std::move(task)});
+  return fence;
+}
+
+void Worker::wake() {
+  if (!has_thread_) {
+    start_thread(concat(on_gpu() ? "mx gpu " : "mx cpu ", in_order() ? concat(index) : "aux"),
+                 [worker = shared_from_this()] { worker->drain(); });
+    has_thread_ = true;
   }
-  wake_.notify_one();
+  wake_ups_.raise(wake_ups_.value() + 1);
 }
 
 FenceRef Worker::last_fence() const {
@@ -88,83 +97,99 @@ FenceRef Worker::last_fence() const {
   return last_fence_;
 }
 
+void Worker::visit_tasks(uint64_t first_ticket,
+                         const std::function<bool(const Task&)>& visit) const {
+  const std::lock_guard lock(mutex_);
+  const uint64_t front = last_ticket_ + 1 - slots_.size();
+  for (size_t i = std::max(first_ticket, front) - front; i < slots_.size(); ++i) {
+    if (slots_[i].task && !visit(*slots_[i].task)) return;
+  }
+}
+
 FailureRef Worker::current_failure() {
   auto failure = std::make_shared<Failure>(std::current_exception());
-  unread_failures_.add(failure);
+  if (in_order()) unread_failures_.add(failure);
   return failure;
 }
 
+void Worker::adopt(const std::shared_ptr<Prepared>& prepared) {
+  if (executables_.size() == executables_.capacity()) {
+    std::erase_if(executables_, [](const auto& executable) { return executable.expired(); });
+  }
+  executables_.push_back(prepared);
+}
+
+Task* Worker::next_task() {
+  const std::lock_guard lock(mutex_);
+  if (!slots_.empty() && !slots_.front().task) slots_.pop_front();
+  return slots_.empty() ? nullptr : slots_.front().task.get();
+}
+
 void Worker::drain() {
-  adopt_thread(stream_);
-  std::vector<std::unique_ptr<Task>> batch;
   while (true) {
-    take(batch);
-    for (std::unique_ptr<Task>& task : batch) execute(std::move(task));
-    batch.clear();
-  }
-}
-
-void Worker::take(std::vector<std::unique_ptr<Task>>& batch) {
-  spin_until([this] { return has_tasks_.load(std::memory_order_acquire); }, kSpinTime);
-  std::unique_lock lock(mutex_);
-  wake_.wait(lock, [this] { return !tasks_.empty(); });
-  batch.swap(tasks_);
-  has_tasks_.store(false, std::memory_order_relaxed);
-}
-
-void Worker::await_turn(const Task& task) {
-  if (!queue_) {
-    const BackendCall call;
-    queue_ = backend_.make_queue(device().index);
-  }
-  const std::shared_ptr<Marker>& oldest = markers_[ticket_ % kMaxInFlight];
-  if (oldest) {
-    const auto passed = [this] { return queue_->reached() + kMaxInFlight >= ticket_; };
-    if (!spin_until(passed, kSpinTime)) oldest->wait();
-  }
-  for (const FenceRef& fence : task.waits()) {
-    if (on_gpu()) {
-      fence->precede(*queue_);
-    } else {
-      fence->hold();
+    const uint64_t wake_ups = wake_ups_.value();
+    if (Task* task = next_task()) {
+      Turn(*this, *task).take();
+      continue;
     }
+    std::unique_lock lock(mutex_);
+    if (closing_ && slots_.empty()) break;
+    lock.unlock();
+    const auto deadline = in_order() ? Clock::time_point::max() : Clock::now() + kIdleThreadLife;
+    if (wake_ups_.sleep_until(wake_ups + 1, deadline)) continue;
+    lock.lock();
+    if (!slots_.empty()) continue;
+    has_thread_ = false;
+    return;
   }
+  release_everything();
 }
 
-void Worker::execute(std::unique_ptr<Task> task) {
-  const FenceRef fence = task->fence();
-  const uint64_t ticket = ++ticket_;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-      return true;
-    } catch (...) {
-      task->spoil(current_failure());
-      return false;
+void Worker::drive(const Fence& last, bool cancel) {
+  std::exception_ptr interruption;
+  while (!last.submitted()) {
+    if (driven_.exchange(true, std::memory_order_acquire)) {
+      poll_until([&] { return last.submitted() || !driven_.load(std::memory_order_relaxed); });
+      continue;
     }
-  };
+    if (Task* task = last.submitted() ? nullptr : next_task()) {
+      Turn turn(*this, *task);
+      if (cancel || interruption) {
+        turn.cancel();
+      } else {
+        interruption = turn.take();
+      }
+    }
+    driven_.store(false, std::memory_order_release);
+  }
+  if (interruption) std::rethrow_exception(interruption);
+}
 
-  const bool may_run = attempt([&] { await_turn(*task); });
+void Worker::close() {
+  const std::lock_guard lock(mutex_);
+  closing_ = true;
+  if (!is_shutting_down()) wake();
+}
+
+void Worker::release_everything() {
+  try {
+    while (const FenceRef oldest = flight_.oldest_beyond(0)) oldest->wait();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its readers are told.
+  }
   const BackendCall call;
-  Stopwatch stopwatch;
-  const bool ran = may_run && attempt([&] { task->run(*queue_, ticket); });
-  std::shared_ptr<Marker> marker;
-  if (on_gpu() && queue_) {
-    // A task that threw may have launched kernels, so its fence also waits for the device.
-    attempt([&] {
-      if (!ran) queue_->signal(ticket);
-      marker = queue_->mark();
-    });
-    markers_[ticket % kMaxInFlight] = marker;
+  for (const auto& executable : std::exchange(executables_, {})) {
+    if (const auto prepared = executable.lock()) prepared->executable.reset();
   }
-  // Whoever sees the fence pass also sees the task's memory back in the pools.
-  task.reset();
-  if (on_gpu() && in_order()) stopwatch.lap(Counter::launch_ns);
-  if (marker) {
-    fence->submit(queue_.get(), ticket, marker);
-  } else {
-    fence->finish();
+  flight_.clear();
+  if (queue_ && !(on_gpu() && Fork::lost_the_gpu())) queue_->close();
+  options_ = {};
+  unread_failures_.clear();
+  {
+    const std::lock_guard lock(mutex_);
+    last_fence_.reset();
   }
+  const auto lock = locked(Lock::streams);
+  std::erase(open_workers(), shared_from_this());
 }
 
 }  // namespace mlx_like

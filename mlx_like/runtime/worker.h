@@ -1,100 +1,143 @@
 #pragma once
 
-#include <array>
 #include <atomic>
-#include <condition_variable>
+#include <deque>
 #include <memory>
-#include <mutex>
 #include <vector>
 
-#include "mlx_like/runtime/fence.h"
+#include "mlx_like/runtime/flight.h"
+#include "mlx_like/runtime/locks.h"
 #include "mlx_like/runtime/stream.h"
+#include "mlx_like/runtime/task.h"
 #include "mlx_like/runtime/unread_failures.h"
 
 namespace mlx_like {
 
-/// A piece of a stream's work, with the fences that it waits for and the one that it passes.
-class Task {
- public:
-  explicit Task(Worker& worker) : fence_(std::make_shared<Fence>(worker)) {}
-  virtual ~Task() = default;
-
-  const FenceRef& fence() const { return fence_; }
-  Worker& worker() const { return fence_->worker(); }
-  const Fences& waits() const { return waits_; }
-
-  /// Adds a fence to wait for, unless it is null, done, or earlier on the same stream.
-  void wait_for(const FenceRef& fence);
-
-  /// Gives the work to the queue, and has the queue signal this value after it.
-  virtual void run(Queue& queue, uint64_t signal) = 0;
-  /// Marks what the task would have written, after it or one of its waits has thrown.
-  virtual void spoil(const FailureRef& /*failure*/) {}
-
- private:
-  FenceRef fence_;
-  Fences waits_;
+/// A backend's executable for one worker, which drops it when it closes.
+struct Prepared {
+  std::unique_ptr<Executable> executable;
+  std::atomic<bool> has_run = false;
 };
 
 /// What stands behind a stream: tasks on the host, and the thread that feeds them to a backend's
 /// queue. A task whose input is not ready is *held* by that thread, which blocks nobody else.
-/// Workers are never destroyed.
-class Worker {
+///
+/// A foreign stream has no thread: whoever queues work on it also drives it.
+class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
  public:
-  /// A user's stream runs tasks in the order in which they were made. An internal one need not.
-  enum class Kind : uint8_t { user, internal };
+  /// Unless the queue is foreign, it throws if there is no such device.
+  static Stream create(Device device, QueueOptions options);
+  /// For the runtime's own use. It lasts for ever, though its thread ends when it is idle, and its
+  /// tasks need not arrive in the order in which they were made.
+  static Worker& create_internal(Device device);
+  /// Throws if the handle is of no stream.
+  static Worker& of(const Stream& stream);
+  /// Those that have not closed.
+  static std::vector<std::shared_ptr<Worker>> all();
 
-  /// Throws if there is no such device.
-  static Worker& create(Device device, Kind kind);
-  /// Throws if `new_stream` did not make this stream.
-  static Worker& of(Stream stream);
-
-  Stream stream() const { return stream_; }
-  Device device() const { return stream_.device; }
-  bool on_gpu() const { return device().type == Device::gpu; }
-  bool in_order() const { return kind_ == Kind::user; }
-  Backend& backend() const { return backend_; }
+  bool on_gpu() const { return device.type == Device::gpu; }
+  bool in_order() const { return index >= 0; }
+  /// As `to_string` names its stream.
+  std::string name() const;
+  /// A new handle, or no stream if the last one has gone.
+  Stream handle();
+  Backend& backend() const;
+  Flight& flight() { return flight_; }
   UnreadFailures& unread_failures() { return unread_failures_; }
 
-  void push(std::unique_ptr<Task> task);
+  /// Another framework also submits to its queue.
+  bool is_shared() const { return is_foreign || exported_.load(std::memory_order_acquire); }
+  void set_exported() { exported_.store(true, std::memory_order_release); }
+  /// The queue's handle, if it is foreign or has been exported.
+  std::optional<uintptr_t> known_handle() const;
+  void set_known_handle(uintptr_t handle);
+  /// Whether that framework was capturing when the queue was last used.
+  bool is_capturing() const { return capturing_.load(std::memory_order_acquire); }
+  void set_capturing(bool capturing) { capturing_.store(capturing, std::memory_order_release); }
+  /// How many scopes keep a foreign handle valid. It needs the scheduling lock.
+  int open_scopes = 0;
+  /// The ticket of a task that back-pressure has given up waiting for.
+  std::atomic<uint64_t> stalled_before = 0;
 
+  /// Gives the task its ticket, and returns its fence.
+  FenceRef push(std::unique_ptr<Task> task);
   /// The fence of the newest task, or null.
   FenceRef last_fence() const;
+  /// The ticket of the newest task that has been submitted.
+  const HostCounter& progress() const { return progress_; }
+
+  /// Runs a foreign stream's tasks on the calling thread, up to this one. If it is interrupted,
+  /// they fail instead, as they do with `cancel`.
+  void drive(const Fence& last, bool cancel = false);
+
+  /// Calls `visit` with each task that is still on the host, from this ticket on, until it returns
+  /// false. The worker's lock is held meanwhile.
+  void visit_tasks(uint64_t first_ticket, const std::function<bool(const Task&)>& visit) const;
 
   /// The exception in flight as a failure of this stream.
   FailureRef current_failure();
+  /// Called where the queue is, for an executable that must not outlive it.
+  void adopt(const std::shared_ptr<Prepared>& prepared);
+
+  /// Makes it finish its work, and then give everything back.
+  void close();
+
+  Worker(Device device, int index, QueueOptions options);
 
  private:
-  /// The thread stays at most this many tasks ahead of its GPU, which bounds the live markers.
-  static constexpr size_t kMaxInFlight = 64;
+  friend class Fork;
+  friend class NestedWait;
+  friend class Parking;
+  friend class Turn;
 
-  Worker(Stream stream, Kind kind);
+  struct Slot {
+    FenceRef fence;
+    /// Null from just before the fence is submitted.
+    std::unique_ptr<Task> task;
+  };
 
-  [[noreturn]] void drain();
-  void take(std::vector<std::unique_ptr<Task>>& batch);
-  void await_turn(const Task& task);
-  void execute(std::unique_ptr<Task> task);
+  static Worker& enlist(Device device, bool is_internal, QueueOptions options);
+  void wake();
+  Task* next_task();
+  void drain();
+  void release_everything();
 
-  const Stream stream_;
-  const Kind kind_;
-  Backend& backend_;
-  UnreadFailures unread_failures_;
-
-  mutable std::mutex mutex_;
-  std::condition_variable wake_;
-  std::vector<std::unique_ptr<Task>> tasks_;
-  std::atomic<bool> has_tasks_ = false;
+  mutable Mutex mutex_;
+  /// Tickets are consecutive. The first slot may be that of a task which has just been submitted.
+  std::deque<Slot> slots_;
+  uint64_t last_ticket_ = 0;
   FenceRef last_fence_;
-  bool started_ = false;
+  HostCounter wake_ups_;
+  bool has_thread_ = false;
+  bool closing_ = false;
+  std::optional<uintptr_t> known_handle_;
 
-  // The thread's own.
+  Flight flight_{*this, mutex_};
+  UnreadFailures unread_failures_;
+  HostCounter progress_;
+  std::atomic<bool> exported_ = false;
+  std::atomic<bool> capturing_ = false;
+  std::atomic<bool> driven_ = false;
+  /// What the user's code in the running task is waiting for. It needs Lock::waits.
+  const Fence* nested_wait_ = nullptr;
+
+  /// A CPU worker's tasks up to this ticket are certain for that GPU worker. They need its lock.
+  uint64_t certain_through_ = 0;
+  const Worker* certain_for_ = nullptr;
+  /// Follows `progress`, for one GPU to park on. The first two are set once, under the lock.
+  std::shared_ptr<SharedCounter> counter_;
+  int counter_gpu_ = 0;
+  std::atomic<SharedCounter*> published_counter_ = nullptr;
+
+  // These belong to whoever runs the tasks.
+  QueueOptions options_;
   std::unique_ptr<Queue> queue_;
-  uint64_t ticket_ = 0;
-  std::array<std::shared_ptr<Marker>, kMaxInFlight> markers_;
+  std::vector<std::weak_ptr<Prepared>> executables_;
+  /// Points that will be submitted with the next task.
+  Fences deferred_points_;
 };
 
-/// Held while tasks are made and pushed, and while buffers' fences and copies change. So every task
-/// waits only for tasks made before it, and waits can form no cycle. Its holder never blocks.
-std::mutex& scheduling_mutex();
+/// The list behind `Worker::all`. It needs Lock::streams.
+std::vector<std::shared_ptr<Worker>>& open_workers();
 
 }  // namespace mlx_like

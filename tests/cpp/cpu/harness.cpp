@@ -220,7 +220,8 @@ void run(const Step& step, Memory& memory) {
   for (std::vector<std::byte>& buffer : memory.buffers) buffers.push_back(buffer.data());
   const Arguments arguments{memory.params.data(), memory.params.size(), buffers.data(),
                             buffers.size()};
-  cpu_backend().make_queue(0)->run(*cpu_backend().prepare(0, {&step, 1}), arguments, 0);
+  const auto queue = cpu_backend().make_queue(0, {});
+  queue->run(*cpu_backend().prepare(*queue, {&step, 1}), arguments, {});
 }
 
 void run_naively(const FusedStep& step, Memory& memory) {

@@ -1,0 +1,78 @@
+#include "mlx_like/graph/live_nodes.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "mlx_like/runtime/locks.h"
+
+namespace mlx_like {
+namespace {
+
+/// Each node's number in the order of building, which is the order in which its work is queued.
+struct Listing {
+  std::unordered_map<Node*, uint64_t> nodes;
+  uint64_t count = 0;
+};
+
+Listing& listing() {
+  static auto* const instance = new Listing;
+  return *instance;
+}
+
+/// Null if another thread is about to destroy the node.
+NodeRef revive(Node& node) {
+  uint32_t count = node.references.load();
+  while (count > 0 && !node.references.compare_exchange_weak(count, count + 1)) {
+  }
+  if (count == 0) return {};
+  NodeRef reference(&node);
+  --node.references;
+  return reference;
+}
+
+std::vector<NodeRef> pending_nodes_of(const Stream& stream) {
+  std::vector<std::pair<uint64_t, NodeRef>> numbered;
+  {
+    const auto lock = locked(Lock::live_nodes);
+    for (const auto& [node, number] : listing().nodes) {
+      if (node->stream != stream) continue;
+      if (NodeRef alive = revive(*node)) numbered.emplace_back(number, std::move(alive));
+    }
+  }
+  std::ranges::sort(numbered, {}, &std::pair<uint64_t, NodeRef>::first);
+  std::vector<NodeRef> nodes;
+  nodes.reserve(numbered.size());
+  for (auto& entry : numbered) nodes.push_back(std::move(entry.second));
+  return nodes;
+}
+
+}  // namespace
+
+void list_node(Node& node) {
+  const auto lock = locked(Lock::live_nodes);
+  listing().nodes.emplace(&node, listing().count++);
+  node.is_listed = true;
+}
+
+void unlist_node(Node& node) {
+  const auto lock = locked(Lock::live_nodes);
+  listing().nodes.erase(&node);
+  node.is_listed = false;
+}
+
+std::vector<NodeRef> live_results_of(const Stream& stream) {
+  std::vector<NodeRef> nodes;
+  std::vector<NodeRef> results;
+  const auto lock = locked(Lock::scheduling);
+  nodes = pending_nodes_of(stream);
+  std::unordered_map<const Node*, uint32_t> edges;
+  for (const NodeRef& node : nodes) {
+    for (const NodeRef& input : node->inputs) ++edges[input.get()];
+  }
+  for (const NodeRef& node : nodes) {
+    if (node->references > edges[node.get()] + 1) results.push_back(node);
+  }
+  return results;
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,16 @@
+// The pending nodes of foreign streams, which must be evaluated before their scope ends.
+#pragma once
+
+#include <vector>
+
+#include "mlx_like/graph/node.h"
+
+namespace mlx_like {
+
+void list_node(Node& node);
+void unlist_node(Node& node);
+
+/// The stream's pending nodes that anything but its other pending nodes refers to.
+std::vector<NodeRef> live_results_of(const Stream& stream);
+
+}  // namespace mlx_like

@@ -1,0 +1,142 @@
+#include "mlx_like/interop/borrowing.h"
+
+#include "mlx_like/array/eval.h"
+#include "mlx_like/array/reading.h"
+#include "mlx_like/array/wrapping.h"
+#include "mlx_like/base/error.h"
+#include "mlx_like/graph/contents.h"
+#include "mlx_like/interop/foreign_workers.h"
+#include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/submission.h"
+
+namespace mlx_like {
+namespace {
+
+/// Backends take a buffer's start to be aligned, so it begins at the boundary before the elements.
+Block block_around(const Tensor& memory) {
+  const auto itemsize = static_cast<int64_t>(size_of(memory.dtype));
+  const auto [first, last] = span_of(memory.shape, memory.strides);
+  std::byte* start = memory.data + first * itemsize;
+  start -= reinterpret_cast<uintptr_t>(start) % kBufferAlignment;
+  return {start, static_cast<size_t>(memory.data + (last + 1) * itemsize - start)};
+}
+
+const Contents& contents_of(const array& x) { return *x.node()->contents.load(); }
+
+/// A peer may drop a tensor while its kernels on it are queued. Only the legacy default stream is
+/// sure to exist still, so only there can the memory be kept until they are done.
+std::shared_ptr<const void> owner_until_passed(const BufferRef& buffer, int device) {
+  return {buffer.get(), [buffer, device](const void*) {
+            call_when_settled({}, [buffer, device] {
+              const ForeignUse use(device, kLegacyStream);
+              {
+                const auto lock = locked(Lock::scheduling);
+                auto point = std::make_unique<PointTask>(Worker::of(use.stream()));
+                buffer->read_by(*point);
+                Worker::of(use.stream()).push(std::move(point));
+              }
+              use.flush();
+            });
+          }};
+}
+
+/// Returns the owner for the loan.
+std::shared_ptr<const void> order_before_consumer(const BufferRef& buffer, int device,
+                                                  uintptr_t handle) {
+  const ForeignUse use(device, handle);
+  Worker& consumer = Worker::of(use.stream());
+  const FenceRef& ready = buffer->ready();
+  if (ready && &ready->worker() == &consumer) return buffer;
+  auto point = std::make_unique<PointTask>(consumer);
+  point->wait_for(ready);
+  if (!point->waits().empty()) submit(std::move(point));
+  return handle <= kLegacyStream ? owner_until_passed(buffer, device) : buffer;
+}
+
+void raise_known_failure(const Buffer& buffer, const Contents& contents) {
+  if (buffer.failure()) buffer.failure()->raise();
+  for (const IndexCheckRef& check : contents.checks) {
+    if (!check->fence()->done()) continue;
+    if (const FailureRef failure = check->failure()) failure->raise();
+  }
+}
+
+}  // namespace
+
+array borrow(const Tensor& memory, Device device, const Stream& ready_on) {
+  check_shape("borrow", memory.shape);
+  backend_of(device);
+  if (memory.strides.size() != memory.shape.size()) {
+    fail("borrow", "Shape ", memory.shape, " and strides ", memory.strides, " differ in length.");
+  }
+  if (element_count(memory.shape) == 0) {
+    return array::from_writer(memory.shape, memory.dtype, [](void*) {});
+  }
+  if (memory.data == nullptr ||
+      reinterpret_cast<uintptr_t>(memory.data) % size_of(memory.dtype) != 0) {
+    fail("borrow", "The address of ", memory.dtype, " elements must be a multiple of ",
+         size_of(memory.dtype), " and not null. Copy them first.");
+  }
+  auto buffer = std::make_shared<Buffer>(place_of(device), block_around(memory), memory.owner);
+  if (ready_on.state() != nullptr) {
+    // On a foreign stream the point is submitted with the next task, or when it is first needed.
+    Worker& worker = Worker::of(ready_on);
+    const auto lock = locked(Lock::scheduling);
+    check_usable(worker);
+    auto point = std::make_unique<PointTask>(worker);
+    buffer->written_by(*point);
+    worker.push(std::move(point));
+  }
+  return wrap(std::move(buffer), memory);
+}
+
+Device home_device(const array& x) {
+  if (x.node()->is_literal()) return Device::cpu;
+  if (x.node()->contents.load() == nullptr) async_eval(x);
+  const Buffer& home = *contents_of(x).storage->home();
+  if (!home.on_host()) return {Device::gpu, home.place().device};
+  const FenceRef& ready = home.ready();
+  return ready && ready->worker().in_order() ? ready->worker().device : Device::cpu;
+}
+
+Loan lend(const array& x, Device device, std::optional<uintptr_t> consumer_stream) {
+  backend_of(device);
+  if (x.node()->is_literal()) {
+    const array stored(make_node(primitives::alias, {}, x.dtype(), to_stream(device), {x.node()}));
+    return lend(stored, device, consumer_stream);
+  }
+  if (x.node()->contents.load() == nullptr) async_eval(x);
+  if (x.size() == 0) {
+    return {{nullptr, x.dtype(), x.shape(), row_major_strides(x.shape()), nullptr}, device};
+  }
+
+  const Contents& contents = contents_of(x);
+  Storage& storage = *contents.storage;
+  if (const FenceRef& ready = storage.home()->ready()) ready->wait_submitted();
+  BufferRef buffer;
+  {
+    const auto lock = locked(Lock::scheduling);
+    const bool is_home = storage.find(device) == &storage.home();
+    buffer = is_home ? storage.home() : storage.fresh_copy(device);
+    buffer->set_shared();
+  }
+
+  std::shared_ptr<const void> owner = buffer;
+  if (device.type == Device::cpu) {
+    await(*x.node());
+    if (buffer->ready()) buffer->ready()->check_not_being_captured();
+    buffer->wait();
+  } else {
+    if (buffer->ready()) buffer->ready()->wait_submitted();
+    raise_known_failure(*buffer, contents);
+    if (consumer_stream) owner = order_before_consumer(buffer, device.index, *consumer_stream);
+  }
+  Strides strides = row_major_strides(x.shape());
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (x.shape()[axis] > 1) strides[axis] = contents.strides[axis];
+  }
+  std::byte* data = buffer->memory() + contents.offset * static_cast<int64_t>(x.itemsize());
+  return {{data, x.dtype(), x.shape(), std::move(strides), std::move(owner)}, device};
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,62 @@
+#include "mlx_like/runtime/backlog.h"
+
+#include <algorithm>
+
+#include "mlx_like/runtime/waits_for.h"
+#include "mlx_like/runtime/worker.h"
+
+namespace mlx_like {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A stream that stands still so long may be in a host call that waits for this very caller.
+constexpr Clock::duration kPatience = 1s;
+
+void let_catch_up(Worker& worker, uint64_t ticket) {
+  const HostCounter& progress = worker.progress();
+  Clock::time_point moved_at = Clock::now();
+  for (uint64_t seen = progress.value(); seen < ticket;) {
+    if (worker.stalled_before == seen + 1 || is_held_by_event(worker, seen + 1)) return;
+    progress.wait(ticket, Clock::now() + 10ms);
+    if (std::exchange(seen, progress.value()) != progress.value()) {
+      moved_at = Clock::now();
+    } else if (Clock::now() - moved_at > kPatience) {
+      worker.stalled_before = seen + 1;
+    }
+  }
+}
+
+}  // namespace
+
+void Backlog::add(const std::shared_ptr<Fence>& fence) {
+  Worker& worker = fence->worker();
+  if (worker.is_shared()) return shared_.push_back(fence);
+  if (std::ranges::find(seen_, &worker) != seen_.end()) return;
+  seen_.push_back(&worker);
+  const uint64_t earlier = fence->ticket() - 1;
+  if (earlier > worker.progress().value() + kMaxBacklog && !is_runtime_thread()) {
+    crowded_.push_back({worker.shared_from_this(), earlier - kMaxBacklog});
+  }
+}
+
+void Backlog::wait() {
+  const auto shared = std::move(shared_);
+  try {
+    for (const FenceRef& fence : shared) {
+      if (fence->worker().is_foreign) fence->worker().drive(*fence);
+      fence->wait_submitted();
+    }
+  } catch (...) {
+    // Nobody else would hand these over, and their handles may not outlive this call.
+    for (const FenceRef& fence : shared) {
+      if (fence->worker().is_foreign) fence->worker().drive(*fence, /*cancel=*/true);
+    }
+    throw;
+  }
+  for (const Crowded& crowded : std::exchange(crowded_, {})) {
+    let_catch_up(*crowded.worker, crowded.ticket);
+  }
+}
+
+}  // namespace mlx_like

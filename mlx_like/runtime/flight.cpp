@@ -1,0 +1,108 @@
+#include "mlx_like/runtime/flight.h"
+
+#include <vector>
+
+#include "mlx_like/runtime/threads.h"
+#include "mlx_like/runtime/worker.h"
+
+namespace mlx_like {
+
+void Flight::add(FenceRef fence, std::shared_ptr<Marker> marker, std::shared_ptr<const void> kept) {
+  const std::lock_guard lock(mutex_);
+  prune();
+  entries_.push_back({std::move(fence), std::move(marker), std::move(kept)});
+}
+
+FenceRef Flight::oldest_beyond(size_t count) {
+  const std::lock_guard lock(mutex_);
+  if (entries_.size() > count) prune();
+  return entries_.size() > count ? entries_.front().fence : nullptr;
+}
+
+size_t Flight::size() {
+  const std::lock_guard lock(mutex_);
+  prune();
+  return entries_.size();
+}
+
+void Flight::when_reached(uint64_t value, std::function<void()> action) {
+  const std::lock_guard lock(mutex_);
+  actions_.emplace(value, std::move(action));
+  requests_.raise(requests_.value() + 1);
+  if (watching_) return;
+  start_thread("mx watcher", [this, alive = worker_.shared_from_this()] { watch(); });
+  watching_ = true;
+}
+
+void Flight::die(const FailureRef& cause) {
+  const std::lock_guard lock(mutex_);
+  if (cause_of_death_) return;
+  cause_of_death_ = cause;
+  death_.store(cause.get(), std::memory_order_release);
+}
+
+void Flight::clear() {
+  const std::lock_guard lock(mutex_);
+  entries_.clear();
+}
+
+void Flight::lose_to_fork(const FailureRef& cause) {
+  queue_ = nullptr;
+  watching_ = false;
+  die(cause);
+}
+
+void Flight::prune() {
+  if (entries_.empty()) return;
+  const uint64_t counter = reached();
+  while (!entries_.empty() && entries_.front().fence->ticket() <= counter) entries_.pop_front();
+}
+
+void Flight::watch() {
+  while (true) {
+    const uint64_t requests = requests_.value();
+    if (settle()) {
+      await_oldest();
+    } else if (!requests_.sleep_until(requests + 1, Clock::now() + kIdleThreadLife)) {
+      const std::lock_guard lock(mutex_);
+      if (!actions_.empty()) continue;
+      watching_ = false;
+      return;
+    }
+  }
+}
+
+// Whatever was asked for, it waits for the oldest task, so a later request is never kept waiting.
+void Flight::await_oldest() {
+  Entry oldest;
+  {
+    const std::lock_guard lock(mutex_);
+    prune();
+    if (entries_.empty()) return;
+    oldest = entries_.front();
+  }
+  if (spin_until([&] { return reached() >= oldest.fence->ticket(); }, kSpinTime)) return;
+  try {
+    oldest.marker->wait();
+  } catch (const std::exception&) {
+    die(std::make_shared<Failure>(std::current_exception()));
+  }
+}
+
+bool Flight::settle() {
+  std::vector<std::function<void()>> due;
+  bool more = false;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto end = death() != nullptr ? actions_.end() : actions_.upper_bound(reached());
+    for (auto action = actions_.begin(); action != end; ++action) {
+      due.push_back(std::move(action->second));
+    }
+    actions_.erase(actions_.begin(), end);
+    more = !actions_.empty();
+  }
+  for (const auto& action : due) action();
+  return more;
+}
+
+}  // namespace mlx_like

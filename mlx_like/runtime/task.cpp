@@ -1,0 +1,28 @@
+#include "mlx_like/runtime/task.h"
+
+#include "mlx_like/base/error.h"
+#include "mlx_like/runtime/worker.h"
+
+namespace mlx_like {
+
+Task::Task(Worker& worker) : fence_(std::make_shared<Fence>(worker.shared_from_this())) {}
+
+void Task::wait_for(const FenceRef& fence) {
+  if (!fence || (&fence->worker() == &worker() && worker().in_order())) return;
+  if (fence->done() && !fence->is_being_captured()) return;
+  if (waits_.empty() || waits_.back() != fence) waits_.push_back(fence);
+}
+
+void FunctionTask::run(const Run& run) {
+  if (run.capturing) refuse_capture("A queued function or wait");
+  work_(run.queue);
+  run.signal();
+}
+
+void refuse_capture(std::string_view what) {
+  fail<std::runtime_error>("capture", what,
+                           " cannot be captured into a CUDA graph. Finish that before the capture "
+                           "begins, for example with eval.");
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+
+#include "mlx_like/runtime/worker.h"
+
+namespace mlx_like {
+
+/// The passage of a worker's first task: its waits, its run, and its fence. Whatever throws on the
+/// way spoils the task's outputs, and the fence still passes.
+class Turn {
+ public:
+  Turn(Worker& worker, Task& task) : worker_(worker), task_(task), fence_(task.fence()) {}
+
+  /// Returns the exception that interrupted a user's thread while it held the task, if any did.
+  std::exception_ptr take();
+  /// Fails the task without touching the queue.
+  void cancel();
+
+ private:
+  template <class Step>
+  bool attempt(const Step& step);
+
+  void claim();
+  bool defer_point();
+  void enter_queue();
+  void hold();
+  void await_inputs();
+  void check_capturable(const Fence& input) const;
+  void launch();
+  void seal(bool ran);
+  void retire_task();
+  void pass_fence();
+
+  Worker& worker_;
+  Task& task_;
+  const FenceRef fence_;
+  bool claimed_ = false;
+  std::exception_ptr interruption_;
+  bool entered_ = false;
+  bool capturing_ = false;
+  Sync sync_;
+  std::shared_ptr<SharedCounter> parked_on_;
+  std::shared_ptr<Marker> marker_;
+};
+
+}  // namespace mlx_like
