@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import mlx_like.core as mx
 
-from benchmarks import decoding, kernels, streams
+from benchmarks import decoding, interop, kernels, streams
 from benchmarks.harness import Report
 from benchmarks.sides import PEERS
 
@@ -24,6 +24,8 @@ ON_THE_GPU: dict[str, Workload] = {
     "pipeline": streams.pipeline,
     "idle": streams.idle,
     "million-hops": streams.million_hops,
+    "partitions": interop.partitions,
+    "round-trip": interop.round_trip,
     "token": decoding.token,
 }
 ON_THE_CPU: dict[str, Workload] = {
