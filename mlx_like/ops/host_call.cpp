@@ -63,6 +63,7 @@ std::vector<array> host_call(HostFunction function, const std::vector<array>& in
   const Stream stream = to_stream(s.is_given() ? s : Device::cpu);
   if (stream.device.type != Device::cpu) fail(kOp, "It needs a CPU stream, but got ", stream, ".");
   if (!function) fail(kOp, "The function is empty.");
+  if (output_shapes.empty()) fail(kOp, "'", name, "' has no outputs, so it would never run.");
   return apply_action(kOp, std::make_shared<HostCall>(std::move(function), std::move(name)), inputs,
                       /*row_major_inputs=*/true, output_shapes, output_dtypes, stream);
 }
