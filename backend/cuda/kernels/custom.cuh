@@ -13,8 +13,9 @@ using uint16_t = unsigned short;
 using uint32_t = unsigned int;
 using uint64_t = unsigned long long;
 
-#define INFINITY (__builtin_bit_cast(float, 0x7F800000))
-#define NAN (__builtin_bit_cast(float, 0x7FC00000))
+// Not macros, which libcu++ would redefine with a warning.
+constexpr float INFINITY = __builtin_bit_cast(float, 0x7F800000);
+constexpr float NAN = __builtin_bit_cast(float, 0x7FC00000);
 
 namespace mlx_like {
 
