@@ -70,7 +70,9 @@ array borrow(const Tensor& memory, Device device, const Stream& ready_on) {
     fail("borrow", "Shape ", memory.shape, " and strides ", memory.strides, " differ in length.");
   }
   if (element_count(memory.shape) == 0) {
-    return array::from_writer(memory.shape, memory.dtype, [](void*) {});
+    array empty = array::from_writer(memory.shape, memory.dtype, [](void*) {});
+    empty.node()->stream.device = device;
+    return empty;
   }
   if (memory.data == nullptr ||
       reinterpret_cast<uintptr_t>(memory.data) % size_of(memory.dtype) != 0) {
@@ -93,6 +95,10 @@ array borrow(const Tensor& memory, Device device, const Stream& ready_on) {
 Device home_device(const array& x) {
   if (x.node()->is_literal()) return Device::cpu;
   if (x.node()->contents.load() == nullptr) async_eval(x);
+  if (x.size() == 0) {
+    const auto lock = locked(Lock::scheduling);
+    return x.node()->stream.device;
+  }
   const Buffer& home = *contents_of(x).storage->home();
   if (!home.on_host()) return {Device::gpu, home.place().device};
   const FenceRef& ready = home.ready();

@@ -48,7 +48,9 @@ void detach(const Walk& walk, Actions& actions) {
     if (node.is_listed) unlist_node(node);
     if (node.stream.state() == nullptr || node.trace >= walk.oldest_trace) continue;
     dropped.push_back(std::move(node.inputs));
-    node.stream = {};
+    // An empty array has no memory to tell its device by, which an export has to name.
+    const Device device = std::exchange(node.stream, {}).device;
+    if (element_count(node.shape) == 0) node.stream.device = device;
     node.action.reset();
   }
 }
