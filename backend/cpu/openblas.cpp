@@ -25,6 +25,12 @@ bool is_exiting = false;
 void close_gate() { pthread_rwlock_wrlock(&gate); }
 void open_gate() { pthread_rwlock_unlock(&gate); }
 
+// Not on first use: a fork that is under way by then skips the handlers, and inherits a closed
+// gate.
+[[gnu::constructor]] void watch_for_forks() {
+  pthread_atfork(close_gate, open_gate, [] { gate = kUnlocked; });
+}
+
 struct ClosedGate {
   ClosedGate() { close_gate(); }
   ClosedGate(const ClosedGate&) = delete;
@@ -120,9 +126,6 @@ std::unique_ptr<OpenBlas> load() {
 
 const OpenBlas* library() {
   if (const OpenBlas* const existing = opened) return existing;
-  // Before the gate is first taken, so that no child inherits it closed.
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(close_gate, open_gate, [] { gate = kUnlocked; });
   const ClosedGate closed;
   if (opened == nullptr) {
     opened = load().release();

@@ -115,10 +115,13 @@ class Pool {
 // A pool is never destroyed. A forked child has none of its threads, so it starts another.
 std::atomic<Pool*> current_pool = nullptr;
 
+[[gnu::constructor]] void watch_for_forks() {
+  pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+}
+
 Pool& pool() {
   Pool* existing = current_pool;
   if (existing != nullptr) return *existing;
-  pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
   auto fresh = std::make_unique<Pool>();
   return current_pool.compare_exchange_strong(existing, fresh.get()) ? *fresh.release() : *existing;
 }
