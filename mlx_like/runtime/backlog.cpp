@@ -12,13 +12,15 @@ using namespace std::chrono_literals;
 
 // A stream that stands still so long may be in a host call that waits for this very caller.
 constexpr Clock::duration kPatience = 1s;
+// A wait that is any shorter never runs the interrupt check.
+constexpr Clock::duration kSlice = 60ms;
 
 void let_catch_up(Worker& worker, uint64_t ticket) {
   const HostCounter& progress = worker.progress();
   Clock::time_point moved_at = Clock::now();
   for (uint64_t seen = progress.value(); seen < ticket;) {
     if (worker.stalled_before == seen + 1 || is_held_by_event(worker, seen + 1)) return;
-    progress.wait(ticket, Clock::now() + 10ms);
+    progress.wait(ticket, Clock::now() + kSlice);
     if (std::exchange(seen, progress.value()) != progress.value()) {
       moved_at = Clock::now();
     } else if (Clock::now() - moved_at > kPatience) {
