@@ -260,6 +260,7 @@ class RecordError(Exception):
 )
 def test_its_exception_reaches_every_reader_with_its_type_and_traceback(device, error):
     error.__cause__ = cause = LookupError()
+    error.__traceback__ = None
     x = raising(error)
     depths = set()
     for read in 2 * [x.item, (x + 1).tolist, x.__repr__, x.__array__]:
