@@ -109,6 +109,8 @@ void Turn::hold() {
     interruption_ = std::current_exception();
     throw_cancelled();
   }
+  // An input that was still on the host may have gone into a graph since.
+  for (const FenceRef& input : task_.waits()) input->check_not_being_captured();
 }
 
 void Turn::await_inputs() {
