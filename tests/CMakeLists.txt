@@ -17,9 +17,10 @@ foreach(folder base cpu runtime plan ops simulated)
     target_link_libraries(test_${folder} PRIVATE test_main)
   endif()
 endforeach()
-if(TARGET test_simulated)
-  target_link_libraries(test_simulated PRIVATE mlx_like_simulated)
-endif()
+add_library(test_watchdog OBJECT cpp/support/watchdog.cpp)
+target_link_libraries(test_watchdog PRIVATE test_main)
+target_link_libraries(test_runtime PRIVATE test_watchdog)
+target_link_libraries(test_simulated PRIVATE test_watchdog mlx_like_simulated)
 
 function(register name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ENVIRONMENT")
@@ -37,6 +38,9 @@ endforeach()
 register(runtime.gpu COMMAND test_runtime "[gpu]")
 register(faults.simulated COMMAND test_simulated "~[fatal]" ENVIRONMENT ${use_simulated})
 register(dead_device.simulated COMMAND test_simulated "[fatal]" ENVIRONMENT ${use_simulated})
+# What the sanitizers run.
+set_tests_properties(runtime runtime.simulated plan.simulated faults.simulated dead_device.simulated
+                     PROPERTIES LABELS concurrent)
 
 if(TARGET mlx_like_cuda)
   add_subdirectory(cpp/cuda)

@@ -89,7 +89,7 @@ TEST_CASE("warm edges of all four kinds create no event and allocate nothing", "
   array x = zeros({256});
   const auto circle = [&](int times) {
     for (int i = 0; i < times; ++i) {
-      for (const Stream s : {gpus[0], gpus[1], cpus[0], cpus[1]}) x = add(x, array(1.0f), s);
+      for (const Stream& s : {gpus[0], gpus[1], cpus[0], cpus[1]}) x = add(x, array(1.0f), s);
     }
     x.eval();
   };

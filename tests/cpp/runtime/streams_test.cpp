@@ -86,14 +86,15 @@ TEST_CASE("storage lives until a reader on another stream is done") {
   CHECK(floats(y) == Floats{-5, -6, -7});
 }
 
-TEST_CASE("every wait wakes over 10,000 hops between two streams") {
-  const Stream streams[] = {default_stream(default_device()), new_stream(Device::cpu)};
-  array x = zeros({256});
-  for (int i = 0; i < 10'000; ++i) {
-    x = add(x, array(1.0f), streams[i % 2]);
-    if (i % 1000 == 0) async_eval(x);
-  }
-  CHECK(floats(x) == Floats(256, 10'000.0f));
+TEST_CASE("an array keeps its values when their source is overwritten") {
+  const Stream stream = new_stream(GENERATE(from_range(all_devices())));
+  const Gate gate(stream);
+  Floats source(100'000, 1.0f);
+  const array y = negative(array(source.data(), {100'000}), stream);
+  async_eval(y);
+  std::ranges::fill(source, 9.0f);
+  gate.open();
+  CHECK(floats(y) == Floats(100'000, -1.0f));
 }
 
 TEST_CASE("threads that evaluate graphs with a shared node run it once") {

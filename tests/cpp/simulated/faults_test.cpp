@@ -1,8 +1,11 @@
 #include <catch2/catch.hpp>
+#include <future>
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/memory.h"
+#include "tests/cpp/simulated/pause.h"
 #include "tests/cpp/support/helpers.h"
+#include "tests/cpp/support/watchdog.h"
 #include "tests/simulated/controls.h"
 
 using namespace mlx_like;
@@ -12,24 +15,10 @@ namespace {
 
 constexpr Device kSecondGpu{Device::gpu, 1};
 
-struct Pause {
-  explicit Pause(int device) : device(device) { simulated::set_paused(device, true); }
-  ~Pause() { resume(); }
-  void resume() const { simulated::set_paused(device, false); }
-  int device;
-};
-
 struct Capacity {
   explicit Capacity(size_t bytes) { simulated::set_capacity(bytes); }
   ~Capacity() { simulated::set_capacity(simulated::kDefaultCapacity); }
 };
-
-/// Blocks until the stream's thread has given its work to the device.
-void await_submission(Stream stream) {
-  const Event submitted;
-  enqueue(stream, [submitted](Queue&) { submitted.signal(); });
-  submitted.synchronize();
-}
 
 }  // namespace
 
@@ -105,15 +94,55 @@ TEST_CASE("a download that waits for a busy stream delays no other read") {
   CHECK_FALSE(slow.is_ready());
 }
 
-TEST_CASE("a dead device wakes its waiters with an error, and the CPU goes on", "[fatal]") {
+TEST_CASE("a dead device wakes every kind of waiter with its error, and the CPU goes on",
+          "[fatal]") {
+  const Stream gpu = new_stream(kSecondGpu);
+  const Stream parked = new_stream(kSecondGpu);
+  const Stream cpu = new_stream(Device::cpu);
+  const Stream hop = new_stream(Device::cpu);
+  const Stream follower = new_stream(Device::cpu);
+  const auto hop_and_back = [&] { return abs(negative(ones({4}, parked), hop), parked); };
+  for (int i = 0; i < 2; ++i) hop_and_back().eval();
+
   const Pause pause(kSecondGpu.index);
-  const array x = ones({4}, kSecondGpu);
-  const array y = negative(x, Device::cpu);
-  async_eval(y);
-  await_submission(default_stream(kSecondGpu));
+  const array x = ones({4}, gpu);
+  const array large = ones({100'000}, gpu);
+  const array on_cpu = negative(x, cpu);
+  const array on_other_gpu = negative(large, Device::gpu);
+  const array after_park = hop_and_back();
+  async_eval(after_park);
+  async_eval(on_cpu, on_other_gpu);
+  const Event event;
+  event.signal(1, gpu);
+  event.wait(1, follower);
+  std::promise<void> callback;
+  when_ready({x}, [&](const std::exception_ptr& error) {
+    error ? callback.set_exception(error) : callback.set_value();
+  });
+  await_submission(gpu);
+  await_submission(parked);
+
+  std::map<std::string, std::future<void>> waiters;
+  waiters["eval"] = std::async(std::launch::async, [&] { x.eval(); });
+  waiters["download"] = std::async(std::launch::async, [&] { large.bytes(); });
+  waiters["CPU consumer"] = std::async(std::launch::async, [&] { on_cpu.eval(); });
+  waiters["GPU consumer"] = std::async(std::launch::async, [&] { on_other_gpu.eval(); });
+  waiters["park"] = std::async(std::launch::async, [&] { after_park.eval(); });
+  waiters["synchronize"] = std::async(std::launch::async, [&] { synchronize(gpu); });
+  waiters["event"] = std::async(std::launch::async, [&] { event.synchronize(); });
+  waiters["event's stream"] = std::async(std::launch::async, [&] { synchronize(follower); });
+  waiters["when_ready"] = callback.get_future();
   simulated::kill(kSecondGpu.index);
-  CHECK_THROWS_WITH(x.eval(), Catch::Contains("has died"));
-  CHECK_THROWS_WITH(y.eval(), Catch::Contains("has died"));
+
+  for (auto& waiter : waiters) {
+    INFO(waiter.first);
+    watch(concat("the waiter on a dead device: ", waiter.first));
+    CHECK_THROWS_WITH(waiter.second.get(), Catch::Contains("has died"));
+  }
+  CHECK(x.is_ready());
+  CHECK(after_park.is_ready());
   CHECK_THROWS_AS(ones({4}, kSecondGpu).eval(), DeviceError);
-  CHECK(floats(ones({2}, Device::cpu)) == Floats{1, 1});
+  for (const Stream& stream : {cpu, hop, follower})
+    CHECK(floats(ones({2}, stream)) == Floats{1, 1});
+  CHECK_NOTHROW(clear_cache());
 }

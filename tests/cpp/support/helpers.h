@@ -1,7 +1,10 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <limits>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "mlx_like/mlx_like.h"
@@ -32,12 +35,14 @@ inline std::vector<Device> all_devices() {
 /// Holds a stream until it is opened, or until the test ends in any way.
 class Gate {
  public:
+  Gate() = default;
   explicit Gate(StreamOrDevice s) { event_.wait(1, s); }
   ~Gate() { open(); }
   Gate(const Gate&) = delete;
   Gate& operator=(const Gate&) = delete;
 
   void open() const { event_.signal(1); }
+  const Event& event() const { return event_; }
 
  private:
   Event event_;
@@ -60,6 +65,48 @@ uint64_t kernels_of(const Arrays&... outputs) {
   const Counted counted;
   eval(outputs...);
   return counted["kernels"];
+}
+
+/// Waits for something that no event announces, such as the end of a thread. False if it never
+/// comes.
+inline bool eventually(const std::function<bool()>& condition) {
+  for (int i = 0; i < 10'000 && !condition(); ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return condition();
+}
+
+/// The message of what the function throws, or nothing.
+inline std::string error_of(const std::function<void()>& function) {
+  try {
+    function();
+    return {};
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+/// Blocks until the stream's thread has given its work to the device.
+inline void await_submission(const Stream& stream) {
+  const Event submitted;
+  enqueue(stream, [submitted](Queue&) { submitted.signal(); });
+  submitted.synchronize();
+}
+
+/// Ones, from a kernel that this process has never run.
+inline array from_a_new_kernel(const Shape& shape, StreamOrDevice s) {
+  static int number = 0;
+  array x = ones(shape, int16, s);
+  for (int bits = ++number; bits != 0; bits /= 2) x = bits % 2 == 0 ? abs(x, s) : square(x, s);
+  return x;
+}
+
+/// Does, on a stream of its own, the two things that block while any stream is parked.
+inline bool loads_and_frees() {
+  const Stream stream = new_stream(default_device());
+  const bool is_right = from_a_new_kernel({1 << 20}, stream).data<int16_t>()[7] == 1;
+  clear_cache();
+  return is_right;
 }
 
 }  // namespace mlx_like::testing

@@ -1,0 +1,77 @@
+#include <malloc.h>
+
+#include <catch2/catch.hpp>
+#include <thread>
+
+#include "tests/cpp/support/helpers.h"
+
+using namespace mlx_like;
+using namespace mlx_like::testing;
+
+namespace {
+
+constexpr int kMillion = 1'000'000;
+
+array chain(array x, int length) {
+  const array one(1.0f);
+  for (int i = 0; i < length; ++i) x = add(x, one, Device::cpu);
+  return x;
+}
+
+size_t heap_in_use() {
+  const auto heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
+}  // namespace
+
+TEST_CASE("every wait wakes over 100,000 hops between two streams, in flat memory") {
+  const Stream streams[] = {default_stream(default_device()), new_stream(Device::cpu)};
+  array x = zeros({256});
+  const auto hop = [&](int count) {
+    for (int i = 1; i <= count; ++i) {
+      x = add(x, array(1.0f), streams[i % 2]);
+      if (i % 500 == 0) async_eval(x);
+    }
+    x.eval();
+    return get_active_memory();
+  };
+  const size_t active = hop(1'000);
+  CHECK(hop(99'000) <= active + 4096);
+  CHECK(floats(x) == Floats(256, 100'000.0f));
+}
+
+TEST_CASE("a chain of a million ops is evaluated") {
+  CHECK(chain(array(0.0f), kMillion).item<float>() == kMillion);
+}
+
+TEST_CASE("a chain of a million ops is differentiated") {
+  const auto function = [](const array& x) { return chain(x * 3.0f, kMillion); };
+  CHECK(grad(function)(array(1.0f)).item<float>() == 3.0f);
+}
+
+TEST_CASE("a chain of a million ops is dropped, also by another thread") {
+  const array first = counting({2});
+  std::optional<array> x = chain(first, kMillion);
+  const Counted counted;
+  std::jthread([&] { x.reset(); }).join();
+  CHECK(counted["kernels"] == 0);
+  CHECK(floats(first) == Floats{0, 1});
+}
+
+TEST_CASE("memory stays bounded over 10,000 distinct graphs") {
+  const StreamContext context(Device::cpu);
+  const array x = counting({2});
+  const auto evaluate = [&](int first, int end) {
+    for (int number = first; number < end; ++number) {
+      array y = x;
+      for (int bit = 0; bit < 14; ++bit) y = (number >> bit & 1) != 0 ? abs(y) : negative(y);
+      y.eval();
+    }
+    return heap_in_use();
+  };
+  const Counted counted;
+  const size_t with_full_caches = evaluate(0, 3'000);
+  CHECK(evaluate(3'000, 10'000) < with_full_caches + (2 << 20));
+  CHECK(counted["plan_misses"] == 10'000);
+}
