@@ -7,7 +7,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 target_include_directories(mlx_like_cpu_loops PRIVATE ${PROJECT_SOURCE_DIR})
 # No result changes, but with errno and traps to preserve, a loop with a choice in it stays scalar.
-target_compile_options(mlx_like_cpu_loops PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+target_compile_options(mlx_like_cpu_loops PRIVATE $<$<NOT:$<CONFIG:Sanitize>>:-O3>
+                                                  -fno-math-errno -fno-trapping-math)
 
 target_sources(mlx_like PRIVATE
   $<TARGET_OBJECTS:mlx_like_cpu_loops>
