@@ -14,6 +14,10 @@ namespace {
 constexpr double kTaskCycles = 1 << 17;
 /// Smaller blocks spend more of their time packing, so a product is cut no finer than this needs.
 constexpr int64_t kWantedBlocks = 16;
+/// A long, narrow block loses little by more cuts, and with several blocks to a thread, one that is
+/// held up by another stream's thread does not hold up the product.
+constexpr int64_t kWantedNarrowBlocks = 128;
+constexpr int64_t kShortestLongSide = 512;
 constexpr int64_t kSideMultiple = 32;
 
 struct Limits {
@@ -150,7 +154,9 @@ class Product {
     width_ = b_.width;
     while (true) {
       int64_t& longer = height_ > width_ ? height_ : width_;
-      if (longer <= largest && (longer < 2 * kSideMultiple || block_count() >= kWantedBlocks ||
+      const bool is_narrow = longer >= std::max(kShortestLongSide, 4 * std::min(height_, width_));
+      const int64_t wanted = is_narrow ? kWantedNarrowBlocks : kWantedBlocks;
+      if (longer <= largest && (longer < 2 * kSideMultiple || block_count() >= wanted ||
                                 block_cycles() < 2 * kTaskCycles)) {
         return;
       }

@@ -33,7 +33,9 @@ void async_eval(const std::vector<array>& outputs) { queue_work(outputs).wait();
 
 void eval(const std::vector<array>& outputs) {
   async_eval(outputs);
-  for (const FenceRef& fence : fences_of(outputs)) fence->wait();
+  // The last is likely to end last, and one long wait spins less than many short ones.
+  const Fences fences = fences_of(outputs);
+  for (size_t i = fences.size(); i-- > 0;) fences[i]->wait();
   for (const array& output : outputs) await(*output.node());
 }
 

@@ -1,6 +1,7 @@
 #include "mlx_like/runtime/buffer.h"
 
 #include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/releases.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -11,7 +12,7 @@ Buffer::~Buffer() {
   if (pool_ != nullptr) {
     pool_->give_back(block_, std::move(uses_));
   } else {
-    call_when_settled(uses_, [owner = std::move(owner_)] {});
+    release_when_settled(std::move(uses_), std::move(owner_));
   }
 }
 

@@ -103,7 +103,7 @@ void Fence::when_settled(std::function<void()> action) {
 
 void Fence::submit(uint64_t counter_value, const std::shared_ptr<Marker>& marker) {
   counter_value_ = counter_value;
-  if (marker) {
+  if (counter_value != 0) {
     marker_ = marker;
     submitted_at_ = Clock::now();
   }

@@ -46,7 +46,9 @@ class Fence {
   void wait_submitted();
   void wait();
 
-  /// Makes a GPU queue's later work follow this fence, which is submitted.
+  /// Once it is submitted: whether another queue can wait for it on the device.
+  bool has_marker() const { return !marker_.expired(); }
+  /// Makes a GPU queue's later work follow this fence, which has a marker or is done.
   void precede(Queue& queue) const;
 
   // Each calls `action` when the time has come, which may be now. It must not block.
@@ -61,7 +63,7 @@ class Fence {
   /// Says that the task is done.
   void finish() { submit(0, nullptr); }
   /// Says that the task will be done when its queue's counter has this value. The marker, of the
-  /// same point, is not kept alive here, and must last at least until then.
+  /// same point, may be null. It is not kept alive here, and must last at least until then.
   void submit(uint64_t counter_value, const std::shared_ptr<Marker>& marker);
   /// In a forked child, whose parent runs the actions.
   void forget_actions();

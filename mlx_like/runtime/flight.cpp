@@ -1,5 +1,6 @@
 #include "mlx_like/runtime/flight.h"
 
+#include <thread>
 #include <vector>
 
 #include "mlx_like/runtime/threads.h"
@@ -10,6 +11,7 @@ namespace mlx_like {
 void Flight::add(FenceRef fence, std::shared_ptr<Marker> marker, std::shared_ptr<const void> kept) {
   const std::lock_guard lock(mutex_);
   prune();
+  if (marker) newest_marker_ = marker;
   entries_.push_back({std::move(fence), std::move(marker), std::move(kept)});
 }
 
@@ -44,6 +46,7 @@ void Flight::die(const FailureRef& cause) {
 void Flight::clear() {
   const std::lock_guard lock(mutex_);
   entries_.clear();
+  newest_marker_.reset();
 }
 
 void Flight::lose_to_fork(const FailureRef& cause) {
@@ -75,15 +78,20 @@ void Flight::watch() {
 // Whatever was asked for, it waits for the oldest task, so a later request is never kept waiting.
 void Flight::await_oldest() {
   Entry oldest;
+  std::shared_ptr<Marker> any_marker;
   {
     const std::lock_guard lock(mutex_);
     prune();
     if (entries_.empty()) return;
     oldest = entries_.front();
+    any_marker = newest_marker_;
   }
   if (spin_until([&] { return reached() >= oldest.fence->ticket(); }, kSpinTime)) return;
   try {
-    oldest.marker->wait();
+    if (oldest.marker) return oldest.marker->wait();
+    // Any marker throws if the device has died.
+    any_marker->completed();
+    std::this_thread::sleep_for(kSpinTime);
   } catch (const std::exception&) {
     die(std::make_shared<Failure>(std::current_exception()));
   }

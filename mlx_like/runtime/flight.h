@@ -28,7 +28,7 @@ class Flight {
   const FailureRef& cause_of_death() const { return cause_of_death_; }
 
   void set_queue(const Queue& queue) { queue_ = &queue; }
-  /// `kept` lives until the task is done.
+  /// `kept` lives until the task is done. Any task but the first may lack a marker.
   void add(FenceRef fence, std::shared_ptr<Marker> marker, std::shared_ptr<const void> kept);
   /// The oldest task that is not done, if more than this many are not; else null.
   FenceRef oldest_beyond(size_t count);
@@ -63,6 +63,7 @@ class Flight {
   const Queue* queue_ = nullptr;
   uint64_t last_reached_ = 0;
   std::deque<Entry> entries_;
+  std::shared_ptr<Marker> newest_marker_;
   std::multimap<uint64_t, std::function<void()>> actions_;
   HostCounter requests_;
   bool watching_ = false;

@@ -26,6 +26,7 @@ enum class Lock : uint8_t {
   waits,
   events,
   live_nodes,
+  releases,
   streams,
   unread_failures,
   index_checks,

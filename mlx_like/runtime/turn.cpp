@@ -127,7 +127,9 @@ void Turn::await_inputs() {
   for (const FenceRef& input : task_.waits()) {
     Fence* now = input.get();
     if (!now->worker().on_gpu() && !now->submitted()) std::swap(now, last_on_cpu);
-    if (now != nullptr) now->wait_submitted();
+    if (now == nullptr) continue;
+    now->wait_submitted();
+    if (!now->has_marker()) now->wait();
   }
   if (last_on_cpu == nullptr) return;
   if (!entered_) parked_on_ = Parking::try_park(task_, *last_on_cpu);
@@ -168,7 +170,9 @@ void Turn::seal(bool ran) {
       try {
         // A task that threw may have launched kernels, so its fence also waits for the device.
         if (!ran) queue.signal(fence_->ticket());
-        marker_ = queue.mark();
+        // Recording an event would take as long as the rest of a parked hop.
+        if (!parked_on_ || !ran) marker_ = queue.mark();
+        on_device_ = true;
       } catch (const DeviceError&) {
         if (!entered_) worker_.flight_.die(std::make_shared<Failure>(std::current_exception()));
         throw;
@@ -187,10 +191,10 @@ void Turn::retire_task() {
 
 void Turn::pass_fence() {
   const uint64_t ticket = fence_->ticket();
-  if (marker_) worker_.flight_.add(fence_, marker_, std::move(parked_on_));
+  if (on_device_) worker_.flight_.add(fence_, marker_, std::move(parked_on_));
   const auto pass = [&](Fence& fence) {
     if (capturing_) fence.set_captured();
-    fence.submit(marker_ ? ticket : 0, marker_);
+    fence.submit(on_device_ ? ticket : 0, marker_);
   };
   for (const FenceRef& point : worker_.deferred_points_) pass(*point);
   worker_.deferred_points_.clear();

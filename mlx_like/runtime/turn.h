@@ -42,6 +42,7 @@ class Turn {
   bool capturing_ = false;
   Sync sync_;
   std::shared_ptr<SharedCounter> parked_on_;
+  bool on_device_ = false;
   std::shared_ptr<Marker> marker_;
 };
 

@@ -47,7 +47,7 @@ std::vector<std::shared_ptr<Worker>> Worker::all() {
 
 std::string Worker::name() const {
   if (in_order()) return concat("Stream(", device, ", ", index, ")");
-  return on_gpu() ? concat("a copy stream of ", device) : "the callback thread";
+  return on_gpu() ? concat("a copy stream of ", device) : "a helper thread";
 }
 
 Stream Worker::handle() {

@@ -44,14 +44,27 @@ void wait_for_arrivals(void* /*unused*/) noexcept {
 
 struct Deferred {
   std::function<void()> task;
+  bool is_release;
   Deferred* next;
 };
 
 std::atomic<Deferred*> newest_deferred = nullptr;
 std::atomic<bool> has_deferring_thread = false;
 sem_t deferred_signal;
-/// Ends the pause between two batches.
+/// Ends the pause before a batch.
 sem_t urgent_signal;
+
+/// A peer's deleter may give up the GIL inside a destructor, where Python's way of ending threads
+/// at exit would abort the process. So exit waits for a release that is under way, and skips the
+/// rest.
+std::atomic<int> releases_under_way = 0;
+std::atomic<bool> releases_stopped = false;
+
+void stop_releases() {
+  releases_stopped = true;
+  const ReleasedGil released;
+  while (releases_under_way > 0) std::this_thread::yield();
+}
 
 void pause_unless_urgent() {
   constexpr long kPause = 1'000'000;
@@ -64,36 +77,39 @@ void pause_unless_urgent() {
   while (sem_trywait(&urgent_signal) == 0) continue;
 }
 
-void run_deferred() {
-  Deferred* oldest = nullptr;
-  for (Deferred* rest = newest_deferred.exchange(nullptr); rest != nullptr;) {
-    Deferred* const entry = std::exchange(rest, rest->next);
-    entry->next = std::exchange(oldest, entry);
-  }
-  while (oldest != nullptr) {
-    const std::unique_ptr<Deferred> entry(std::exchange(oldest, oldest->next));
-    sleeping_at_exit([&] {
-      if (guarded([&] { return entry->task(), 0; }) != 0) PyErr_WriteUnraisable(nullptr);
-    });
-  }
-}
-
 void serve_deferred() {
   pthread_setname_np(pthread_self(), "mx python");
   while (true) {
     while (newest_deferred == nullptr) sem_wait(&deferred_signal);
+    pause_unless_urgent();
+    if (newest_deferred == nullptr) continue;
     try {
       const AcquiredGil gil;
       run_deferred();
     } catch (const std::runtime_error&) {
       return;  // Python is exiting.
     }
-    pause_unless_urgent();
+  }
+}
+
+void defer(std::function<void()> task, bool is_release) {
+  auto* entry = new Deferred{std::move(task), is_release, nullptr};
+  Deferred* earlier = newest_deferred;
+  do {
+    entry->next = earlier;
+  } while (!newest_deferred.compare_exchange_weak(earlier, entry));
+  if (earlier == nullptr) sem_post(&deferred_signal);
+  if (has_deferring_thread.exchange(true)) return;
+  try {
+    std::thread(serve_deferred).detach();
+  } catch (const std::system_error&) {
+    has_deferring_thread = false;  // The next call tries again.
   }
 }
 
 void after_fork_in_child() {
   arriving = 0;
+  releases_under_way = 0;
   has_deferring_thread = false;
   sem_init(&deferred_signal, 0, 0);
   sem_init(&urgent_signal, 0, 0);
@@ -108,6 +124,7 @@ void install_process_hooks() {
   const nb::handle interpreter = PyInterpreterState_GetDict(PyInterpreterState_Get());
   interpreter["mlx_like.arrivals"] = nb::capsule(&arriving, wait_for_arrivals);
 
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(stop_releases));
   set_interrupt_check(check_signals);
   // Unlike the atexit module, this runs after every user's exit function, whenever registered. If
   // Python's short table is full, the core still shuts down with the C library's exit functions.
@@ -148,22 +165,27 @@ AcquiredGil::~AcquiredGil() {
 }
 
 void defer_to_python(std::function<void()> task) {
-  defer_release(std::move(task));
+  defer(std::move(task), /*is_release=*/false);
   sem_post(&urgent_signal);
 }
 
-void defer_release(std::function<void()> task) {
-  auto* entry = new Deferred{std::move(task), nullptr};
-  Deferred* earlier = newest_deferred;
-  do {
-    entry->next = earlier;
-  } while (!newest_deferred.compare_exchange_weak(earlier, entry));
-  if (earlier == nullptr) sem_post(&deferred_signal);
-  if (has_deferring_thread.exchange(true)) return;
-  try {
-    std::thread(serve_deferred).detach();
-  } catch (const std::system_error&) {
-    has_deferring_thread = false;  // The next call tries again.
+void defer_release(std::function<void()> task) { defer(std::move(task), /*is_release=*/true); }
+
+void run_deferred() {
+  Deferred* oldest = nullptr;
+  for (Deferred* rest = newest_deferred.exchange(nullptr); rest != nullptr;) {
+    Deferred* const entry = std::exchange(rest, rest->next);
+    entry->next = std::exchange(oldest, entry);
+  }
+  while (oldest != nullptr) {
+    const std::unique_ptr<Deferred> entry(std::exchange(oldest, oldest->next));
+    if (entry->is_release && releases_stopped) continue;
+    const int is_release = entry->is_release ? 1 : 0;
+    releases_under_way += is_release;
+    sleeping_at_exit([&] {
+      if (guarded([&] { return entry->task(), 0; }) != 0) PyErr_WriteUnraisable(nullptr);
+    });
+    releases_under_way -= is_release;
   }
 }
 

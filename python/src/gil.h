@@ -56,6 +56,9 @@ void defer_to_python(std::function<void()> task);
 /// kind: a loop that drops an object on each round would otherwise lose the GIL on each.
 void defer_release(std::function<void()> task);
 
+/// Runs the deferred tasks now, which spares their thread taking the GIL from this one.
+void run_deferred();
+
 /// An owner of a Python object that any thread may copy or destroy, with or without the GIL and
 /// under any lock: the last owner leaves the release to `defer_release`.
 class SharedObject {

@@ -156,6 +156,7 @@ array accept(const char* op, Offer offer, std::optional<Device> device, std::opt
 }
 
 array from_dlpack(Argument x, std::optional<Device> device, std::optional<bool> copy) {
+  run_deferred();  // In a loop, these are the releases of earlier imports.
   Offer offer = PyCapsule_CheckExact(x.object) ? Offer{from_capsule(x.op, x.object)}
                                                : offer_by_dlpack(x, copy);
   return accept(x.op, std::move(offer), device, copy);
