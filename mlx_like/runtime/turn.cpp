@@ -89,6 +89,7 @@ void Turn::enter_queue() {
   const BackendCall call;
   if (!worker_.queue_) {
     worker_.queue_ = worker_.backend().make_queue(worker_.device.index, worker_.options_);
+    const std::lock_guard lock(worker_.mutex_);  // A fork reads the counter.
     worker_.flight_.set_queue(*worker_.queue_);
   }
   if (!worker_.is_shared()) return;
