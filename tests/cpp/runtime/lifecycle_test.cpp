@@ -162,6 +162,8 @@ TEST_CASE("in a forked child, the GPU throws an error that names the fork", "[gp
 TEST_CASE("dropped streams finish their work, and give back their threads") {
   const Device device = GENERATE(from_range(all_devices()));
   const Gate gate;
+  // A library's threads take the name of the thread that first uses it.
+  ones({2}, device).eval();
   const std::set<std::string> before = stream_threads();
   const auto has_no_new_thread = [&] { return std::ranges::includes(before, stream_threads()); };
   std::vector<array> results;
@@ -180,10 +182,9 @@ TEST_CASE("dropped streams finish their work, and give back their threads") {
 }
 
 TEST_CASE("a thread's default streams end with it") {
-  ones({2}).eval();
+  const auto work = [] { negative(ones({2}), Device::cpu).eval(); };
+  work();
   const std::set<std::string> before = stream_threads();
-  for (int i = 0; i < 10; ++i) {
-    std::jthread([] { negative(ones({2}), Device::cpu).eval(); }).join();
-  }
+  for (int i = 0; i < 10; ++i) std::jthread(work).join();
   CHECK(eventually([&] { return std::ranges::includes(before, stream_threads()); }));
 }

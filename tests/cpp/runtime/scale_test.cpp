@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tests/cpp/support/helpers.h"
+#include "tests/cpp/support/watchdog.h"
 
 using namespace mlx_like;
 using namespace mlx_like::testing;
@@ -25,20 +26,27 @@ size_t heap_in_use() {
 
 }  // namespace
 
-TEST_CASE("every wait wakes over 100,000 hops between two streams, in flat memory") {
+// MLX_LIKE_TEST_HOPS chooses another number, up to 2²⁴.
+TEST_CASE("every wait wakes over 100,000 hops between two streams, in flat memory", "[hops]") {
+  const auto total = static_cast<int>(setting("MLX_LIKE_TEST_HOPS", 100'000));
   const Stream streams[] = {default_stream(default_device()), new_stream(Device::cpu)};
   array x = zeros({256});
   const auto hop = [&](int count) {
     for (int i = 1; i <= count; ++i) {
       x = add(x, array(1.0f), streams[i % 2]);
-      if (i % 500 == 0) async_eval(x);
+      if (i % 500 != 0) continue;
+      async_eval(x);
+      watch(concat("hop ", i));
     }
     x.eval();
-    return get_active_memory();
   };
-  const size_t active = hop(1'000);
-  CHECK(hop(99'000) <= active + 4096);
-  CHECK(floats(x) == Floats(256, 100'000.0f));
+  hop(total / 5);
+  const size_t active = get_active_memory();
+  const size_t heap = heap_in_use();
+  hop(total - total / 5);
+  CHECK(get_active_memory() <= active + 4096);
+  CHECK(heap_in_use() <= heap + (4 << 20));
+  CHECK(floats(x) == Floats(256, total));
 }
 
 TEST_CASE("a chain of a million ops is evaluated") {
