@@ -86,7 +86,11 @@ def hop(report: Report) -> None:
         calls=2,
         units=rounds,
     )
-    report.speed_target("hop: 4x faster than torch", report.race(contest), "torch", 4)
+    with counting() as counts:
+        times = report.race(contest)
+    hops = counts["kernels"] / 2
+    report.line("hops on which our GPU stream parked", f"{counts['parks'] / hops:.0%}")
+    report.speed_target("hop: 4x faster than torch", times, "torch", 4)
 
 
 def edges(report: Report) -> None:

@@ -6,7 +6,7 @@
 namespace mlx_like {
 namespace {
 
-/// The fences behind which scheduled arrays have their values and the verdicts on their indices.
+/// The fences behind which scheduled arrays have their values.
 Fences fences_of(const std::vector<array>& outputs) {
   Fences fences;
   const auto add = [&](const FenceRef& fence) {
@@ -16,7 +16,6 @@ Fences fences_of(const std::vector<array>& outputs) {
     const Contents* contents = output.node()->contents.load(std::memory_order_acquire);
     if (contents == nullptr) continue;
     add(contents->storage->home()->ready());
-    for (const IndexCheckRef& check : contents->checks) add(check->fence());
   }
   return fences;
 }

@@ -66,10 +66,7 @@ void await(const Node& node) {
   if (node.is_literal()) return;
   const Contents& contents = *node.contents.load(std::memory_order_acquire);
   contents.storage->home()->wait();
-  for (const IndexCheckRef& check : contents.checks) {
-    check->fence()->wait();
-    if (const FailureRef failure = check->failure()) failure->raise();
-  }
+  if (contents.verdict && contents.verdict->wait()) contents.verdict->failure()->raise();
 }
 
 void compute(const array& x, plan::Destination destination) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "mlx_like/base/shape.h"
-#include "mlx_like/runtime/index_check.h"
 #include "mlx_like/runtime/storage.h"
+#include "mlx_like/runtime/verdict.h"
 
 namespace mlx_like {
 
@@ -12,8 +12,8 @@ struct Contents {
   /// In elements.
   int64_t offset = 0;
   Strides strides;
-  /// The checks of this value and its ancestors that were not known to be clean when it was queued.
-  SmallVector<IndexCheckRef, 1> checks;
+  /// On the indices that it depends on; null if they were known to be good when it was queued.
+  VerdictRef verdict;
 
   /// The elements on the host in row-major order, once a user has asked for them, and the buffer
   /// that they lie in. These two need the scheduling lock; the rest never changes.

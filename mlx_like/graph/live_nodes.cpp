@@ -1,6 +1,7 @@
 #include "mlx_like/graph/live_nodes.h"
 
 #include <algorithm>
+#include <thread>
 #include <unordered_map>
 
 #include "mlx_like/runtime/locks.h"
@@ -8,9 +9,14 @@
 namespace mlx_like {
 namespace {
 
-/// Each node's number in the order of building, which is the order in which its work is queued.
+struct Built {
+  /// In the order of building, which is the order in which the work is queued.
+  uint64_t number;
+  std::thread::id by;
+};
+
 struct Listing {
-  std::unordered_map<Node*, uint64_t> nodes;
+  std::unordered_map<Node*, Built> nodes;
   uint64_t count = 0;
 };
 
@@ -34,9 +40,9 @@ std::vector<NodeRef> pending_nodes_of(const Stream& stream) {
   std::vector<std::pair<uint64_t, NodeRef>> numbered;
   {
     const auto lock = locked(Lock::live_nodes);
-    for (const auto& [node, number] : listing().nodes) {
-      if (node->stream != stream) continue;
-      if (NodeRef alive = revive(*node)) numbered.emplace_back(number, std::move(alive));
+    for (const auto& [node, built] : listing().nodes) {
+      if (built.by != std::this_thread::get_id() || node->stream != stream) continue;
+      if (NodeRef alive = revive(*node)) numbered.emplace_back(built.number, std::move(alive));
     }
   }
   std::ranges::sort(numbered, {}, &std::pair<uint64_t, NodeRef>::first);
@@ -50,7 +56,7 @@ std::vector<NodeRef> pending_nodes_of(const Stream& stream) {
 
 void list_node(Node& node) {
   const auto lock = locked(Lock::live_nodes);
-  listing().nodes.emplace(&node, listing().count++);
+  listing().nodes.emplace(&node, Built{listing().count++, std::this_thread::get_id()});
   node.is_listed = true;
 }
 

@@ -10,7 +10,8 @@ namespace mlx_like {
 void list_node(Node& node);
 void unlist_node(Node& node);
 
-/// The stream's pending nodes that anything but its other pending nodes refers to.
+/// Of the pending nodes that this thread has built on the stream, those that anything else refers
+/// to.
 std::vector<NodeRef> live_results_of(const Stream& stream);
 
 }  // namespace mlx_like

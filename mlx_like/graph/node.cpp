@@ -5,6 +5,7 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/live_nodes.h"
+#include "mlx_like/runtime/debug.h"
 
 namespace mlx_like {
 namespace {
@@ -45,6 +46,15 @@ void* allocate_node() {
   return ::operator new(sizeof(Node));
 }
 
+/// The call whose body the thread is building.
+thread_local const Node* expanding = nullptr;
+
+/// The planner makes inputs and bodies under its lock, where the provider must not run.
+const char* origin_for(const Node& node) {
+  if (expanding != nullptr) return expanding->origin;
+  return node.stream.state() != nullptr ? debug::origin() : nullptr;
+}
+
 void free_node(void* memory, FreeList& list) {
   if (list.room == 0) return ::operator delete(memory);
   *static_cast<void**>(memory) = std::exchange(list.head, memory);
@@ -65,6 +75,7 @@ NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream s
                                           .inputs = std::move(inputs),
                                           .attributes = std::move(attributes),
                                           .parameters = std::move(parameters)});
+  if (debug::mode() != debug::Mode::off) node->origin = origin_for(*node);
   const StreamState* state = node->stream.state();
   if (state != nullptr && state->is_foreign) list_node(*node);
   return node;
@@ -77,6 +88,11 @@ NodeRef make_literal(const void* value, Dtype dtype) {
 }
 
 NodeRef expand_call(const Node& call, Inputs inputs) {
+  struct Expansion {
+    const Node* outer;
+    ~Expansion() { expanding = outer; }
+  };
+  const Expansion expansion{std::exchange(expanding, &call)};
   const NodeRef stand_in = make_node(*call.primitive, call.shape, call.dtype, call.stream,
                                      std::move(inputs), call.attributes);
   return call.primitive->body(*stand_in);

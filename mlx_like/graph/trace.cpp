@@ -3,6 +3,7 @@
 #include <limits>
 #include <set>
 
+#include "mlx_like/graph/detaching.h"
 #include "mlx_like/runtime/locks.h"
 
 namespace mlx_like {
@@ -32,10 +33,14 @@ Trace::Trace() {
 }
 
 Trace::~Trace() {
-  ActiveTraces& traces = active();
-  const auto lock = locked(Lock::traces);
-  traces.ids.erase(id_);
-  traces.oldest = traces.ids.empty() ? kNone : *traces.ids.begin();
+  {
+    ActiveTraces& traces = active();
+    const auto lock = locked(Lock::traces);
+    traces.ids.erase(id_);
+    traces.oldest = traces.ids.empty() ? kNone : *traces.ids.begin();
+    if (traces.oldest < id_) return;
+  }
+  detach_what_traces_have_left();
 }
 
 NodeRef Trace::tracer(NodeRef value) const {

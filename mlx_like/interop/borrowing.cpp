@@ -23,42 +23,27 @@ Block block_around(const Tensor& memory) {
 
 const Contents& contents_of(const array& x) { return *x.node()->contents.load(); }
 
-/// A peer may drop a tensor while its kernels on it are queued. Only the legacy default stream is
-/// sure to exist still, so only there can the memory be kept until they are done.
-std::shared_ptr<const void> owner_until_passed(const BufferRef& buffer, int device) {
-  return {buffer.get(), [buffer, device](const void*) {
-            call_when_settled({}, [buffer, device] {
-              const ForeignUse use(device, kLegacyStream);
-              {
-                const auto lock = locked(Lock::scheduling);
-                auto point = std::make_unique<PointTask>(Worker::of(use.stream()));
-                buffer->read_by(*point);
-                Worker::of(use.stream()).push(std::move(point));
-              }
-              use.flush();
-            });
-          }};
-}
-
-/// Returns the owner for the loan.
+/// Returns the owner for the loan. A peer may drop its tensor while its kernels on it are queued,
+/// and its stream may be gone by then. So the memory serves that stream alone until we next use the
+/// handle, and can mark a point after those kernels.
 std::shared_ptr<const void> order_before_consumer(const BufferRef& buffer, int device,
                                                   uintptr_t handle) {
   const ForeignUse use(device, handle);
-  Worker& consumer = Worker::of(use.stream());
-  const FenceRef& ready = buffer->ready();
-  if (ready && &ready->worker() == &consumer) return buffer;
-  auto point = std::make_unique<PointTask>(consumer);
-  point->wait_for(ready);
+  auto point = std::make_unique<PointTask>(Worker::of(use.stream()));
+  point->wait_for(buffer->ready());
   if (!point->waits().empty()) submit(std::move(point));
-  return handle <= kLegacyStream ? owner_until_passed(buffer, device) : buffer;
+  return {buffer.get(), [buffer, stream = use.stream()](const void*) {
+            const auto lock = locked(Lock::scheduling);
+            Worker& consumer = Worker::of(stream);
+            if (!consumer.next_point) consumer.next_point = std::make_unique<PointTask>(consumer);
+            buffer->note_use(consumer.next_point->fence());
+          }};
 }
 
 void raise_known_failure(const Buffer& buffer, const Contents& contents) {
   if (buffer.failure()) buffer.failure()->raise();
-  for (const IndexCheckRef& check : contents.checks) {
-    if (!check->fence()->done()) continue;
-    if (const FailureRef failure = check->failure()) failure->raise();
-  }
+  const VerdictRef& verdict = contents.verdict;
+  if (verdict && !verdict->pending() && verdict->failure()) verdict->failure()->raise();
 }
 
 }  // namespace
@@ -83,11 +68,15 @@ array borrow(const Tensor& memory, Device device, const Stream& ready_on) {
   if (ready_on.state() != nullptr) {
     // On a foreign stream the point is submitted with the next task, or when it is first needed.
     Worker& worker = Worker::of(ready_on);
-    const auto lock = locked(Lock::scheduling);
-    check_usable(worker);
     auto point = std::make_unique<PointTask>(worker);
     buffer->written_by(*point);
-    worker.push(std::move(point));
+    if (worker.only_thread) {
+      submit(std::move(point));
+    } else {
+      const auto lock = locked(Lock::scheduling);
+      check_usable(worker);
+      worker.push(std::move(point));
+    }
   }
   return wrap(std::move(buffer), memory);
 }

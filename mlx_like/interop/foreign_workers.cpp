@@ -1,6 +1,7 @@
 #include "mlx_like/interop/foreign_workers.h"
 
 #include <algorithm>
+#include <thread>
 #include <vector>
 
 #include "mlx_like/base/error.h"
@@ -12,17 +13,24 @@ namespace {
 /// Past this many, the streams of handles that are not in use are forgotten.
 constexpr size_t kMaxKnownHandles = 64;
 
+/// It names a different stream on each thread.
+constexpr uintptr_t kPerThreadStream = 2;
+
 struct Known {
   int device;
   uintptr_t handle;
+  std::optional<std::thread::id> thread;
   Stream stream;
 };
 
 /// The most recently used comes last. It needs the scheduling lock.
 const Stream& stream_for(int device, uintptr_t handle) {
   static auto* const known = new std::vector<Known>;
-  const auto found = std::ranges::find_if(
-      *known, [&](const Known& entry) { return entry.device == device && entry.handle == handle; });
+  std::optional<std::thread::id> thread;
+  if (handle == kPerThreadStream) thread = std::this_thread::get_id();
+  const auto found = std::ranges::find_if(*known, [&](const Known& entry) {
+    return entry.device == device && entry.handle == handle && entry.thread == thread;
+  });
   if (found != known->end()) {
     std::rotate(found, found + 1, known->end());
     return known->back().stream;
@@ -32,7 +40,9 @@ const Stream& stream_for(int device, uintptr_t handle) {
         *known, [](const Known& entry) { return Worker::of(entry.stream).open_scopes == 0; });
     if (unused != known->end()) known->erase(unused);
   }
-  known->push_back({device, handle, new_stream({Device::gpu, device}, {0, nullptr, handle})});
+  known->push_back(
+      {device, handle, thread, new_stream({Device::gpu, device}, {0, nullptr, handle})});
+  Worker::of(known->back().stream).only_thread = thread;
   return known->back().stream;
 }
 
@@ -42,22 +52,20 @@ ForeignUse::ForeignUse(int device, uintptr_t handle) {
   if (device < 0) fail("use_raw_stream", "There is no GPU number ", device, ".");
   const auto lock = locked(Lock::scheduling);
   stream_ = stream_for(device, handle == 0 ? kLegacyStream : handle);
-  ++Worker::of(stream_).open_scopes;
+  Worker& worker = Worker::of(stream_);
+  ++worker.open_scopes;
+  if (worker.next_point) worker.push(std::move(worker.next_point));
 }
 
 ForeignUse::~ForeignUse() {
   Worker& worker = Worker::of(stream_);
-  FenceRef last;
   {
     const auto lock = locked(Lock::scheduling);
     if (--worker.open_scopes > 0) return;
-    last = worker.last_fence();
-    worker.set_capturing(false);
+    worker.cancel_queued();
   }
-  try {
-    if (last) worker.drive(*last, /*cancel=*/true);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the thread that is driving it finishes the job.
-  }
+  worker.drive_cancelled();
+  worker.set_capturing(false);
 }
 
 void ForeignUse::flush() const {

@@ -41,7 +41,7 @@ void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store 
   if (std::find(space.begin(), space.end(), symbols.zero()) != space.end()) return;
   const BufferId target = store.buffer;
   Kernel kernel = squeezed_kernel(*this, space, reduced, std::move(store));
-  kernel.fusible = fusible;
+  kernel.fusible = fusible && !node;
 
   // The store can move up to its newest producer, unless that makes it wait for another stream.
   std::optional<size_t> producer;
@@ -62,7 +62,7 @@ void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store 
     buffers[target].writer = producer;
   } else {
     buffers[target].writer = steps.size();
-    steps.push_back({stream, std::move(kernel)});
+    steps.push_back({stream, std::move(kernel), node});
   }
 }
 
@@ -71,7 +71,7 @@ void Draft::add_step(Stream stream, Work step) {
     touch(access.buffer, stream);
     if (use != Use::read) buffers[access.buffer].writer = steps.size();
   });
-  steps.push_back({stream, std::move(step)});
+  steps.push_back({stream, std::move(step), node});
 }
 
 void Draft::touch(BufferId buffer, Stream stream) {

@@ -47,6 +47,7 @@ struct DraftStep {
   Stream stream;
   /// A finished step numbers its buffers by BufferId.
   std::variant<Kernel, Work> work;
+  std::optional<uint32_t> node;
 };
 
 /// Where a held node's elements will be.
@@ -62,6 +63,9 @@ struct PlannedCheck {
   BufferId word;
   Sym extent;
   std::string_view op;
+  bool is_unsigned = false;
+  /// In a finished plan, the one that writes the word.
+  uint32_t stage = 0;
 };
 
 struct Draft {
@@ -74,6 +78,10 @@ struct Draft {
   std::vector<DraftStep> steps;
   std::vector<Result> results;
   std::vector<PlannedCheck> checks;
+  /// Buffers that are written although nothing reads them.
+  std::vector<BufferId> kept;
+  /// Only in the debug mode: the walk's node that new steps belong to. They do not fuse.
+  std::optional<uint32_t> node;
 
   /// The updates that overwrite their target, and the bytes that the others copy.
   int in_place_updates = 0;

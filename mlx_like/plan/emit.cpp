@@ -139,6 +139,7 @@ bool reduces(Draft& draft, const Kernel& kernel) {
 std::vector<PlacedStep> emit(Draft& draft) {
   std::vector<bool> needed(draft.buffers.size());
   for (const Result& result : draft.results) needed[result.buffer] = true;
+  for (const BufferId buffer : draft.kept) needed[buffer] = true;
 
   std::vector<PlacedStep> steps;
   for (size_t i = draft.steps.size(); i-- > 0;) {
@@ -156,7 +157,7 @@ std::vector<PlacedStep> emit(Draft& draft) {
     });
     if (!is_needed) continue;
     for_each_access(step, [&](const Access& access, Use) { needed[access.buffer] = true; });
-    steps.push_back({draft.steps[i].stream, std::move(step)});
+    steps.push_back({draft.steps[i].stream, std::move(step), draft.steps[i].node});
   }
   std::reverse(steps.begin(), steps.end());
   return steps;

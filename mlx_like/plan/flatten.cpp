@@ -42,6 +42,7 @@ class Flattener {
 
   ItemId add(Item item) {
     if (!item.is(Walk::kLeaf) && item.node->primitive->kind == Kind::call) {
+      item.arguments = item.inputs;
       item.inputs = {add_body(item)};
     }
     for (const ItemId input : item.inputs) ++graph_.items[input].uses;

@@ -21,6 +21,8 @@ struct Item {
   Syms parameters = {};
   /// How many inputs of later items it is.
   uint32_t uses = 0;
+  /// For a call, the inputs that its body was given.
+  SmallVector<ItemId, 3> arguments = {};
 
   bool is(Walk::Flag flag) const { return (flags & flag) != 0; }
 };

@@ -1,12 +1,13 @@
 #include "mlx_like/plan/launch.h"
 
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/plan/debugging.h"
+#include "mlx_like/plan/verdicts.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/submission.h"
 #include "mlx_like/runtime/transfer.h"
 
 namespace mlx_like::plan {
-namespace {
 
 bool is_light(const Plan::Slot& slot, const Walk& walk) {
   return walk.parameters[slot.gpu_points] <= kMaxPointsAcrossBus;
@@ -23,6 +24,8 @@ Place home_of(const Plan::Slot& slot, const Walk& walk) {
   return slot.is_status_word || for_host ? pinned : place_of(*slot.writer);
 }
 
+namespace {
+
 StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
   if (!slot.leaf) {
     return std::make_shared<Storage>(
@@ -33,45 +36,95 @@ StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
   return slot.writer ? std::make_shared<Storage>(own->on(*slot.writer)) : own;
 }
 
-}  // namespace
+/// One run of a plan.
+class Launch {
+ public:
+  Launch(const std::shared_ptr<const Plan>& plan, const Walk& walk)
+      : plan_(plan),
+        walk_(walk),
+        params_(std::make_shared<const std::vector<int64_t>>(walk.parameters)),
+        storages_(plan->slots.size()),
+        tasks_(plan->stages.size()),
+        verdicts_(walk, checks()) {}
 
-std::vector<StorageRef> launch(const std::shared_ptr<const Plan>& plan, const Walk& walk,
-                               Backlog& backlog) {
-  for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
-  std::vector<StorageRef> storages(plan->slots.size());
-  const auto storage_of = [&](uint32_t slot) -> Storage& {
-    if (!storages[slot]) storages[slot] = storage_for(plan->slots[slot], walk);
-    return *storages[slot];
-  };
-
-  const auto params = std::make_shared<const std::vector<int64_t>>(walk.parameters);
-  for (const Plan::Stage& stage : plan->stages) {
+  FenceRef push(size_t stage_number) {
+    const Plan::Stage& stage = plan_->stages[stage_number];
     const Segment& segment = stage.segment;
     const Device device = segment.worker->device;
-    auto task = std::make_unique<SegmentTask>(
-        std::shared_ptr<const Segment>(plan, &segment), params,
-        segment.action ? walk.entries[segment.action->node].node->action : nullptr);
+    SegmentTask& task = task_of(stage_number);
+    if (stage.node) task.set_site(site_of(*walk_.entries[*stage.node].node));
     for (size_t i = 0; i < stage.bindings.size(); ++i) {
       const Plan::Binding binding = stage.bindings[i];
-      Storage& storage = storage_of(binding.slot);
+      Storage& storage = *storage_of(binding.slot);
       if (segment.uses[i] != Use::read) {
-        task->bind(storage.home());
-      } else if (is_light(plan->slots[binding.slot], walk)) {
-        task->bind(storage.within_reach_of(device));
+        task.bind(storage.home());
+      } else if (is_light(plan_->slots[binding.slot], walk_)) {
+        task.bind(storage.within_reach_of(device));
       } else {
-        task->bind(storage.on(device));
+        task.bind(storage.on(device));
       }
       // From here only tasks keep the buffer, so it goes back to its pool as soon as they have run.
-      if (binding.is_last) storages[binding.slot].reset();
+      if (binding.is_last) storages_[binding.slot].reset();
     }
-    backlog.add(segment.worker->push(std::move(task)));
+    if (task.runs_user_code()) task.depend_on(verdicts_.of(segment.action->node));
+    return segment.worker->push(std::move(tasks_[stage_number]));
   }
-  for (const Result& result : plan->results) storage_of(result.buffer);
 
-  if (plan->in_place_updates > 0) count(Counter::in_place_updates, plan->in_place_updates);
-  if (const int64_t bytes = walk.parameters[plan->copied_bytes])
-    count(Counter::bytes_copied, bytes);
-  return storages;
+  void give_contents(const Result& result) {
+    auto contents = std::make_unique<Contents>();
+    contents->storage = storage_of(result.buffer);
+    contents->offset = (*params_)[result.layout.offset];
+    for (const Param stride : result.layout.strides)
+      contents->strides.push_back((*params_)[stride]);
+    contents->verdict = verdicts_.of(result.node);
+    walk_.entries[result.node].node->contents.store(contents.release(), std::memory_order_release);
+  }
+
+ private:
+  const StorageRef& storage_of(uint32_t slot) {
+    if (!storages_[slot]) storages_[slot] = storage_for(plan_->slots[slot], walk_);
+    return storages_[slot];
+  }
+
+  SegmentTask& task_of(size_t stage) {
+    if (!tasks_[stage]) {
+      const Segment& segment = plan_->stages[stage].segment;
+      tasks_[stage] = std::make_unique<SegmentTask>(
+          std::shared_ptr<const Segment>(plan_, &segment), params_,
+          segment.action ? walk_.entries[segment.action->node].node->action : nullptr);
+    }
+    return *tasks_[stage];
+  }
+
+  std::vector<Verdicts::NodeCheck> checks() {
+    std::vector<Verdicts::NodeCheck> all;
+    for (const PlannedCheck& check : plan_->checks) {
+      const Node& node = *walk_.entries[check.node].node;
+      const std::string_view op = walk_.is_debugged() ? site_of(node) : check.op;
+      all.push_back({check.node,
+                     {storage_of(check.word)->home(), task_of(check.stage).fence(), op,
+                      (*params_)[check.extent], check.is_unsigned}});
+    }
+    return all;
+  }
+
+  const std::shared_ptr<const Plan>& plan_;
+  const Walk& walk_;
+  const std::shared_ptr<const std::vector<int64_t>> params_;
+  std::vector<StorageRef> storages_;
+  std::vector<std::unique_ptr<SegmentTask>> tasks_;
+  const Verdicts verdicts_;
+};
+
+}  // namespace
+
+void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog) {
+  for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
+  Launch run(plan, walk);
+  for (size_t stage = 0; stage < plan->stages.size(); ++stage) backlog.add(run.push(stage));
+  for (const Result& result : plan->results) run.give_contents(result);
+  count(Counter::in_place_updates, plan->in_place_updates);
+  count(Counter::bytes_copied, walk.parameters[plan->copied_bytes]);
 }
 
 }  // namespace mlx_like::plan

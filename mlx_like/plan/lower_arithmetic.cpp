@@ -123,12 +123,19 @@ Value lower_reduce(const Lowering& l) {
     if (has_axis(axes, axis)) shape[axis] = l.symbols.one();
   }
 
-  if (l.values.is_empty(space) || (finds_position && shape == space)) {
+  if (l.values.is_empty(space)) {
     const bool one = reduction == Reduction::prod || reduction == Reduction::min;
     const ExprId identity = l.expressions.scalar(bool_, one ? l.symbols.one() : l.symbols.zero());
     return {shape, l.expressions.cast(identity, l.node.dtype), {}};
   }
   const ExprId input = l.values.broadcast(l.item.inputs[0], l.stream, space);
+  if (finds_position && shape == space) {
+    // The position is 0, but the input's indices must still be checked.
+    const ExprId zero = l.expressions.scalar(uint32, l.symbols.zero());
+    return {shape,
+            l.expressions.apply(Op::multiply, uint32, {l.expressions.cast(input, uint32), zero}),
+            {}};
+  }
   const Dtype dtype = finds_position ? l.expressions[input].dtype : l.node.dtype;
   return store_reduction(l, reduction, l.expressions.cast(input, is_half(dtype) ? float32 : dtype),
                          space, axes);
@@ -142,7 +149,8 @@ Value lower_matmul(const Lowering& l) {
   const Syms shape = p.with({p.m, p.n});
   if (l.values.is_empty(shape) || p.k == l.symbols.zero()) return l.zeros(shape);
 
-  MatmulStep step{l.node.dtype, p.batch, p.m, p.n, p.k, {}, {}, {}};
+  const Dtype dtype = l.expressions[l.values[l.item.inputs[0]].expr].dtype;
+  MatmulStep step{dtype, p.batch, p.m, p.n, p.k, {}, {}, {}, /*widens=*/dtype != l.node.dtype};
   const bool is_vector = p.m == l.symbols.one() || p.n == l.symbols.one();
   // With a batch of vectors against one matrix, BLAS reads that matrix once.
   const auto is_shared = [&](const Syms& matrix) {

@@ -1,6 +1,7 @@
 #include "mlx_like/plan/lowering.h"
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/plan/debugging.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -87,10 +88,17 @@ Draft lower(const Walk& walk) {
   Values values(draft, graph.items);
   for (const Item& item : graph.items) {
     const Node& node = *item.node;
-    Value value =
-        lower_item({draft, draft.symbols, draft.expressions, values, item, node, node.stream});
-    if (!item.is(Walk::kLeaf) && !node.is_literal()) value.stream = node.stream;
+    const Lowering l{draft, draft.symbols, draft.expressions, values, item, node, node.stream};
+    const bool is_computed = !item.is(Walk::kLeaf) && !node.is_literal();
+    std::optional<DebuggedItem> debugged;
+    if (walk.is_debugged()) {
+      draft.node = item.origin;
+      if (is_computed) debugged.emplace(l, graph.items, walk.debug_mode);
+    }
+    Value value = lower_item(l);
+    if (is_computed) value.stream = node.stream;
     values.define(std::move(value));
+    if (debugged) debugged->finish();
   }
   return draft;
 }

@@ -13,6 +13,7 @@ namespace {
 struct Usage {
   std::optional<size_t> segment;
   bool outlives_segment = false;
+  bool is_result = false;
   bool is_status_word = false;
   std::optional<Device> writer;
   int writes = 0;
@@ -33,7 +34,7 @@ class Assembler {
       for (const size_t step : segments[segment]) survey(steps_[step], segment);
     }
     for (const Result& result : draft_.results) {
-      usages_[result.buffer].outlives_segment = true;
+      usages_[result.buffer].outlives_segment = usages_[result.buffer].is_result = true;
       usages_[result.buffer].wanted_on_cpu |= walk_.entries[result.node].is(Walk::kForHost);
     }
 
@@ -44,6 +45,7 @@ class Assembler {
     }
     for (PlannedCheck check : draft_.checks) {
       if (!usages_[check.word].is_status_word) continue;
+      check.stage = static_cast<uint32_t>(usages_[check.word].segment.value());
       check.word = slot_of(check.word);
       plan_.checks.push_back(check);
     }
@@ -104,6 +106,7 @@ class Assembler {
 
   void add_stage(const std::vector<size_t>& step_numbers) {
     Plan::Stage& stage = plan_.stages.emplace_back();
+    stage.node = steps_[step_numbers[0]].node;
     Segment& segment = stage.segment;
     segment.worker = Worker::of(steps_[step_numbers[0]].stream).shared_from_this();
     const auto for_each = [&](const auto& visit) {
@@ -111,8 +114,13 @@ class Assembler {
     };
 
     std::map<BufferId, uint32_t> number_of;
+    segment.serves_only_the_cpu = true;
     for_each([&](const Access& access, Use use) {
-      if (!usages_[access.buffer].outlives_segment) return;
+      const Usage& usage = usages_[access.buffer];
+      if (!usage.outlives_segment) return;
+      if (use == Use::write && (usage.is_result || usage.wanted_on_gpu)) {
+        segment.serves_only_the_cpu = false;
+      }
       const auto [number, is_new] = number_of.try_emplace(access.buffer, segment.uses.size());
       if (is_new) {
         segment.uses.push_back(use);
@@ -150,7 +158,6 @@ class Assembler {
   void mark_last_bindings() {
     std::vector<bool> needed(plan_.slots.size());
     for (const Result& result : plan_.results) needed[result.buffer] = true;
-    for (const PlannedCheck& check : plan_.checks) needed[check.word] = true;
     for (size_t stage = plan_.stages.size(); stage-- > 0;) {
       for (Plan::Binding& binding : plan_.stages[stage].bindings) {
         binding.is_last = !needed[binding.slot];

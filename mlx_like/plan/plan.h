@@ -28,7 +28,7 @@ struct Plan {
 
   struct Binding {
     uint32_t slot;
-    /// No later segment, result or check needs the slot.
+    /// No later segment or result needs the slot.
     bool is_last = false;
   };
 
@@ -36,6 +36,8 @@ struct Plan {
     Segment segment;
     /// For each of the segment's `uses`.
     std::vector<Binding> bindings;
+    /// In the debug mode, the one node of the walk that it computes.
+    std::optional<uint32_t> node;
   };
 
   Tape tape;

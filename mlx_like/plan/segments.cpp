@@ -75,7 +75,8 @@ std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>
     const int stream = steps[i].stream.index;
     // An action is a segment by itself, so that its failure spoils nothing else.
     const bool alone = std::holds_alternative<ActionStep>(steps[i].step);
-    if (waits[i] || alone || !open.contains(stream)) {
+    if (waits[i] || alone || !open.contains(stream) ||
+        steps[segments[open[stream]][0]].node != steps[i].node) {
       open[stream] = segments.size();
       segments.emplace_back();
     }

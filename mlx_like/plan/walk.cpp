@@ -39,6 +39,7 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
   structure.clear();
   parameters.clear();
   oldest_trace = Trace::oldest_active();
+  debug_mode = debug::mode();
   has_work_ = false;
   for (Node* root : roots) {
     if (root->is_literal()) continue;
@@ -47,6 +48,7 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
   }
   if (!has_work_) return;
   for (Entry& entry : entries) encode(entry);
+  if (is_debugged()) structure.push_back(~static_cast<uint64_t>(debug_mode));
 }
 
 bool Walk::visited(const Node& node) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "mlx_like/plan/schedule.h"
+#include "mlx_like/runtime/debug.h"
 
 namespace mlx_like::plan {
 
@@ -41,10 +42,12 @@ struct Walk {
   std::vector<int64_t> parameters;
   /// Nodes of this trace or a newer one keep their inputs.
   uint64_t oldest_trace = 0;
+  debug::Mode debug_mode = debug::Mode::off;
 
   /// Replaces the last walk, and reuses its memory.
   void run(std::span<Node* const> roots, Destination destination);
 
+  bool is_debugged() const { return debug_mode != debug::Mode::off; }
   bool has_work() const { return has_work_; }
 
  private:

@@ -52,9 +52,15 @@ void Backlog::wait() {
   } catch (...) {
     // Nobody else would hand these over, and their handles may not outlive this call.
     for (const FenceRef& fence : shared) {
-      if (fence->worker().is_foreign) fence->worker().drive(*fence, /*cancel=*/true);
+      if (!fence->worker().is_foreign) continue;
+      fence->cancel();
+      fence->worker().drive_cancelled();
     }
     throw;
+  }
+  // Left for a reader to find, this would surface only after the graph had been built without it.
+  for (const FenceRef& fence : shared) {
+    if (fence->is_being_captured() && fence->failure()) fence->failure()->raise();
   }
   for (const Crowded& crowded : std::exchange(crowded_, {})) {
     let_catch_up(*crowded.worker, crowded.ticket);

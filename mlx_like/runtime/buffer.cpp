@@ -18,14 +18,18 @@ Buffer::~Buffer() {
 
 void Buffer::read_by(Task& task) {
   task.wait_for(ready_);
-  const Worker& worker = task.worker();
+  note_use(task.fence());
+}
+
+void Buffer::note_use(const FenceRef& fence) {
+  const Worker& worker = fence->worker();
   for (FenceRef& use : uses_) {
     if ((&use->worker() == &worker && worker.in_order()) || use->done()) {
-      use = task.fence();
+      use = fence;
       return;
     }
   }
-  uses_.push_back(task.fence());
+  uses_.push_back(fence);
 }
 
 void Buffer::written_by(Task& task) {

@@ -31,6 +31,8 @@ class Buffer {
   // These two order a task that is being made. They need the scheduling lock.
   void read_by(Task& task);
   void written_by(Task& task);
+  /// Keeps the memory from other streams until this fence is done. It needs that lock too.
+  void note_use(const FenceRef& fence);
 
   /// The fence of the last writer; null if there was none.
   const FenceRef& ready() const { return ready_; }

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/observing.h"
 #include "mlx_like/runtime/submission.h"
 #include "mlx_like/runtime/timeline.h"
 
@@ -46,7 +47,8 @@ Event::Event() : timeline_(std::make_shared<Timeline>()) {}
 
 void Event::wait(uint64_t value, StreamOrDevice s) const {
   const Stream stream = to_stream(s);
-  submit(std::make_unique<EventWait>(Worker::of(stream), timeline_, value));
+  const FenceRef fence = submit(std::make_unique<EventWait>(Worker::of(stream), timeline_, value));
+  if (observers::is_tracing()) observe_wait(timeline_, value, fence);
 }
 
 void Event::signal(uint64_t value) const { timeline_->raise(value); }
@@ -55,6 +57,7 @@ void Event::signal(uint64_t value, StreamOrDevice s) const {
   const FenceRef fence = fence_after_all(to_stream(s));
   if (!fence) return signal(value);
   if (fence->is_being_captured()) refuse_capture("A signal of an event");
+  if (observers::is_tracing()) observe_signal(timeline_, value, fence);
   timeline_->raise_after(fence, value);
 }
 

@@ -62,9 +62,9 @@ void Fence::check_not_being_captured() const {
 void Fence::wait_submitted() {
   if (submitted()) return;
   check_alive();
+  if (worker_->is_foreign && !is_runtime_thread()) return worker_->drive(*this);
   const NestedWait nested(*this);
-  if (worker_->is_foreign && !is_runtime_thread()) worker_->drive(*this);
-  submitted_.wait(1);
+  while (!submitted_.wait(1, Clock::now() + std::chrono::seconds(1))) worker_->ensure_thread();
 }
 
 void Fence::wait() {

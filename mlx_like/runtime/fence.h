@@ -55,6 +55,10 @@ class Fence {
   void when_submitted(std::function<void()> action);
   void when_settled(std::function<void()> action);
 
+  /// The task is to fail instead of waiting or running, unless it is only a point.
+  void cancel() { cancelled_ = true; }
+  bool is_cancelled() const { return cancelled_; }
+
   void set_ticket(uint64_t ticket) { ticket_.store(ticket, std::memory_order_release); }
   void set_origin(const std::shared_ptr<Fence>& origin) { origin_ = origin; }
   void set_failure(const FailureRef& failure) { failure_ = failure; }
@@ -80,6 +84,7 @@ class Fence {
   Clock::time_point submitted_at_;
   FailureRef failure_;
   bool captured_ = false;
+  std::atomic<bool> cancelled_ = false;
   std::atomic<bool> watched_ = false;
   std::atomic<bool> has_actions_ = false;
   std::vector<std::function<void()>> actions_;

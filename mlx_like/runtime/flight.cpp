@@ -1,5 +1,6 @@
 #include "mlx_like/runtime/flight.h"
 
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -32,8 +33,11 @@ void Flight::when_reached(uint64_t value, std::function<void()> action) {
   actions_.emplace(value, std::move(action));
   requests_.raise(requests_.value() + 1);
   if (watching_) return;
-  start_thread("mx watcher", [this, alive = worker_.shared_from_this()] { watch(); });
-  watching_ = true;
+  try {
+    start_thread("mx watcher", [this, alive = worker_.shared_from_this()] { watch(); });
+    watching_ = true;
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
+  }
 }
 
 void Flight::die(const FailureRef& cause) {
@@ -45,12 +49,12 @@ void Flight::die(const FailureRef& cause) {
 
 void Flight::clear() {
   const std::lock_guard lock(mutex_);
+  last_reached_ = reached();
   entries_.clear();
   newest_marker_.reset();
 }
 
 void Flight::lose_to_fork(const FailureRef& cause) {
-  queue_ = nullptr;
   watching_ = false;
   die(cause);
 }

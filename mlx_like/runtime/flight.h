@@ -8,6 +8,7 @@
 
 #include "mlx_like/runtime/failure.h"
 #include "mlx_like/runtime/fence.h"
+#include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/locks.h"
 
 namespace mlx_like {
@@ -20,8 +21,10 @@ class Flight {
   /// `mutex` is the worker's own.
   Flight(Worker& worker, Mutex& mutex) : worker_(worker), mutex_(mutex) {}
 
-  /// The queue's counter. There must have been an `add`.
-  uint64_t reached() const { return queue_ != nullptr ? queue_->reached() : last_reached_; }
+  /// The queue's counter.
+  uint64_t reached() const {
+    return queue_ != nullptr && !Fork::lost_the_gpu() ? queue_->reached() : last_reached_;
+  }
   /// Why no more of this worker's tasks will be done, or null.
   Failure* death() const { return death_.load(std::memory_order_acquire); }
   /// The same, once there is one.

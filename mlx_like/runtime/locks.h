@@ -29,7 +29,7 @@ enum class Lock : uint8_t {
   releases,
   streams,
   unread_failures,
-  index_checks,
+  verdicts,
   fences,
   traces,
   pools,

@@ -3,8 +3,10 @@
 // stream is parked, loading a kernel or freeing memory blocks in every thread. So a task parks only
 // on a signal that is *certain*, one that needs nothing which could be blocked in that way:
 //
-//  - every CPU task up to the signal is brief, has run before, and has all its memory; and
-//  - those tasks wait only for work that is done, or with the driver on the parking stream itself.
+//  - every CPU task up to the signal is brief, has run before, and has all its memory;
+//  - those tasks wait only for work that is done, or with the driver on the parking stream itself;
+//  - all the unfinished work on that stream is warm kernels of ours that wait for no other GPU
+//  work.
 #pragma once
 
 #include <cstdint>

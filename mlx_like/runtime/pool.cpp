@@ -7,7 +7,7 @@
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/fork.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
 namespace {
@@ -23,6 +23,12 @@ size_t size_class(size_t bytes) {
   if (bytes <= kLargestSlabBlock) return std::bit_ceil(std::max(bytes, kBufferAlignment));
   const size_t step = std::bit_floor(bytes) / 16;
   return (bytes + step - 1) / step * step;
+}
+
+/// A foreign stream's next point may never come. It stands for a peer's kernels, which are with the
+/// device, and freeing waits for those by itself.
+bool allows_freeing(const FenceRef& use) {
+  return use->done() || (use->worker().is_foreign && use->ticket() == 0);
 }
 
 std::string name_of(Place place) {
@@ -153,7 +159,7 @@ void Pool::trim() {
       const size_t size = entry.first;
       if (size <= kLargestSlabBlock) continue;
       std::erase_if(entry.second, [&](const Kept& block) {
-        if (!all_passed(block.uses, nullptr)) return false;
+        if (!std::ranges::all_of(block.uses, allows_freeing)) return false;
         unused.push_back({block.memory, size});
         usage_.cached -= size;
         return true;

@@ -2,6 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/parking.h"
 
 namespace mlx_like {
@@ -43,7 +44,14 @@ std::string SegmentTask::describe() const {
 }
 
 void SegmentTask::run(const Run& run) {
-  const FailureRef failure = allocate_outputs(first_user_of(*this, run));
+  FailureRef failure = allocate_outputs(first_user_of(*this, run));
+  if (!failure && verdict_) failure = verdict_->wait();
+  // It may have come from a transfer, whose own stream nobody synchronises.
+  if (failure) worker().unread_failures().add(failure);
+  debug::at_site(site_, [&] { run_work(run, failure); });
+}
+
+void SegmentTask::run_work(const Run& run, const FailureRef& failure) {
   if (!arena_) arena_ = lease((*params_)[segment_->arena_bytes], first_user_of(*this, run));
   if (run.capturing) keep_for_capture(run.queue);
   if (!action_) return run_steps(run, /*sound=*/!failure);
@@ -84,7 +92,7 @@ FailureRef SegmentTask::allocate_outputs(const Worker* first_user) {
     if (use != Use::read && buffer.memory() == nullptr && !buffer.failure()) {
       try {
         // The host writes a status word, so the order of the queue does not protect it.
-        buffer.allocate(use == Use::status ? nullptr : first_user);
+        debug::at_site(site_, [&] { buffer.allocate(use == Use::status ? nullptr : first_user); });
         if (use == Use::status) *reinterpret_cast<StatusWord*>(buffer.memory()) = {};
       } catch (const std::exception&) {
         buffer.spoil(worker().current_failure());

@@ -7,6 +7,7 @@
 #include "mlx_like/runtime/action.h"
 #include "mlx_like/runtime/buffer.h"
 #include "mlx_like/runtime/step_accesses.h"
+#include "mlx_like/runtime/verdict.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -27,6 +28,8 @@ struct Segment {
   Param arena_bytes = 0;
   /// The points that its steps visit, if they are all fused.
   std::optional<Param> points;
+  /// It writes nothing that a later evaluation, or another GPU task, will read.
+  bool serves_only_the_cpu = false;
   /// Filled on the first run.
   std::shared_ptr<Prepared> prepared = std::make_shared<Prepared>();
 };
@@ -41,6 +44,13 @@ class SegmentTask : public Task {
   /// Gives the next buffer, in the order of the segment's `uses`. Needs the scheduling lock.
   void bind(const BufferRef& buffer);
 
+  /// In the debug mode, the op that its failures name (debug.h).
+  void set_site(const char* site) { site_ = site; }
+
+  /// For a host call, which must not act on values that a bad index has spoiled.
+  void depend_on(VerdictRef verdict) { verdict_ = std::move(verdict); }
+
+  bool needs_marker() const override { return !segment_->serves_only_the_cpu || !is_brief(); }
   std::string describe() const override;
   bool runs_user_code() const override { return action_ && !worker().on_gpu(); }
   void run(const Run& run) override;
@@ -54,6 +64,7 @@ class SegmentTask : public Task {
   FailureRef allocate_outputs(const Worker* first_user);
   BufferRef lease(size_t bytes, const Worker* first_user);
   void keep_for_capture(Queue& queue);
+  void run_work(const Run& run, const FailureRef& failure);
   void run_steps(const Run& run, bool sound);
   void run_action(const Run& run);
   void launch(const Run& run, Executable& executable, Arguments arguments);
@@ -64,6 +75,8 @@ class SegmentTask : public Task {
   const std::shared_ptr<const BoundAction> action_;
   SmallVector<BufferRef> buffers_;
   BufferRef arena_;
+  VerdictRef verdict_;
+  const char* site_ = nullptr;
 };
 
 }  // namespace mlx_like

@@ -42,6 +42,10 @@ struct MatmulStep {
   SmallVector<Param> batch;
   Param m = 0, n = 0, k = 0;
   Access a, b, out;
+  /// Whether `out` receives the sums of a half dtype unrounded, as float32.
+  bool widens = false;
+
+  Dtype out_dtype() const { return widens ? float32 : dtype; }
 };
 
 /// target[rows[i], :] = combine(target[rows[i], :], updates[i, :]) for i = 0 … count − 1, with the

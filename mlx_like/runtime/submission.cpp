@@ -10,6 +10,9 @@ void check_usable(const Worker& worker) {
     fail("stream", worker.name(),
          " belongs to another framework, and its scope has ended. Use it inside that scope.");
   }
+  if (worker.only_thread && worker.only_thread != std::this_thread::get_id()) {
+    fail("stream", worker.name(), " is another thread's per-thread default stream.");
+  }
 }
 
 FenceRef submit(std::unique_ptr<Task> task) {

@@ -1,6 +1,7 @@
 #include "mlx_like/runtime/task.h"
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/observing.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -9,7 +10,8 @@ Task::Task(Worker& worker) : fence_(std::make_shared<Fence>(worker.shared_from_t
 
 void Task::wait_for(const FenceRef& fence) {
   if (!fence || (&fence->worker() == &worker() && worker().in_order())) return;
-  if (fence->done() && !fence->is_being_captured()) return;
+  // A trace draws an edge also if there is nothing left to wait for.
+  if (fence->done() && !fence->is_being_captured() && !observers::is_tracing()) return;
   if (waits_.empty() || waits_.back() != fence) waits_.push_back(fence);
 }
 

@@ -42,6 +42,9 @@ class Task {
   /// It gives the queue nothing, so it can share the fence of the task after it.
   virtual bool is_point() const { return false; }
 
+  /// Whether another queue may have to wait for it.
+  virtual bool needs_marker() const { return true; }
+
   /// Waits on the host for whatever it needs besides its fences.
   virtual void hold() {}
   /// Gives the work to the queue, with the signal after it.

@@ -58,12 +58,6 @@ std::exception_ptr Turn::take() {
   return interruption_;
 }
 
-void Turn::cancel() {
-  attempt(throw_cancelled);
-  retire_task();
-  pass_fence();
-}
-
 void Turn::claim() {
   while (!claimed_ && !task_.try_claim()) std::this_thread::yield();
   claimed_ = true;
@@ -99,6 +93,7 @@ void Turn::enter_queue() {
 }
 
 void Turn::hold() {
+  if (fence_->is_cancelled() && !(task_.is_point() && task_.waits().empty())) throw_cancelled();
   for (const FenceRef& input : task_.waits()) check_capturable(*input);
   try {
     await_inputs();
@@ -153,12 +148,16 @@ void Turn::check_capturable(const Fence& input) const {
 void Turn::launch() {
   Queue& queue = *worker_.queue_;
   if (worker_.on_gpu() && !capturing_) {
+    bool is_certain = task_.is_warm();
     for (const FenceRef& input : task_.waits()) {
-      if (input->worker().on_gpu()) input->precede(queue);
+      if (!input->worker().on_gpu() || input->done()) continue;
+      input->precede(queue);
+      is_certain = false;
     }
+    if (!is_certain) worker_.uncertain_through_ = fence_->ticket();
     sync_.signal = fence_->ticket();
   }
-  task_.run({queue, sync_, capturing_});
+  observer_.run(task_, {queue, sync_, capturing_});
 }
 
 void Turn::seal(bool ran) {
@@ -171,9 +170,10 @@ void Turn::seal(bool ran) {
       try {
         // A task that threw may have launched kernels, so its fence also waits for the device.
         if (!ran) queue.signal(fence_->ticket());
-        // Recording an event would take as long as the rest of a parked hop.
-        if (!parked_on_ || !ran) marker_ = queue.mark();
-        on_device_ = true;
+        // Recording an event is a fifth of a hop, and the host needs only the counter.
+        if (task_.needs_marker() || !ran || entered_ || !worker_.has_marked_)
+          marker_ = queue.mark();
+        on_device_ = worker_.has_marked_ = true;
       } catch (const DeviceError&) {
         if (!entered_) worker_.flight_.die(std::make_shared<Failure>(std::current_exception()));
         throw;

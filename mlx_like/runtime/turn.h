@@ -3,6 +3,7 @@
 #include <exception>
 #include <memory>
 
+#include "mlx_like/runtime/observing.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -15,8 +16,6 @@ class Turn {
 
   /// Returns the exception that interrupted a user's thread while it held the task, if any did.
   std::exception_ptr take();
-  /// Fails the task without touching the queue.
-  void cancel();
 
  private:
   template <class Step>
@@ -40,6 +39,7 @@ class Turn {
   std::exception_ptr interruption_;
   bool entered_ = false;
   bool capturing_ = false;
+  const TaskObserver observer_;
   Sync sync_;
   std::shared_ptr<SharedCounter> parked_on_;
   bool on_device_ = false;

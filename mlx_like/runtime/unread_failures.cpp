@@ -14,17 +14,17 @@ void UnreadFailures::add(FailureRef failure) {
   keep(std::move(failure));
 }
 
-void UnreadFailures::watch(IndexCheckRef check) {
+void UnreadFailures::watch(VerdictRef verdict) {
   const auto lock = locked(Lock::unread_failures);
-  settle_checks();
-  checks_.push_back(std::move(check));
+  settle_verdicts();
+  verdicts_.push_back(std::move(verdict));
 }
 
 void UnreadFailures::raise_first() {
   std::deque<FailureRef> failures;
   {
     const auto lock = locked(Lock::unread_failures);
-    settle_checks();
+    settle_verdicts();
     failures.swap(failures_);
   }
   for (const FailureRef& failure : failures) {
@@ -35,7 +35,7 @@ void UnreadFailures::raise_first() {
 void UnreadFailures::clear() {
   const auto lock = locked(Lock::unread_failures);
   failures_.clear();
-  checks_.clear();
+  verdicts_.clear();
 }
 
 void UnreadFailures::keep(FailureRef failure) {
@@ -43,9 +43,9 @@ void UnreadFailures::keep(FailureRef failure) {
   if (failures_.size() < kMaxKept) failures_.push_back(std::move(failure));
 }
 
-void UnreadFailures::settle_checks() {
-  for (; !checks_.empty() && checks_.front()->fence()->done(); checks_.pop_front()) {
-    if (FailureRef failure = checks_.front()->failure()) keep(std::move(failure));
+void UnreadFailures::settle_verdicts() {
+  for (; !verdicts_.empty() && !verdicts_.front()->pending(); verdicts_.pop_front()) {
+    if (verdicts_.front()->failure()) keep(verdicts_.front()->failure());
   }
 }
 

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "mlx_like/runtime/failure.h"
-#include "mlx_like/runtime/index_check.h"
+#include "mlx_like/runtime/verdict.h"
 
 namespace mlx_like {
 
@@ -11,8 +11,8 @@ namespace mlx_like {
 class UnreadFailures {
  public:
   void add(FailureRef failure);
-  /// Adds the check's failure, if it turns out to have one.
-  void watch(IndexCheckRef check);
+  /// Adds the verdict's failure, if it turns out to have one.
+  void watch(VerdictRef verdict);
 
   /// Throws the oldest failure that is still unread, and forgets the others.
   void raise_first();
@@ -20,10 +20,10 @@ class UnreadFailures {
 
  private:
   void keep(FailureRef failure);
-  void settle_checks();
+  void settle_verdicts();
 
   std::deque<FailureRef> failures_;
-  std::deque<IndexCheckRef> checks_;
+  std::deque<VerdictRef> verdicts_;
 };
 
 }  // namespace mlx_like

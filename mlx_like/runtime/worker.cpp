@@ -1,5 +1,7 @@
 #include "mlx_like/runtime/worker.h"
 
+#include <system_error>
+
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/fork.h"
@@ -83,13 +85,30 @@ FenceRef Worker::push(std::unique_ptr<Task> task) {
   return fence;
 }
 
+void Worker::start() {
+  if (has_thread_) return;
+  start_thread(concat(on_gpu() ? "mx gpu " : "mx cpu ", in_order() ? concat(index) : "aux"),
+               [worker = shared_from_this()] { worker->drain(); });
+  has_thread_ = true;
+}
+
 void Worker::wake() {
-  if (!has_thread_) {
-    start_thread(concat(on_gpu() ? "mx gpu " : "mx cpu ", in_order() ? concat(index) : "aux"),
-                 [worker = shared_from_this()] { worker->drain(); });
-    has_thread_ = true;
+  try {
+    start();
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a waiter tries again.
   }
   wake_ups_.raise(wake_ups_.value() + 1);
+}
+
+void Worker::ensure_thread() {
+  const std::lock_guard lock(mutex_);
+  if (is_foreign || slots_.empty()) return;
+  try {
+    start();
+  } catch (const std::system_error& error) {
+    fail<std::runtime_error>("stream", "No thread can be started for ", name(), ": ", error.what(),
+                             ".");
+  }
 }
 
 FenceRef Worker::last_fence() const {
@@ -145,26 +164,6 @@ void Worker::drain() {
   release_everything();
 }
 
-void Worker::drive(const Fence& last, bool cancel) {
-  std::exception_ptr interruption;
-  while (!last.submitted()) {
-    if (driven_.exchange(true, std::memory_order_acquire)) {
-      poll_until([&] { return last.submitted() || !driven_.load(std::memory_order_relaxed); });
-      continue;
-    }
-    if (Task* task = last.submitted() ? nullptr : next_task()) {
-      Turn turn(*this, *task);
-      if (cancel || interruption) {
-        turn.cancel();
-      } else {
-        interruption = turn.take();
-      }
-    }
-    driven_.store(false, std::memory_order_release);
-  }
-  if (interruption) std::rethrow_exception(interruption);
-}
-
 void Worker::close() {
   const std::lock_guard lock(mutex_);
   closing_ = true;
@@ -183,6 +182,7 @@ void Worker::release_everything() {
   flight_.clear();
   if (queue_ && !(on_gpu() && Fork::lost_the_gpu())) queue_->close();
   options_ = {};
+  next_point.reset();
   unread_failures_.clear();
   {
     const std::lock_guard lock(mutex_);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "mlx_like/runtime/flight.h"
@@ -54,8 +55,14 @@ class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
   /// Whether that framework was capturing when the queue was last used.
   bool is_capturing() const { return capturing_.load(std::memory_order_acquire); }
   void set_capturing(bool capturing) { capturing_.store(capturing, std::memory_order_release); }
-  /// How many scopes keep a foreign handle valid. It needs the scheduling lock.
+  // For a foreign stream. They need the scheduling lock.
+  /// How many scopes keep its handle valid.
   int open_scopes = 0;
+  /// Set if the handle means something else on other threads.
+  std::optional<std::thread::id> only_thread;
+  /// To be pushed when the handle is next given to us.
+  std::unique_ptr<Task> next_point;
+
   /// The ticket of a task that back-pressure has given up waiting for.
   std::atomic<uint64_t> stalled_before = 0;
 
@@ -66,9 +73,15 @@ class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
   /// The ticket of the newest task that has been submitted.
   const HostCounter& progress() const { return progress_; }
 
-  /// Runs a foreign stream's tasks on the calling thread, up to this one. If it is interrupted,
-  /// they fail instead, as they do with `cancel`.
-  void drive(const Fence& last, bool cancel = false);
+  /// Starts its thread if an earlier attempt failed, and throws if this one does too.
+  void ensure_thread();
+
+  /// Runs a foreign stream's tasks on the calling thread, up to this one. If it is interrupted, the
+  /// task that it was holding fails.
+  void drive(const Fence& last);
+  void cancel_queued();
+  /// Gets cancelled tasks out of the way, which needs no wait.
+  void drive_cancelled();
 
   /// Calls `visit` with each task that is still on the host, from this ticket on, until it returns
   /// false. The worker's lock is held meanwhile.
@@ -97,6 +110,7 @@ class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
   };
 
   static Worker& enlist(Device device, bool is_internal, QueueOptions options);
+  void start();
   void wake();
   Task* next_task();
   void drain();
@@ -133,6 +147,9 @@ class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
   QueueOptions options_;
   std::unique_ptr<Queue> queue_;
   std::vector<std::weak_ptr<Prepared>> executables_;
+  bool has_marked_ = false;
+  /// Up to this ticket, the GPU may be running work that can take for ever.
+  uint64_t uncertain_through_ = 0;
   /// Points that will be submitted with the next task.
   Fences deferred_points_;
 };

@@ -49,6 +49,34 @@ TEST_CASE("slicing a bad index away does not hide it") {
   CHECK_THROWS_AS(slice(take(counting({4}), array({0, 9})), {0}, {1}).eval(), IndexError);
 }
 
+TEST_CASE("a bad index is reported also where its value cannot matter") {
+  CHECK_THROWS_AS(argmax(take(counting({2}), array({5}))).eval(), IndexError);
+}
+
+TEST_CASE("an unsigned index is quoted as it was given") {
+  CHECK_THROWS_WITH(take(counting({2}), array({UINT64_MAX})).eval(),
+                    Catch::Contains("18446744073709551615"));
+}
+
+TEST_CASE("a host call does not run on what a bad index has spoiled") {
+  const auto calls = std::make_shared<std::atomic<int>>(0);
+  const auto copy = [calls](const std::vector<array>& inputs) { return ++*calls, inputs; };
+  const array picked = take(counting({4}), array({1, 99}));
+  if (GENERATE(false, true)) async_eval(picked);
+  CHECK_THROWS_AS(host_call(copy, {picked}, {{2}}, {float32})[0].eval(), IndexError);
+  CHECK(*calls == 0);
+}
+
+TEST_CASE("a long chain of checked values, all of them held, shares its checks") {
+  const array next({1, 2, 0});
+  std::vector<array> chain{array({0, 1})};
+  for (int i = 0; i < 5000; ++i)
+    chain.push_back(take(next, i == 4000 ? chain.back() + 3 : chain.back()));
+  async_eval(chain);
+  CHECK_THROWS_AS(chain.back().eval(), IndexError);
+  CHECK(chain[4000].to_vector<int32_t>() == std::vector{1, 2});
+}
+
 TEST_CASE("synchronize reports a bad index that nobody has read") {
   const Stream stream = new_stream(default_device());
   async_eval(take(counting({4}), array({9}), stream));

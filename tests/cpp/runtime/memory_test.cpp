@@ -35,6 +35,19 @@ TEST_CASE("temporaries whose lives do not overlap share memory") {
   CHECK(get_peak_memory() - active < size_t{40} << 20);
 }
 
+TEST_CASE("a value that was evaluated under a transform lets go of its inputs afterwards") {
+  const array w = counting({1 << 20});
+  const size_t active = get_active_memory();
+  const array loss = value_and_grad([](const array& x) {
+                       const array total = sum(tanh(x) * x);
+                       total.eval();
+                       return total;
+                     })(w)
+                         .first;
+  CHECK(loss.is_ready());
+  CHECK(get_active_memory() - active < w.nbytes());
+}
+
 TEST_CASE("running out of memory spoils only what needed it") {
   const array huge = ones({int64_t{1} << 46});
   const array dependent = sum(slice(huge, {0}, {4}));

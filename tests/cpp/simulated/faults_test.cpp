@@ -45,6 +45,16 @@ TEST_CASE("a full device frees its cached blocks before it gives up") {
   CHECK_THROWS_AS(ones({int64_t{65} << 18}).eval(), OutOfMemory);
 }
 
+TEST_CASE("synchronize reports an upload that failed") {
+  const array x = ones({8 << 20}, Device::cpu);
+  x.eval();
+  clear_cache();
+  const Capacity capacity(16 << 20);
+  const Stream stream = new_stream(Device::gpu);
+  async_eval(max(x, stream));
+  CHECK_THROWS_AS(synchronize(stream), OutOfMemory);
+}
+
 TEST_CASE("an upload that did not fit is tried again") {
   const array x = ones({8 << 20}, Device::cpu);
   x.eval();

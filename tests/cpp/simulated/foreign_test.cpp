@@ -210,6 +210,37 @@ TEST_CASE("lent memory outlives its array, is never cached, and is never updated
   CHECK(peer.last_of(loan.memory) == 2.0f);
 }
 
+TEST_CASE("a loan that is dropped while the peer's kernels are queued goes to no other stream") {
+  const PeerStream peer;
+  float seen = 0;
+  std::optional<Busy> busy;
+  {
+    const RawStreamScope scope(0, peer.handle);
+    const array x = full({kCount}, 5.0f);
+    x.eval();
+    const Loan loan = lend(x, Device::gpu, peer.handle);
+    busy.emplace(peer.handle);
+    peer.peek(loan.memory, seen);
+  }
+  for (int i = 0; i < 10; ++i) full({kCount}, 9.0f, Device::gpu).eval();
+  busy->open();
+  peer.synchronize();
+  CHECK(seen == 5.0f);
+}
+
+TEST_CASE("a host call that needs the foreign stream which waits for it throws") {
+  const PeerStream peer;
+  const auto reenter = [handle = peer.handle](const std::vector<array>&) {
+    const RawStreamScope inner(0, handle);
+    const array x = ones({2});
+    x.eval();
+    return std::vector{x};
+  };
+  const RawStreamScope scope(0, peer.handle);
+  const array y = host_call(reenter, {}, {{2}}, {float32})[0] + 1.0f;
+  CHECK_THROWS_WITH(y.eval(), Catch::Contains("deadlock"));
+}
+
 TEST_CASE("a failed array is not lent") {
   CHECK_THROWS_AS(lend(ones({int64_t{1} << 46}), Device::gpu), OutOfMemory);
 }

@@ -1,0 +1,41 @@
+#include "mlx_like/graph/detaching.h"
+
+#include "mlx_like/graph/live_nodes.h"
+#include "mlx_like/graph/trace.h"
+#include "mlx_like/runtime/locks.h"
+
+namespace mlx_like {
+namespace {
+
+std::vector<NodeRef>& kept_for_traces() {
+  static auto* const nodes = new std::vector<NodeRef>;
+  return *nodes;
+}
+
+}  // namespace
+
+void detach(Node& node, uint64_t oldest_trace, Detached& detached) {
+  if (node.action) detached.actions.push_back(node.action);
+  if (node.is_listed) unlist_node(node);
+  if (node.trace >= oldest_trace) {
+    kept_for_traces().emplace_back(&node);
+    return;
+  }
+  detached.inputs.push_back(std::move(node.inputs));
+  // An empty array has no memory to tell its device by, which an export has to name.
+  const Device device = std::exchange(node.stream, {}).device;
+  if (element_count(node.shape) == 0) node.stream.device = device;
+  node.action.reset();
+}
+
+void detach_what_traces_have_left() {
+  Detached detached;
+  const auto lock = locked(Lock::scheduling);
+  const uint64_t oldest_trace = Trace::oldest_active();
+  for (const NodeRef& node : std::exchange(kept_for_traces(), {})) {
+    detach(*node, oldest_trace, detached);
+  }
+  detached.inputs.clear();
+}
+
+}  // namespace mlx_like
