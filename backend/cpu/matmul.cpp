@@ -69,12 +69,14 @@ void multiply_directly(Dtype dtype, const Matrix& a, const Matrix& b, const Matr
   }
 }
 
-void multiply_halves(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix& out) {
+void multiply_halves(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix& out,
+                     Dtype out_dtype) {
   constexpr int64_t kDepth = kHalfLimits.depth;
   const size_t a_bytes = a.height * kDepth * sizeof(float);
   const size_t b_bytes = b.width * kDepth * sizeof(float);
   std::byte* const memory = workspace(a_bytes + b_bytes + out.height * out.width * sizeof(float));
-  const Matrix wide_out = packed_like(out, memory + a_bytes + b_bytes);
+  const bool rounds = out_dtype != float32;
+  const Matrix wide_out = rounds ? packed_like(out, memory + a_bytes + b_bytes) : out;
   const auto widened = [dtype](const Matrix& block, std::byte* data) {
     const Matrix wide = packed_like(block, data);
     cast_matrix(block, dtype, wide, float32);
@@ -85,7 +87,7 @@ void multiply_halves(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix
                   widened(block_of(b, dtype, k, 0, kDepth, b.width), memory + a_bytes), wide_out,
                   /*accumulate=*/k > 0);
   }
-  cast_matrix(wide_out, float32, out, dtype);
+  if (rounds) cast_matrix(wide_out, float32, out, out_dtype);
 }
 
 /// A batch of products, cut into blocks of the output. The cuts depend on the shapes alone, so the
@@ -113,6 +115,7 @@ class Product {
 
   void run_block(int64_t number) const {
     const Dtype dtype = step_.dtype;
+    const Dtype out_dtype = step_.out_dtype();
     const auto size = static_cast<int64_t>(size_of(dtype));
     const int64_t column = number % blocks_across() * width_;
     const int64_t row = number / blocks_across() % blocks_down() * height_;
@@ -121,15 +124,19 @@ class Product {
     Matrix a = block_of(a_, dtype, row, 0, height_, a_.width);
     Matrix b = block_of(b_, dtype, 0, column, b_.height, width_);
     const int64_t out_offset = (batch * a_.height + row) * b_.width + column;
-    const Matrix out{arguments_.origin(step_.out, dtype) + out_offset * size, a.height, b.width,
-                     b_.width, /*is_transposed=*/false};
+    const Matrix out{arguments_.origin(step_.out, out_dtype) + out_offset * size_of(out_dtype),
+                     a.height, b.width, b_.width, /*is_transposed=*/false};
     for (size_t axis = batch_rank_; axis-- > 0;) {
       const int64_t extent = arguments_[step_.batch[axis]];
       a.data += batch % extent * arguments_[step_.a.strides[axis]] * size;
       b.data += batch % extent * arguments_[step_.b.strides[axis]] * size;
       batch /= extent;
     }
-    (is_half(dtype) ? multiply_halves : multiply_directly)(dtype, a, b, out);
+    if (is_half(dtype)) {
+      multiply_halves(dtype, a, b, out, out_dtype);
+    } else {
+      multiply_directly(dtype, a, b, out);
+    }
   }
 
  private:

@@ -38,7 +38,7 @@ constexpr Primitive kRmsNorm{"rms_norm", Primitive::Kind::call, norm_body<false>
 constexpr Primitive kLayerNorm{"layer_norm", Primitive::Kind::call, norm_body<true>};
 
 array normalised(const Primitive& norm, const array& x, const std::optional<array>& weight,
-                 const std::optional<array>& bias, float eps, StreamOrDevice s) {
+                 const std::optional<array>& bias, double eps, StreamOrDevice s) {
   if (x.ndim() == 0) fail(norm.name, "The input is a scalar, but needs an axis to normalise.");
   const int64_t length = x.shape().back();
   Dtype dtype = x.dtype();
@@ -64,15 +64,6 @@ array normalised(const Primitive& norm, const array& x, const std::optional<arra
 
 enum class Mask : uint8_t { none, causal, given };
 
-array attention_scores(const Node& call, const array& queries, const array& keys) {
-  const Stream s = call.stream;
-  const array scale = input(call, 3);
-  const array columns = swapaxes(keys, -1, -2, s);
-  // Scaling afterwards joins the softmax's kernel, but float16 could have overflowed by then.
-  if (call.dtype != float16) return multiply(matmul(queries, columns, s), scale, s);
-  return astype(matmul(astype(multiply(queries, scale, s), float16, s), columns, s), float32, s);
-}
-
 array masked(const Node& call, const array& scores) {
   const Stream s = call.stream;
   const auto kind = static_cast<Mask>(call.attributes[0]);
@@ -96,7 +87,8 @@ NodeRef attention_body(const Node& call) {
     const array a = astype(input(call, position), call.dtype, s);
     return queries.ndim() == 5 ? expand_dims(a, 2, s) : a;
   };
-  const array scores = masked(call, attention_scores(call, queries, shared(1)));
+  const array products = wide_matmul(queries, swapaxes(shared(1), -1, -2, s), s);
+  const array scores = masked(call, multiply(products, input(call, 3), s));
 
   std::optional<array> sinks;
   if (call.attributes[1] != 0) sinks = astype(array(call.inputs.back()), scores.dtype(), s);
@@ -141,17 +133,17 @@ Mask checked_mask(std::string_view mode, const std::optional<array>& mask, const
 
 }  // namespace
 
-array rms_norm(const array& x, const std::optional<array>& weight, float eps, StreamOrDevice s) {
+array rms_norm(const array& x, const std::optional<array>& weight, double eps, StreamOrDevice s) {
   return normalised(kRmsNorm, x, weight, std::nullopt, eps, s);
 }
 
 array layer_norm(const array& x, const std::optional<array>& weight,
-                 const std::optional<array>& bias, float eps, StreamOrDevice s) {
+                 const std::optional<array>& bias, double eps, StreamOrDevice s) {
   return normalised(kLayerNorm, x, weight, bias, eps, s);
 }
 
 array scaled_dot_product_attention(const array& queries, const array& keys, const array& values,
-                                   float scale, std::string_view mask_mode,
+                                   double scale, std::string_view mask_mode,
                                    const std::optional<array>& mask,
                                    const std::optional<array>& sinks, StreamOrDevice s) {
   const Stream stream = to_stream(s);

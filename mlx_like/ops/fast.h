@@ -8,21 +8,21 @@
 namespace mlx_like::fast {
 
 /// Scales the last axis to a root mean square of 1, and then by the vector `weight`.
-array rms_norm(const array& x, const std::optional<array>& weight, float eps,
+array rms_norm(const array& x, const std::optional<array>& weight, double eps,
                StreamOrDevice s = {});
 
 /// Brings the last axis to mean 0 and variance 1, and then applies the vectors `weight` and `bias`.
 array layer_norm(const array& x, const std::optional<array>& weight,
-                 const std::optional<array>& bias, float eps, StreamOrDevice s = {});
+                 const std::optional<array>& bias, double eps, StreamOrDevice s = {});
 
 /// softmax(scale q kᵀ + mask) v, on arrays of shape (batch, heads, length, features), with the
-/// softmax in float32. Consecutive query heads share a key head if there are fewer of those.
+/// scores in float32 or wider. Consecutive query heads share a key head if there are fewer of them.
 ///
 /// `mask_mode` is "causal", where the last query sees every key, or else "" or "array". `mask`
 /// broadcasts to (batch, query heads, queries, keys); it is added, or as bool keeps where true.
 /// `sinks` has one more logit for each query head, which draws weight but has no value.
 array scaled_dot_product_attention(const array& queries, const array& keys, const array& values,
-                                   float scale, std::string_view mask_mode = "",
+                                   double scale, std::string_view mask_mode = "",
                                    const std::optional<array>& mask = {},
                                    const std::optional<array>& sinks = {}, StreamOrDevice s = {});
 

@@ -41,7 +41,9 @@ Shape product_shape(std::string_view op, const Shape& a, const Shape& b) {
   return shape;
 }
 
-array product(std::string_view op, const array& a, const array& b, Dtype dtype, StreamOrDevice s) {
+/// Multiplies in `dtype`. `out_dtype` is that, or its accumulator.
+array product(std::string_view op, const array& a, const array& b, Dtype dtype, Dtype out_dtype,
+              StreamOrDevice s) {
   const Stream stream = to_stream(s);
   Shape shape = product_shape(op, a.shape(), b.shape());
   const size_t rank = shape.size();
@@ -56,7 +58,7 @@ array product(std::string_view op, const array& a, const array& b, Dtype dtype, 
     right = expand_dims(right, 1, stream);
     added |= nodes::axis_bit(rank - 1);
   }
-  const array result(make_node(primitives::matmul, std::move(shape), dtype, stream,
+  const array result(make_node(primitives::matmul, std::move(shape), out_dtype, stream,
                                nodes::inputs_of(left, right)));
   return nodes::drop_axes(result, added, stream);
 }
@@ -89,23 +91,32 @@ array contracted(std::string_view op, const array& a, const array& b,
   const array left = summed_last(a, axes_a, summed_a, shape, s);
   const array right = transpose(summed_last(b, axes_b, summed_b, shape, s), s);
   check_shape(op, shape);
-  return reshape(product(op, left, right, product_dtype(op, a, b), s), std::move(shape), s);
+  const Dtype dtype = product_dtype(op, a, b);
+  return reshape(product(op, left, right, dtype, dtype, s), std::move(shape), s);
 }
 
 }  // namespace
 
 array matmul(const array& a, const array& b, StreamOrDevice s) {
-  return product("matmul", a, b, product_dtype("matmul", a, b), s);
+  const Dtype dtype = product_dtype("matmul", a, b);
+  return product("matmul", a, b, dtype, dtype, s);
+}
+
+array wide_matmul(const array& a, const array& b, StreamOrDevice s) {
+  const Dtype dtype = product_dtype("wide_matmul", a, b);
+  return product("wide_matmul", a, b, dtype, accumulator_of(dtype), s);
 }
 
 array addmm(const array& c, const array& a, const array& b, double alpha, double beta,
             StreamOrDevice s) {
   const Dtype dtype = promote_types(product_dtype("addmm", a, b), c.dtype());
-  const array ab = product("addmm", a, b, dtype, s);
+  const Dtype wide = accumulator_of(dtype);
+  const array ab = product("addmm", a, b, dtype, wide, s);
   nodes::check_broadcasts_to("addmm", c.shape(), ab.shape());
   const auto scaled = [&](const array& x, double factor) {
-    return factor == 1 ? x : multiply(x, nodes::literal(factor, accumulator_of(dtype)), s);
+    return factor == 1 ? x : multiply(x, nodes::literal(factor, wide), s);
   };
+  if (beta == 0) return astype(scaled(ab, alpha), dtype, s);
   return astype(add(scaled(ab, alpha), scaled(c, beta), s), dtype, s);
 }
 

@@ -10,7 +10,11 @@ namespace mlx_like {
 /// row on the left and a column on the right. At least one operand must be floating or complex.
 array matmul(const array& a, const array& b, StreamOrDevice s = {});
 
-/// alpha (a b) + beta c, where `c` broadcasts to the product's shape.
+/// The same at the same speed, but the sums of a half dtype are not rounded, and come as float32.
+array wide_matmul(const array& a, const array& b, StreamOrDevice s = {});
+
+/// alpha (a b) + beta c, rounded once, where `c` broadcasts to the product's shape. If beta is 0,
+/// `c` is not read.
 array addmm(const array& c, const array& a, const array& b, double alpha = 1, double beta = 1,
             StreamOrDevice s = {});
 

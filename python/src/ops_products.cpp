@@ -17,7 +17,7 @@ array contract(const array& a, const array& b, Argument axes, StreamOrDevice s) 
                    axes.part(lists[1]).as<std::vector<int>>(), s);
 }
 
-array attend(const array& q, const array& k, const array& v, float scale, Argument mask,
+array attend(const array& q, const array& k, const array& v, double scale, Argument mask,
              const std::optional<array>& sinks, StreamOrDevice s) {
   const bool is_mode = PyUnicode_Check(mask.object);
   return fast::scaled_dot_product_attention(

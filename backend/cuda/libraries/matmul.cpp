@@ -33,7 +33,7 @@ class MatmulLauncher final : public Launcher {
     choose_products(layout.product);
     launch_loops(launch, layout.loops,
                  {arguments.origin(step_.a, step_.dtype), arguments.origin(step_.b, step_.dtype),
-                  arguments.origin(step_.out, step_.dtype)});
+                  arguments.origin(step_.out, step_.out_dtype())});
     return false;
   }
 
@@ -52,7 +52,9 @@ class MatmulLauncher final : public Launcher {
 
   Operands moved(const Operands& origin, const BatchAxis& axis, int64_t index) const {
     const int64_t bytes = index * static_cast<int64_t>(size_of(step_.dtype));
-    return {origin.a + bytes * axis.a, origin.b + bytes * axis.b, origin.out + bytes * axis.out};
+    const int64_t out_bytes = index * static_cast<int64_t>(size_of(step_.out_dtype()));
+    return {origin.a + bytes * axis.a, origin.b + bytes * axis.b,
+            origin.out + out_bytes * axis.out};
   }
 
   void launch_loops(const Launch& launch, std::span<const BatchAxis> loops,

@@ -72,7 +72,8 @@ void take_longest_axis(ProductShape& product, BatchAxes& axes) {
 
 size_t hash_of(const ProductShape& shape) {
   Hasher hasher;
-  hasher.add(shape.dtype, shape.m, shape.n, shape.k, shape.batch, shape.multiprocessors);
+  hasher.add(shape.dtype, shape.out_dtype, shape.m, shape.n, shape.k, shape.batch,
+             shape.multiprocessors);
   for (const MatrixLayout* matrix : {&shape.a, &shape.b, &shape.out}) {
     hasher.add(matrix->column_major, matrix->leading, matrix->batch_stride, matrix->alignment);
   }
@@ -83,6 +84,7 @@ MatmulLayout layout_of(const MatmulStep& step, const Arguments& arguments) {
   MatmulLayout layout{{}, merged_batch_axes(step, arguments)};
   auto& [product, axes] = layout;
   product.dtype = step.dtype;
+  product.out_dtype = step.out_dtype();
   product.m = arguments[step.m];
   product.n = arguments[step.n];
   product.k = arguments[step.k];
@@ -93,7 +95,7 @@ MatmulLayout layout_of(const MatmulStep& step, const Arguments& arguments) {
   product.a.alignment = alignment_of(arguments[step.a.offset], axes, &BatchAxis::a, step.dtype);
   product.b.alignment = alignment_of(arguments[step.b.offset], axes, &BatchAxis::b, step.dtype);
   product.out.alignment =
-      alignment_of(arguments[step.out.offset], axes, &BatchAxis::out, step.dtype);
+      alignment_of(arguments[step.out.offset], axes, &BatchAxis::out, step.out_dtype());
   take_longest_axis(product, axes);
   return layout;
 }

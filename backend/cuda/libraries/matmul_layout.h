@@ -23,6 +23,7 @@ struct MatrixLayout {
 /// One library call, free of addresses: `batch` times, out (m × n) = a (m × k) b (k × n).
 struct ProductShape {
   Dtype dtype = float32;
+  Dtype out_dtype = float32;
   int64_t m = 0, n = 0, k = 0;
   int64_t batch = 1;
   MatrixLayout a, b, out;

@@ -104,9 +104,9 @@ Product::Product(cublasLtHandle_t handle, const ProductShape& shape)
     : handle_(handle),
       shape_(shape),
       operation_(describe_operation()),
-      a_(describe(shape.a, shape.m, shape.k)),
-      b_(describe(shape.b, shape.k, shape.n)),
-      out_(describe(shape.out, shape.m, shape.n)),
+      a_(describe(shape.a, shape.dtype, shape.m, shape.k)),
+      b_(describe(shape.b, shape.dtype, shape.k, shape.n)),
+      out_(describe(shape.out, shape.out_dtype, shape.m, shape.n)),
       choice_(choose_algorithm()) {}
 
 void Product::launch(CUstream stream, const void* a, const void* b, void* out,
@@ -137,11 +137,11 @@ Product::Owned<cublasLtMatmulDesc_t> Product::describe_operation() const {
   return owner;
 }
 
-Product::Owned<cublasLtMatrixLayout_t> Product::describe(const MatrixLayout& matrix, int64_t height,
-                                                         int64_t width) const {
+Product::Owned<cublasLtMatrixLayout_t> Product::describe(const MatrixLayout& matrix, Dtype dtype,
+                                                         int64_t height, int64_t width) const {
   if (!matrix.column_major) std::swap(height, width);
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublaslt().cublasLtMatrixLayoutCreate(&layout, data_type_of(shape_.dtype), height, width,
+  check(cublaslt().cublasLtMatrixLayoutCreate(&layout, data_type_of(dtype), height, width,
                                               matrix.leading),
         "cublasLtMatrixLayoutCreate");
   Owned<cublasLtMatrixLayout_t> owner(layout);

@@ -32,7 +32,7 @@ class Product {
   using Owned = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroy>;
 
   Owned<cublasLtMatmulDesc_t> describe_operation() const;
-  Owned<cublasLtMatrixLayout_t> describe(const MatrixLayout& matrix, int64_t height,
+  Owned<cublasLtMatrixLayout_t> describe(const MatrixLayout& matrix, Dtype dtype, int64_t height,
                                          int64_t width) const;
   cublasLtMatmulHeuristicResult_t choose_algorithm() const;
 

@@ -109,28 +109,31 @@ std::vector<float> expected_product(const Case& c, const std::vector<float>& a,
   return out;
 }
 
-template <class T>
+template <class T, class Out = T>
 std::vector<float> product_on_gpu(Dtype dtype, const Case& c, const std::vector<float>& a,
                                   const std::vector<float>& b) {
-  const BoundMatmul matmul(dtype, c.batch, c.m, c.n, c.k, c.a, c.b);
+  BoundMatmul matmul(dtype, c.batch, c.m, c.n, c.k, c.a, c.b);
+  matmul.step.widens = !std::is_same_v<T, Out>;
   const Step step = matmul.step;
   const auto queue = backend().make_queue(0, {});
   const auto executable = backend().prepare(*queue, {&step, 1});
   const auto count = static_cast<size_t>(element_count(matmul.shape));
-  const Memory staging(kPinned, std::max({a.size(), b.size(), count}) * sizeof(T));
+  const Memory staging(kPinned, std::max({a.size(), b.size(), count}) * sizeof(Out));
   const Memory a_memory(kDevice, a.size() * sizeof(T));
   const Memory b_memory(kDevice, b.size() * sizeof(T));
-  const Memory out_memory(kDevice, count * sizeof(T));
+  const Memory out_memory(kDevice, count * sizeof(Out));
   const Memory scratch(kDevice, std::max<size_t>(1, executable->scratch_bytes(matmul.arguments())));
 
-  const auto upload = [&](const Memory& memory, const std::vector<float>& values) {
-    std::ranges::transform(values, staging.data<T>(), [](float value) { return T(value); });
+  const auto upload = [&]<class U>(std::type_identity<U>, const Memory& memory,
+                                   const std::vector<float>& values) {
+    std::ranges::transform(values, staging.data<U>(), [](float value) { return U(value); });
     queue->copy(memory.data(), staging.data(), memory.bytes());
     queue->mark()->wait();
   };
-  upload(a_memory, a);
-  upload(b_memory, b);
-  upload(out_memory, std::vector<float>(count, std::numeric_limits<float>::quiet_NaN()));
+  upload(std::type_identity<T>(), a_memory, a);
+  upload(std::type_identity<T>(), b_memory, b);
+  upload(std::type_identity<Out>(), out_memory,
+         std::vector<float>(count, std::numeric_limits<float>::quiet_NaN()));
 
   const std::array buffers{a_memory.data(), b_memory.data(), out_memory.data()};
   Arguments arguments = matmul.arguments();
@@ -143,7 +146,7 @@ std::vector<float> product_on_gpu(Dtype dtype, const Case& c, const std::vector<
   CHECK(queue->reached() == 1);
 
   std::vector<float> out(count);
-  std::transform(staging.data<T>(), staging.data<T>() + count, out.begin(), [](T value) {
+  std::transform(staging.data<Out>(), staging.data<Out>() + count, out.begin(), [](Out value) {
     if constexpr (std::is_same_v<T, std::complex<float>>) {
       return value.real() + value.imag();
     } else {
@@ -153,16 +156,16 @@ std::vector<float> product_on_gpu(Dtype dtype, const Case& c, const std::vector<
   return out;
 }
 
-template <class T>
+template <class T, class Out = T>
 void check_product(Dtype dtype, const Case& c) {
-  INFO(c.name << " in " << to_string(dtype));
+  INFO(c.name << " in " << to_string(dtype) << ", to " << sizeof(Out) << " bytes");
   const std::vector<float> a = values_under(c.a, c.batch, c.m, c.k);
   const std::vector<float> b = values_under(c.b, c.batch, c.k, c.n);
   std::vector<float> expected = expected_product(c, a, b);
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(Out) == 2) {
     for (float& value : expected) value = static_cast<float>(T(value));
   }
-  const std::vector<float> out = product_on_gpu<T>(dtype, c, a, b);
+  const std::vector<float> out = product_on_gpu<T, Out>(dtype, c, a, b);
   const auto first_wrong = std::ranges::mismatch(out, expected).in1 - out.begin();
   CHECK(first_wrong == std::ssize(out));
 }
@@ -187,6 +190,8 @@ TEST_CASE("a product is rounded once, in every dtype and layout") {
   }));
   check_product<float16_t>(float16, c);
   check_product<bfloat16_t>(bfloat16, c);
+  check_product<float16_t, float>(float16, c);
+  check_product<bfloat16_t, float>(bfloat16, c);
   check_product<float>(float32, c);
   check_product<double>(float64, c);
   check_product<std::complex<float>>(complex64, c);
