@@ -57,6 +57,13 @@ class Backward {
  private:
   void pass_back(const array& y, const array& g) {
     const Node& node = *y.node();
+    const uint32_t first = subgraph_.position(node.inputs[0]);
+    if (first != Subgraph::kAbsent && sums_[first]) {
+      if (std::optional<array> sum = add_to_part(y, g, *sums_[first])) {
+        sums_[first] = std::move(sum);
+        return;
+      }
+    }
     std::vector<bool> wanted;
     for (const NodeRef& input : node.inputs) {
       wanted.push_back(input->dtype != bool_ && subgraph_.position(input) != Subgraph::kAbsent);

@@ -6,8 +6,23 @@
 #include "mlx_like/ops/operators.h"
 
 namespace mlx_like {
+namespace {
 
-std::optional<array> times_derivative(const array& y, size_t operand, const array& g) {
+/// Whether an op's rule rounds at most once, and so gains nothing from a wider dtype.
+bool has_simple_rule(Op op) {
+  return op == Op::abs || op == Op::negative || op == Op::add || op == Op::subtract ||
+         op == Op::multiply || op == Op::maximum || op == Op::minimum;
+}
+
+/// The same op on float32 operands.
+array widened(const Node& node) {
+  Inputs inputs;
+  for (const NodeRef& input : node.inputs) inputs.push_back(astype(array(input), float32).node());
+  return array(make_node(primitives::elementwise, node.shape, float32, node.stream,
+                         std::move(inputs), node.attributes));
+}
+
+std::optional<array> apply_rule(const array& y, size_t operand, const array& g) {
   const Node& node = *y.node();
   const array a = nodes::input(node, 0);
   const array b(node.inputs.back());
@@ -89,6 +104,16 @@ std::optional<array> times_derivative(const array& y, size_t operand, const arra
   }
   // clang-format on
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<array> times_derivative(const array& y, size_t operand, const array& g) {
+  const Node& node = *y.node();
+  const bool widens = is_half(node.dtype) && node.inputs[0]->dtype == node.dtype &&
+                      !has_simple_rule(static_cast<Op>(node.attributes[0]));
+  return widens ? apply_rule(widened(node), operand, astype(g, float32))
+                : apply_rule(y, operand, g);
 }
 
 }  // namespace mlx_like

@@ -1,9 +1,11 @@
 #include "mlx_like/transforms/vjp_rules.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
+#include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/ops/products.h"
@@ -38,14 +40,16 @@ std::optional<array> elementwise_vjp(const array& y, size_t i, const array& g) {
   const std::optional<array> product = times_derivative(y, i, conjugate(g));
   if (!product) return std::nullopt;
   const array x = input(*y.node(), i);
-  return unbroadcast(astype(is_complex(y.dtype()) ? conjugate(*product) : *product, x.dtype()),
-                     x.shape());
+  return astype(unbroadcast(is_complex(y.dtype()) ? conjugate(*product) : *product, x.shape()),
+                x.dtype());
 }
 
-array transpose_vjp(const Node& node, const array& g) {
-  std::vector<int> back(g.ndim());
-  for (int axis = 0; axis < g.ndim(); ++axis) back[node.attributes[axis]] = axis;
-  return transpose(g, back);
+/// Undoes a transpose to this order of axes.
+template <class Axes>
+array untransposed(const array& a, const Axes& order) {
+  std::vector<int> back(a.ndim());
+  for (int axis = 0; axis < a.ndim(); ++axis) back[order[axis]] = axis;
+  return transpose(a, back);
 }
 
 /// The slice that `node` reads or writes, of another array.
@@ -60,20 +64,35 @@ array with_same_slice(const Node& node, const array& a, const array& update) {
                          nodes::inputs_of(update, a), {}, node.parameters));
 }
 
-/// For each factor, the product of the others in its group, even where some are zero. `totals`
-/// gives each element its group's sum, and `products` its group's product.
-template <class Totals, class Products>
-array product_of_others(const array& x, const Totals& totals, const Products& products) {
-  const array zero = literal(0, x.dtype());
-  const array one = literal(1, x.dtype());
-  const array is_zero = x == 0;
-  const auto sum_of_others = [&](const array& a) { return totals(a) - a; };
-  const array other_zeros = sum_of_others(astype(is_zero, int64));
-  // A single other zero stays a factor, since the next derivative depends on it.
-  const array lone_zero = sum_of_others(where(is_zero, x, zero));
-  const array nonzero = where(is_zero, one, x);
-  return products(nonzero) / nonzero *
-         where(other_zeros == 0, one, where(other_zeros == 1, lone_zero, zero));
+/// For each element of a matrix, the product of the others in its row. That is its neighbour times
+/// the product of the other pairs, so nothing is divided, and the work halves at each level.
+array others_in_row(const array& x) {
+  const int64_t rows = x.shape(0);
+  const int64_t length = x.shape(1);
+  if (length == 1) return ones_like(x);
+  const int64_t even = length + length % 2;
+  const array padded = even == length ? x : concatenate({x, ones({rows, 1}, x.dtype())}, 1);
+  const array pairs = reshape(padded, {rows, even / 2, 2});
+  const array other_pairs = others_in_row(take(pairs, 0, 2) * take(pairs, 1, 2));
+  const array others = reshape(flip(pairs, 2) * expand_dims(other_pairs, 2), {rows, even});
+  return nodes::slice_axis(others, 1, 0, length, {});
+}
+
+/// For each element, the product of the others that a reduction over these axes combines it with.
+array others_along(const array& x, AxisMask axes) {
+  if (x.size() == 0) return x;
+  std::vector<int> order(x.ndim());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_partition(order.begin(), order.end(),
+                        [&](int axis) { return !has_axis(axes, axis); });
+  const array moved = transpose(x, order);
+  const array others = others_in_row(reshape(moved, {-1, nodes::reduced_count(x.shape(), axes)}));
+  return untransposed(reshape(others, moved.shape()), order);
+}
+
+/// `g` where `x` is the extreme. An extreme of NaN equals nothing, and passes itself back.
+array at_extreme(const array& x, const array& extreme, const array& g) {
+  return where(x == extreme, g, where(isnan(extreme), extreme, literal(0, g.dtype())));
 }
 
 array reduce_vjp(const array& y, const array& g) {
@@ -83,15 +102,12 @@ array reduce_vjp(const array& y, const array& g) {
   const array x = input(node, 0);
   if (reduction == Reduction::sum) return broadcast_to(astype(g, x.dtype()), x.shape());
   if (reduction == Reduction::prod) {
-    const array others = product_of_others(
-        astype(x, accumulator_of(y.dtype())), [&](const array& a) { return sum_keeping(a, axes); },
-        [&](const array& a) { return nodes::reduce(Reduction::prod, a, axes, a.dtype(), {}); });
-    return astype(g * conjugate(others), x.dtype());
+    return astype(g * conjugate(others_along(astype(x, accumulator_of(y.dtype())), axes)),
+                  x.dtype());
   }
   // Equal extremes share the cotangent.
-  const array is_extreme = x == y;
-  const array share = g / sum_keeping(astype(is_extreme, float32), axes);
-  return where(is_extreme, astype(share, x.dtype()), literal(0, x.dtype()));
+  const array share = g / sum_keeping(astype(x == y, float32), axes);
+  return astype(at_extreme(x, y, astype(share, x.dtype())), x.dtype());
 }
 
 /// The index arrays of a gather or a scatter, which are its inputs from `first` on.
@@ -121,6 +137,26 @@ array is_last_writer(const Indices& indices, const array& target) {
   return reshape(indices.read(writers) == order, rows);
 }
 
+/// For each update, its place in `target` times the other updates there, even where some are zero.
+/// The groups are uneven, so this divides, in a dtype where the whole product hardly overflows.
+array other_factors(const Indices& indices, const array& target, const array& updates) {
+  const Dtype wide = is_complex(updates.dtype()) ? updates.dtype() : float64;
+  const array x = astype(updates, wide);
+  const array zero = literal(0, wide);
+  const array one = literal(1, wide);
+  const array is_zero = x == 0;
+  const auto sum_of_others = [&](const array& a) {
+    return indices.read(indices.summed_into(target.shape(), a)) - a;
+  };
+  const array other_zeros = sum_of_others(astype(is_zero, int64));
+  // A single other zero stays a factor, since the next derivative depends on it.
+  const array lone_zero = sum_of_others(where(is_zero, x, zero));
+  const array nonzero = where(is_zero, one, x);
+  const array products = scatter_prod(astype(target, wide), indices.arrays, nonzero, indices.axes);
+  return indices.read(products) / nonzero *
+         where(other_zeros == 0, one, where(other_zeros == 1, lone_zero, zero));
+}
+
 array scatter_vjp(const array& y, size_t i, const array& g) {
   const Node& node = *y.node();
   const bool of_updates = i == 0;
@@ -134,19 +170,14 @@ array scatter_vjp(const array& y, size_t i, const array& g) {
       return scatter(g, indices.arrays, zero, indices.axes);
     case Combine::add:
       return of_updates ? indices.read(g) : g;
-    case Combine::multiply: {
+    case Combine::multiply:
       if (!of_updates) return scatter_prod(g, indices.arrays, conjugate(updates), indices.axes);
-      const array others = product_of_others(
-          updates, [&](const array& a) { return indices.read(indices.summed_into(y.shape(), a)); },
-          [&](const array& a) {
-            return indices.read(scatter_prod(target, indices.arrays, a, indices.axes));
-          });
-      return astype(indices.read(g) * conjugate(others), g.dtype());
-    }
+      return astype(indices.read(g) * conjugate(other_factors(indices, target, updates)),
+                    g.dtype());
     default:
       // Every value that equals the extreme gets the whole cotangent.
-      if (of_updates) return where(updates == indices.read(y), indices.read(g), zero);
-      return where(target == y, g, zero);
+      if (of_updates) return at_extreme(updates, indices.read(y), indices.read(g));
+      return at_extreme(target, y, g);
   }
 }
 
@@ -187,7 +218,7 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
     case Kind::reshape:
       return reshape(g, x.shape());
     case Kind::transpose:
-      return transpose_vjp(node, g);
+      return untransposed(g, node.attributes);
     case Kind::squeeze:
       return nodes::insert_axes(g, node.attributes[0], {});
     case Kind::expand_dims:
@@ -206,7 +237,8 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
       if (i > 1) return std::nullopt;
       return scatter_vjp(y, i, g);
     case Kind::matmul:
-      return matmul_vjp(node, i, g);
+      // A product that widens is still of half operands on the way back.
+      return matmul_vjp(node, i, astype(g, x.dtype()));
     case Kind::output:
       fail("vjp", "A gradient would pass through '", node.inputs[0]->action->action->name(),
            "', a host call or custom kernel, which has none. Apply stop_gradient to its inputs or "
@@ -232,6 +264,16 @@ Cotangents input_cotangents(const array& y, const array& g, const std::vector<bo
     if (wanted[i]) cotangents[i] = input_cotangent(y, i, g);
   }
   return cotangents;
+}
+
+std::optional<array> add_to_part(const array& y, const array& g, const array& sum) {
+  const Node& node = *y.node();
+  if (node.primitive->kind == Kind::slice) {
+    return with_same_slice(node, sum, same_slice(node, sum, g.shape()) + g);
+  }
+  if (node.primitive->kind != Kind::gather) return std::nullopt;
+  const Indices indices(node, 1);
+  return scatter_add(sum, indices.arrays, g, indices.axes);
 }
 
 }  // namespace mlx_like

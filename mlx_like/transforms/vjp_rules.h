@@ -17,4 +17,8 @@ bool is_differentiable(const Node& node);
 /// default stream. `y` is any differentiable node but a call.
 Cotangents input_cotangents(const array& y, const array& g, const std::vector<bool>& wanted);
 
+/// If `y` is a part of its first input, adds `g` to that part of `sum`, the input's cotangent so
+/// far. That can be done in place, at the cost of the part and not of the whole.
+std::optional<array> add_to_part(const array& y, const array& g, const array& sum);
+
 }  // namespace mlx_like
