@@ -6,6 +6,7 @@
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/joining.h"
+#include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"
@@ -14,6 +15,9 @@ namespace mlx_like {
 namespace {
 
 using nodes::literal;
+
+/// Roughly how many elements can be copied in the time that one row is scattered.
+constexpr int64_t kCostOfRow = 16;
 
 /// Index arrays and the axes that they index.
 struct Selection {
@@ -75,6 +79,32 @@ array gathered(std::string_view op, const array& a, const std::vector<array>& in
                          std::move(inputs)));
 }
 
+/// Only a target that needs no transpose can be updated in place. So this also indexes the axes
+/// that come before an indexed one, with all their positions, unless the copy would be cheaper.
+void index_leading_axes(const array& a, Arranged& arranged, StreamOrDevice s) {
+  const size_t given = arranged.indices.size();
+  const size_t count =
+      *std::max_element(arranged.order.begin(), arranged.order.begin() + given) + 1;
+  const Shape& batch = arranged.indices[0]->shape;
+  const Shape points(arranged.shape.begin(), arranged.shape.begin() + batch.size() + count - given);
+  if (element_count(points) > std::max(element_count(batch), a.size() / kCostOfRow)) return;
+
+  const AxisMask added = nodes::first_axes(points.size()) & ~nodes::first_axes(batch.size());
+  const auto index_at = [&](size_t i) {
+    if (i < given) return nodes::insert_axes(array(arranged.indices[i]), added, s);
+    const size_t axis = batch.size() + i - given;
+    return nodes::along_axis(nodes::positions(points[axis], points[axis], s),
+                             static_cast<int>(axis), static_cast<int>(points.size()), s);
+  };
+  Inputs indices;
+  indices.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    indices[arranged.order[i]] = broadcast_to(index_at(i), points, s).node();
+  }
+  arranged.indices = std::move(indices);
+  std::iota(arranged.order.begin(), arranged.order.end(), 0);
+}
+
 array scattered(std::string_view op, Combine combine, const array& a,
                 const std::vector<array>& indices, const array& updates,
                 const std::vector<int>& axes, StreamOrDevice s) {
@@ -83,7 +113,8 @@ array scattered(std::string_view op, Combine combine, const array& a,
     const array batch = expand_dims(a, nodes::checked_new_axis(op, 0, a.shape()), s);
     return squeeze(scattered(op, combine, batch, {literal(0, int32)}, updates, {0}, s), 0, s);
   }
-  const Arranged arranged = arrange(op, a, indices, axes, s);
+  Arranged arranged = arrange(op, a, indices, axes, s);
+  index_leading_axes(a, arranged, s);
   const array target = transpose(a, arranged.order, s);
   Inputs inputs =
       nodes::inputs_of(nodes::assigned(op, updates, arranged.shape, a.dtype(), s), target);
@@ -142,8 +173,12 @@ Selection block_at(std::string_view op, const array& a, const array& start,
   Selection selection = every_position(size, s);
   const array corner = astype(start, int64, s);
   for (int i = 0; i < std::ssize(axes); ++i) {
-    array& index = selection.indices[checked_axis(op, axes[i], a.shape())];
-    index = add(index, take(corner, i, s), s);
+    const int axis = checked_axis(op, axes[i], a.shape());
+    const array first = take(corner, i, s);
+    // As an index, a negative start would count from the end, so it is moved out of range.
+    const array checked = where(less(first, literal(0, int64), s),
+                                subtract(first, literal(a.shape()[axis], int64), s), first, s);
+    selection.indices[axis] = add(selection.indices[axis], checked, s);
   }
   return selection;
 }

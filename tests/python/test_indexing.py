@@ -184,3 +184,37 @@ def test_gradients_pass_through_subscripts_and_assignment(device):
     x = mx.ones(3)
     assert mx.grad(loss)(x).tolist() == [0, 10, 4]
     assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize("start", [-1, -2, -4, 3])
+def test_a_dynamic_slice_does_not_wrap_round(start):
+    x, corner = mx.arange(4), mx.array([start])
+    with pytest.raises(IndexError, match="out of range"):
+        mx.slice(x, corner, [0], [2]).tolist()
+    with pytest.raises(IndexError, match="out of range"):
+        mx.slice_update(x, mx.array([7, 8]), corner, [0]).tolist()
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize(
+    "subscript",
+    [
+        lambda i: np.s_[:, :, i],
+        lambda i: np.s_[..., i],
+        lambda i: np.s_[:, i, :, i[::-1]],
+        lambda i: np.s_[i[:, None], :, i],
+    ],
+    ids=["inner", "last", "two apart", "broadcast"],
+)
+def test_index_arrays_on_later_axes_assign_in_place(counted, subscript):
+    expected = np.zeros((3, 4, 64, 64), np.float32)
+    x = mx.array(expected) + 0
+    mx.eval(x)
+    for indices in ([0, 2], [-1, 1], [1, 1]):
+        where = subscript(np.array(indices))
+        values = np.random.default_rng(0).random(expected[where].shape, np.float32)
+        expected[where] = values
+        x[subscript(mx.array(indices))] = mx.array(values)
+        assert counted(x)["in_place_updates"] == 1
+    np.testing.assert_array_equal(np.array(x), expected)
