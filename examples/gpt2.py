@@ -9,6 +9,8 @@ from pathlib import Path
 
 import mlx_like.core as mx
 
+SMALLEST_FLOAT32 = 2.0**-126
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -179,7 +181,10 @@ def next_token(model: GPT2, tokens: mx.array, cache: list[KVCache], temp: float)
     with mx.stream(sampling_stream()):
         if temp == 0:
             return mx.argmax(logits, axis=-1)
-        return mx.random.categorical(logits.astype(mx.float32) / temp)
+        # At a tiny temperature, the others go to -inf while the likeliest stays at 0.
+        logits = logits.astype(mx.float32)
+        gaps = logits - logits.max(axis=-1, keepdims=True)
+        return mx.random.categorical(gaps / max(temp, SMALLEST_FLOAT32))
 
 
 def generate(model: GPT2, prompt: Sequence[int], max_tokens: int, temp: float) -> Iterator[int]:

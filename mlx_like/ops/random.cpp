@@ -101,9 +101,18 @@ array wide_integers(const Node& call) {
   const Dtype wide = call.dtype == uint64 ? uint64 : int64;
   const array low = astype(parameter(call, 0), wide, s);
   const array high = astype(parameter(call, 1), wide, s);
+  array has_values = less(low, high, s);
+  if (wide == int64 && parameter(call, 1).dtype() == uint64) {
+    // The bound 2^63 has wrapped round.
+    has_values = logical_or(has_values, less(high, literal(0, wide), s), s);
+  }
+  const array first = astype(low, uint64, s);
   const array span =
-      where(less(low, high, s), astype(subtract(high, low, s), uint64, s), literal(1, uint64), s);
-  return astype(add(low, astype(remainder(long_words(call), span, s), wide, s), s), call.dtype, s);
+      where(has_values, subtract(astype(high, uint64, s), first, s), literal(1, uint64), s);
+  // So has a span of 2^64.
+  const array bits = long_words(call);
+  const array offset = where(equal(span, literal(0, uint64), s), bits, remainder(bits, span, s), s);
+  return astype(add(first, offset, s), call.dtype, s);
 }
 
 /// Parameters: (low, high). Attribute: whether the range is known to be narrow.
@@ -151,6 +160,24 @@ array draw(const Primitive& distribution, const Shape& shape, Dtype dtype,
 
 void check_floating(std::string_view op, Dtype dtype) {
   if (!is_floating(dtype)) fail(op, "This op needs a real floating dtype, but got ", dtype, ".");
+}
+
+/// A literal bound must lie in the range of `dtype`, or at most `excess` above it.
+void check_bound(std::string_view name, const array& bound, Dtype dtype, int excess) {
+  const std::optional<double> rounded = nodes::literal_value(bound);
+  if (!rounded) return;
+  // Unlike a double, it holds every integer of 64 bits.
+  long double value = *rounded;
+  if (bound.dtype() == int64) value = bound.node()->parameters[0];
+  if (bound.dtype() == uint64) value = static_cast<uint64_t>(bound.node()->parameters[0]);
+  const size_t bits = dtype == bool_ ? 1 : 8 * size_of(dtype) - (is_signed(dtype) ? 1 : 0);
+  const uint64_t highest = UINT64_MAX >> (64 - bits);
+  const int64_t lowest = is_signed(dtype) ? -static_cast<int64_t>(highest) - 1 : 0;
+  if (value >= lowest && value - excess <= highest) return;
+  const std::string text =
+      bound.dtype() == uint64 ? concat(static_cast<uint64_t>(value)) : concat(*rounded);
+  fail("randint", "`", name, "` is ", text, ", but ", dtype, " holds only ", lowest, " to ",
+       highest, ". Use a wider dtype.");
 }
 
 array draw_floats(const Primitive& distribution, const Shape& shape, Dtype dtype, const array& a,
@@ -203,6 +230,8 @@ array randint(const array& low, const array& high, const Shape& shape, Dtype dty
               const OptionalKey& key, StreamOrDevice s) {
   if (is_inexact(dtype))
     fail("randint", "This op needs an integer dtype or bool, but got ", dtype, ".");
+  check_bound("low", low, dtype, 0);
+  check_bound("high", high, dtype, 1);
   const std::optional<double> from = nodes::literal_value(low);
   const std::optional<double> to = nodes::literal_value(high);
   const bool narrow =

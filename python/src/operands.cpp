@@ -146,7 +146,10 @@ std::pair<array, array> operands_from(Argument a, Argument b) {
 }
 
 array construct(Argument argument, std::optional<Dtype> dtype) {
-  return construct_at_depth(argument, dtype, 0);
+  array value = construct_at_depth(argument, dtype, 0);
+  if (dtype || value.dtype() != float64 || !is_list_or_tuple(argument.object)) return value;
+  // The Python floats beside a float64 item were rounded to float32, so they are read again.
+  return construct_at_depth(argument, float64, 0);
 }
 
 array values_for(Argument argument, Dtype dtype) {

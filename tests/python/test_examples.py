@@ -103,6 +103,13 @@ def test_greedy_generation_follows_the_reference_to_the_end_of_the_context(folde
 
 
 @pytest.mark.usefixtures("device")
+@pytest.mark.parametrize("temp", [1e-38, 1e-300])
+def test_a_tiny_temperature_is_greedy(folder, temp):
+    model = gpt2.GPT2.load(folder)
+    assert list(gpt2.generate(model, PROMPT, 8, temp)) == list(gpt2.generate(model, PROMPT, 8, 0))
+
+
+@pytest.mark.usefixtures("device")
 def test_decoding_neither_replans_nor_copies_the_cache(folder):
     model = gpt2.GPT2.load(folder)
     list(gpt2.generate(model, PROMPT, max_tokens=40, temp=1))

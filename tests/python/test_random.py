@@ -88,3 +88,31 @@ def test_draws_differ_and_a_seed_repeats_them():
 def test_categorical_never_draws_a_masked_class():
     logits = mx.broadcast_to(mx.array([-math.inf, 0, -math.inf, 0]), (1000, 4))
     assert set(mx.random.categorical(logits, key=mx.random.key(0)).tolist()) == {1, 3}
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [
+        (0, 2**63, mx.int64),
+        (-(2**63), 2**63, mx.int64),
+        (2**63 - 2, 2**63, mx.int64),
+        (2**63, 2**64 - 1, mx.uint64),
+        (-(2**31), 2**31, mx.int32),
+        (0, 256, mx.uint8),
+        (0, 2, mx.bool_),
+    ],
+    ids=str,
+)
+def test_randint_draws_from_both_halves_of_a_range_at_the_end_of_its_dtype(low, high, dtype):
+    draws = mx.random.randint(low, high, (64,), dtype, mx.random.key(0)).tolist()
+    assert low <= min(draws) < (low + high) // 2 <= max(draws) < high
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [(0, 2**63 + 1, mx.int64), (0, 2**31 + 1, mx.int32), (-1, 5, mx.uint8), (0, 3, mx.bool_)],
+    ids=str,
+)
+def test_randint_refuses_a_bound_that_its_dtype_cannot_reach(low, high, dtype):
+    with pytest.raises(ValueError, match=r"\[randint\].*holds only"):
+        mx.random.randint(low, high, (3,), dtype)
