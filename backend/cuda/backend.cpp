@@ -9,6 +9,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/cublaslt.h"
 #include "backend/cuda/memory/allocation.h"
+#include "backend/cuda/profiler.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/split.h"
 #include "backend/cuda/sync/shared_counter.h"
@@ -95,6 +96,10 @@ class CudaBackend final : public Backend {
 int mlx_like_interface_version() { return mlx_like::kBackendInterfaceVersion; }
 
 mlx_like::Backend* mlx_like_open_backend() {
-  static auto* const backend = new mlx_like::cuda::CudaBackend;
+  static auto* const backend = [] {
+    auto* const opened = new mlx_like::cuda::CudaBackend;
+    mlx_like::cuda::offer_ranges_to_profiler();
+    return opened;
+  }();
   return backend;
 }

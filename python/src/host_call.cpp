@@ -7,6 +7,7 @@
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/module.h"
+#include "python/src/observing.h"
 #include "python/src/operands.h"
 #include "python/src/slots.h"
 #include "python/src/stored_error.h"
@@ -108,6 +109,7 @@ class PythonFunction {
       const SharedObject result(call_python(function_.get(), nb::tuple(views)));
       return outputs_from(result.get());
     } catch (const nb::python_error& error) {
+      note_running_site(error);
       throw StoredError(error);
     }
   }

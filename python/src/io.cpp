@@ -1,3 +1,5 @@
+#include "python/src/io.h"
+
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
@@ -10,17 +12,6 @@
 
 namespace mlx_like::python {
 namespace {
-
-std::string path_from(Argument file) {
-  const nb::handle object = file.object;
-  if (!PyUnicode_Check(file.object) && !nb::hasattr(object.type(), "__fspath__")) {
-    file.reject("a str or a path");
-  }
-  PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(file.object, static_cast<void*>(&encoded)) == 0)
-    throw nb::python_error();
-  return nb::steal<nb::bytes>(encoded).c_str();
-}
 
 nb::object load(Argument file, const std::optional<std::string>& format, bool return_metadata) {
   const std::string path = path_from(file);
@@ -42,6 +33,18 @@ nb::object load(Argument file, const std::optional<std::string>& format, bool re
 }
 
 }  // namespace
+
+bool is_path(nb::handle object) {
+  return PyUnicode_Check(object.ptr()) || nb::hasattr(object.type(), "__fspath__");
+}
+
+std::string path_from(Argument file) {
+  if (!is_path(file.object)) file.reject("a str or a path");
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(file.object, static_cast<void*>(&encoded)) == 0)
+    throw nb::python_error();
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
 
 void bind_io(nb::module_& m) {
   def(m, "load(file: str | os.PathLike[str], /, format=None, return_metadata=False)",

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "python/src/gil.h"
+#include "python/src/observing.h"
 #include "python/src/support.h"
 
 NB_MODULE(core, m) {
@@ -28,7 +29,7 @@ NB_MODULE(core, m) {
         bind_at,       bind_creation,   bind_elementwise, bind_shapes,         bind_reductions,
         bind_products, bind_random,     bind_fast,        bind_custom_kernels, bind_host_call,
         bind_ready,    bind_transforms, bind_io,          bind_importing,      bind_lending,
-        bind_cuda}) {
+        bind_cuda,     bind_observing}) {
     bind(m);
   }
 }

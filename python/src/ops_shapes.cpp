@@ -208,13 +208,6 @@ void bind_indexing(nb::module_& m) {
   def(m, "diag(a, /, k=0, *, stream=None)",
       "A matrix's diagonal k, or the square matrix that has a vector there.", diag)
       .method();
-  def(m, "trace(a, /, offset=0, axis1=0, axis2=1, dtype=None, *, stream=None)",
-      "The sum of a diagonal.",
-      [](const array& a, int64_t offset, int axis1, int axis2, std::optional<Dtype> dtype,
-         StreamOrDevice s) {
-        return dtype ? trace(a, offset, axis1, axis2, *dtype, s)
-                     : trace(a, offset, axis1, axis2, s);
-      });
 }
 
 }  // namespace

@@ -41,9 +41,11 @@ SLOTS = {
         "__next__": "(self, /) -> array",
     },
 }
+# Functions that have a second meaning.
+OVERLOADS = {"trace": "(path: str | os.PathLike[str], /) -> TraceContext"}
 IMPORTS = {
     "collections.abc": ["Callable", "Coroutine", "Sequence"],
-    "typing": ["Any", "final"],
+    "typing": ["Any", "final", "overload"],
     "mlx_like.typing": ["Index", "Nested", "Operand", "StreamOrDevice"],
 }
 
@@ -110,6 +112,9 @@ def definitions(module: ModuleType) -> Iterator[str]:
         elif isinstance(value, type):
             if not name.startswith("_"):
                 yield class_stub(name, value)
+        elif module is core and name in OVERLOADS:
+            yield "@overload\n" + function(name + OVERLOADS[name])
+            yield "@overload\n" + documented(value)
         elif callable(value):
             yield documented(value) if value.__name__ == name else f"{name} = {value.__name__}"
         elif name == "__version__" or not name.startswith("_"):

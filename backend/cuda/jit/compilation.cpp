@@ -8,6 +8,7 @@
 #include "backend/cuda/jit/nvrtc.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/lifecycle.h"
+#include "mlx_like/runtime/observing.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -82,6 +83,7 @@ const std::string& Compilation::cubin() {
   if (std::optional<std::string> found = cache_.find(key)) {
     cubin_ = std::move(*found);
   } else {
+    const CompilationObserver observer;
     cubin_ = nvrtc.compile(source_, compute_capability_, author_);
     count(Counter::compilations);
     cache_.store(key, cubin_);
