@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "mlx_like/base/error.h"
 #include "tests/simulated/controls.h"
@@ -22,6 +23,8 @@ struct Allocations {
   std::array<size_t, kDeviceCount> used{};
   /// The end of each pinned block, and its start.
   std::map<uintptr_t, uintptr_t> pinned;
+  /// A leak checker cannot follow a device's addresses.
+  std::set<void*> on_devices;
 };
 
 Allocations& allocations() {
@@ -53,6 +56,7 @@ void* allocate(Place place, size_t bytes) {
     return memory;
   }
   all.used[place.device] += bytes;
+  all.on_devices.insert(memory);
   return with_tag(memory, place.device + 1);
 }
 
@@ -61,6 +65,7 @@ void free(Place place, void* address, size_t bytes) {
   const std::lock_guard lock(all.mutex);
   if (place.kind == Place::Kind::device) {
     all.used[place.device] -= bytes;
+    all.on_devices.erase(with_tag(address, 0));
   } else {
     all.pinned.erase(number(address) + bytes);
   }
