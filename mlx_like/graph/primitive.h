@@ -56,7 +56,7 @@ struct Primitive {
     /// updates combined where `gather` would read; they have its dtype and gather's shape.
     scatter,
     /// (…, m, k) times (…, k, n), of the node's inexact dtype and of rank 2 or more each. The
-    /// leading axes broadcast.
+    /// leading axes broadcast. With half inputs, the node may be float32.
     matmul,
     /// Runs the node's action, and is the bytes of all its outputs. Attribute: whether the inputs
     /// must be row-major.

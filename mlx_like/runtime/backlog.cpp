@@ -15,6 +15,9 @@ constexpr Clock::duration kPatience = 1s;
 // A wait that is any shorter never runs the interrupt check.
 constexpr Clock::duration kSlice = 60ms;
 
+// Waiting a little longer spares the next few calls a wait of their own.
+constexpr uint64_t kHeadroom = 64;
+
 void let_catch_up(Worker& worker, uint64_t ticket) {
   const HostCounter& progress = worker.progress();
   Clock::time_point moved_at = Clock::now();
@@ -38,7 +41,7 @@ void Backlog::add(const std::shared_ptr<Fence>& fence) {
   seen_.push_back(&worker);
   const uint64_t earlier = fence->ticket() - 1;
   if (earlier > worker.progress().value() + kMaxBacklog && !is_runtime_thread()) {
-    crowded_.push_back({worker.shared_from_this(), earlier - kMaxBacklog});
+    crowded_.push_back({worker.shared_from_this(), earlier - kMaxBacklog + kHeadroom});
   }
 }
 
