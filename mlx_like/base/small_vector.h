@@ -60,7 +60,7 @@ class SmallVector {
 
   void push_back(T value) {
     if (size_ == capacity_) reserve(size_t{2} * capacity_);
-    new (data_ + size_++) T(std::move(value));
+    new (static_cast<void*>(data_ + size_++)) T(std::move(value));
   }
   void pop_back() { data_[--size_].~T(); }
   void clear() {
@@ -95,7 +95,7 @@ class SmallVector {
     if (capacity <= capacity_) return;
     T* larger = static_cast<T*>(::operator new(capacity * sizeof(T)));
     relocate(data_, size_, larger);
-    if (!is_inline()) ::operator delete(data_);
+    if (!is_inline()) ::operator delete(static_cast<void*>(data_));
     data_ = larger;
     capacity_ = static_cast<uint32_t>(capacity);
   }
@@ -114,14 +114,14 @@ class SmallVector {
 
   static void relocate(T* from, size_t count, T* to) {
     for (size_t i = 0; i < count; ++i) {
-      new (to + i) T(std::move(from[i]));
+      new (static_cast<void*>(to + i)) T(std::move(from[i]));
       from[i].~T();
     }
   }
 
   void release() {
     clear();
-    if (!is_inline()) ::operator delete(data_);
+    if (!is_inline()) ::operator delete(static_cast<void*>(data_));
     data_ = inline_data();
     capacity_ = N;
   }

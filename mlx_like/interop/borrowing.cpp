@@ -23,20 +23,40 @@ Block block_around(const Tensor& memory) {
 
 const Contents& contents_of(const array& x) { return *x.node()->contents.load(); }
 
+/// Makes a peer's stream wait for a buffer, which a graph that it is capturing then keeps.
+class Handover : public Task {
+ public:
+  Handover(Worker& consumer, BufferRef buffer) : Task(consumer), buffer_(std::move(buffer)) {
+    wait_for(buffer_->ready());
+  }
+
+  std::string describe() const override { return "an export"; }
+  void run(const Run& run) override {
+    if (run.capturing) run.queue.keep_for_capture(buffer_);
+    run.signal();
+  }
+
+ private:
+  BufferRef buffer_;
+};
+
 /// Returns the owner for the loan. A peer may drop its tensor while its kernels on it are queued,
 /// and its stream may be gone by then. So the memory serves that stream alone until we next use the
 /// handle, and can mark a point after those kernels.
 std::shared_ptr<const void> order_before_consumer(const BufferRef& buffer, int device,
                                                   uintptr_t handle) {
   const ForeignUse use(device, handle);
-  auto point = std::make_unique<PointTask>(Worker::of(use.stream()));
-  point->wait_for(buffer->ready());
-  if (!point->waits().empty()) submit(std::move(point));
+  Worker& consumer = Worker::of(use.stream());
+  if (!buffer->ready() || &buffer->ready()->worker() != &consumer) {
+    submit(std::make_unique<Handover>(consumer, buffer));
+  }
+  // Borrowed memory goes back to its owner, whose own rules apply, and must not wait for a point.
+  if (buffer->is_borrowed()) return buffer;
   return {buffer.get(), [buffer, stream = use.stream()](const void*) {
             const auto lock = locked(Lock::scheduling);
-            Worker& consumer = Worker::of(stream);
-            if (!consumer.next_point) consumer.next_point = std::make_unique<PointTask>(consumer);
-            buffer->note_use(consumer.next_point->fence());
+            Worker& worker = Worker::of(stream);
+            if (!worker.next_point) worker.next_point = std::make_unique<PointTask>(worker);
+            buffer->note_use(worker.next_point->fence());
           }};
 }
 
@@ -79,6 +99,11 @@ array borrow(const Tensor& memory, Device device, const Stream& ready_on) {
     }
   }
   return wrap(std::move(buffer), memory);
+}
+
+bool is_shared(const array& x) {
+  const Contents* contents = x.node()->contents.load();
+  return contents != nullptr && contents->storage->home()->is_shared();
 }
 
 Device home_device(const array& x) {

@@ -19,6 +19,9 @@ namespace mlx_like {
 /// gone and no device still reads it.
 array borrow(const Tensor& memory, Device device, const Stream& ready_on = {});
 
+/// Whether the array has been evaluated, and lies in memory that is borrowed or lent.
+bool is_shared(const array& x);
+
 struct Loan {
   /// Its owner keeps the memory alive. Dropping that never blocks.
   Tensor memory;

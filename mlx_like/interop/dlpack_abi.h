@@ -16,7 +16,7 @@ inline constexpr Version kVersion{1, 1};
 
 struct Location {
   enum class Kind : int32_t { cpu = 1, cuda = 2, pinned = 3, managed = 13 };
-  Kind kind;
+  Kind kind = Kind::cpu;
   int32_t index;
 };
 

@@ -206,4 +206,16 @@ array import_memory(const char* op, ForeignMemory memory, const ImportOptions& o
   return device == home ? copy : copy_of(copy, device);
 }
 
+array independent(const array& x) {
+  if (!is_shared(x)) return x;
+  const Device device = home_device(x);
+  array copy = copy_of(x, device);
+  if (device.type == Device::cpu) {
+    copy.eval();
+  } else {
+    async_eval(copy);
+  }
+  return copy;
+}
+
 }  // namespace mlx_like

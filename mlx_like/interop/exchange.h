@@ -60,6 +60,10 @@ struct Export {
 Export export_memory(const char* op, const array& x, const ExportOptions& options,
                      bool can_mark_read_only);
 
+/// The array itself, or a copy if another framework can write to its memory. The copy is queued at
+/// once; on the host it has been made when this returns.
+array independent(const array& x);
+
 struct ForeignMemory {
   /// Its strides count bytes. Neither they nor the address need be aligned.
   Tensor tensor;

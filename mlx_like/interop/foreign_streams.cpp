@@ -85,6 +85,8 @@ void stream_wait_value(const uint32_t* flag, uint32_t value, StreamOrDevice s) {
   if (flag == nullptr || reinterpret_cast<uintptr_t>(flag) % sizeof(uint32_t) != 0) {
     fail("stream_wait_value", "The flag's address must be a multiple of 4 and not null.");
   }
+  // The GPU compares by a signed difference, and would take a flag of 0 to be past such a value.
+  if (value > INT32_MAX) fail("stream_wait_value", "The value ", value, " is not below 2^31.");
   enqueue(stream, [flag, value](Queue& queue) { queue.wait_for_flag(flag, value); });
 }
 

@@ -12,7 +12,8 @@ static_assert(std::endian::native == std::endian::little, "The file's bytes are 
 SafetensorsLoad load_safetensors(const std::string& path) {
   const InputFile file(path);
   safetensors::Header header = safetensors::read_header(file);
-  SafetensorsLoad loaded{{}, std::move(header.metadata)};
+  SafetensorsLoad loaded;
+  loaded.second = std::move(header.metadata);
   for (const safetensors::Entry& entry : header.entries) {
     const auto fill = [&](void* memory) {
       const std::span bytes(static_cast<uint8_t*>(memory), entry.end - entry.begin);

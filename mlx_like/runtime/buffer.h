@@ -45,6 +45,7 @@ class Buffer {
 
   /// Someone outside may read or write it at any time, so a copy of it is good for one use.
   bool is_shared() const { return shared_.load(std::memory_order_acquire); }
+  bool is_borrowed() const { return owner_ != nullptr; }
   void set_shared() { shared_.store(true, std::memory_order_release); }
 
   // The writer sets these, and others may look once it has been submitted.

@@ -51,13 +51,16 @@ std::vector<Pool*>& pools() {
 Pool::Pool(Place place, Backend& backend) : place_(place), backend_(backend) {}
 
 Pool& Pool::of(Place place) {
+  // Most threads keep to a pool or two.
+  thread_local Pool* recent[3] = {};
+  Pool*& guess = recent[static_cast<int>(place.kind)];
+  if (guess != nullptr && guess->place_ == place) return *guess;
+
   Backend& backend = backend_serving(place);
   const auto lock = locked(Lock::pools);
-  for (Pool* pool : pools()) {
-    if (pool->place_ == place) return *pool;
-  }
-  pools().push_back(new Pool(place, backend));
-  return *pools().back();
+  const auto found = std::ranges::find(pools(), place, &Pool::place_);
+  guess = found != pools().end() ? *found : pools().emplace_back(new Pool(place, backend));
+  return *guess;
 }
 
 std::vector<Pool*> Pool::all() {

@@ -57,7 +57,8 @@ class Pool {
 
   const Place place_;
   Backend& backend_;
-  std::unordered_map<size_t, std::vector<Kept>> kept_;
+  // Those two are read without the lock, and these change all the time.
+  alignas(64) std::unordered_map<size_t, std::vector<Kept>> kept_;
   Usage usage_;
 };
 

@@ -22,6 +22,7 @@ constexpr Clock::duration kCheckPeriod = 50ms;
 constexpr Clock::duration kRuntimeCheckPeriod = 250ms;
 // Even the shortest sleep takes about 60 µs, which matters little only after this long.
 constexpr Clock::duration kPollSpinTime = 4ms;
+constexpr Clock::duration kSpinTimeBeforeYielding = 30us;
 
 std::atomic<void (*)()> interrupt_check = nullptr;
 std::atomic<const char*> end_reason = nullptr;
@@ -79,11 +80,14 @@ bool spin_until(const std::function<bool()>& condition, Clock::duration limit) {
     ~Spinner() { --spinners; }
   } spinner;
   if (!spinner.allowed) return false;
-  for (const Clock::time_point end = Clock::now() + limit; Clock::now() < end;) {
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration spent{}; spent < limit; spent = Clock::now() - start) {
     for (int i = 0; i < 16; ++i) {
       if (condition()) return true;
       relax();
     }
+    // On busy cores, the thread that is waited for may need this one.
+    if (spent > kSpinTimeBeforeYielding) std::this_thread::yield();
   }
   return false;
 }

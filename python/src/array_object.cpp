@@ -235,7 +235,7 @@ void bind_array(nb::module_& m) {
       "NumPy's dtypes are kept, except that float64 and complex128 narrow.",
       [](ArrayObject* self, Argument value, std::optional<Dtype> dtype) {
         value.op = "array";
-        rebind(&self->base, construct(value, dtype));
+        rebind(&self->base, construct_independent(value, dtype));
       });
   def(type, "is_ready(self, /)",
       "Whether the value has been computed, or has failed. It neither waits nor starts any work.",
@@ -257,10 +257,11 @@ void bind_array(nb::module_& m) {
           fail("__array_namespace__", "No particular version of the standard is offered.");
         return nb::module_::import_("mlx_like.core");
       });
-  def(type, "__copy__(self, /)", "An independent array. It costs no memory.",
-      [](array self) { return self; });
+  def(type, "__copy__(self, /)",
+      "An independent array. It costs no memory, unless a peer shares this one's.",
+      [](const array& self) { return independent_of(self); });
   def(type, "__deepcopy__(self, memo: object, /)", "The same as a shallow copy.",
-      [](array self, Argument /*memo*/) { return self; });
+      [](const array& self, Argument /*memo*/) { return independent_of(self); });
   def(type, "__getstate__(self, /) -> tuple[bytes, tuple[int, ...], Dtype]", "For pickle.",
       get_state);
   def(type, "__setstate__(self, state: tuple[bytes, tuple[int, ...], Dtype], /)", "For pickle.",

@@ -68,20 +68,30 @@ uintptr_t handle_from(Argument stream) {
 }
 
 /// One context manager may be entered by several threads, and more than once.
-thread_local std::vector<std::unique_ptr<cuda::RawStreamScope>> open_scopes;
+struct OpenScope {
+  const void* context;
+  std::unique_ptr<cuda::RawStreamScope> scope;
+};
+thread_local std::vector<OpenScope> open_scopes;
 
-Stream open_scope(int device, uintptr_t handle) {
+Stream open_scope(const void* context, int device, uintptr_t handle) {
   auto scope = without_gil([&] { return std::make_unique<cuda::RawStreamScope>(device, handle); });
-  return open_scopes.emplace_back(std::move(scope))->stream();
+  return open_scopes.emplace_back(context, std::move(scope)).scope->stream();
 }
 
-void close_scope() {
+void close_scope(const void* context) {
   if (open_scopes.empty()) fail("use_raw_stream", "This thread has entered no scope.");
+  const bool is_nested = open_scopes.back().context == context;
   without_gil([] {
-    const std::unique_ptr<cuda::RawStreamScope> scope = std::move(open_scopes.back());
+    const std::unique_ptr<cuda::RawStreamScope> scope = std::move(open_scopes.back().scope);
     open_scopes.pop_back();
     scope->close();
   });
+  if (!is_nested) {
+    fail<std::runtime_error>(
+        "use_raw_stream", "Two scopes on one thread overlapped without nesting, ",
+        "so ops ran on the wrong stream. Do not await or yield inside a scope.");
+  }
 }
 
 struct RawContext {
@@ -137,7 +147,7 @@ Stream enter_torch(TorchContext* self) {
   if (!self->inner.is_none()) call_python(nb::getattr(self->inner, "__enter__"), nb::tuple());
   try {
     const int device = nb::cast<int>(call_python(torch.current_device, nb::tuple()));
-    return open_scope(device,
+    return open_scope(self, device,
                       torch.table != nullptr
                           ? current_stream_of(*torch.table, device)
                           : nb::cast<uintptr_t>(torch.current_stream().attr("cuda_stream")));
@@ -149,7 +159,7 @@ Stream enter_torch(TorchContext* self) {
 /// Our scope closes first, so that what it submits is still captured.
 nb::object exit_torch(TorchContext* self, Argument exception) {
   try {
-    close_scope();
+    close_scope(self);
   } catch (std::exception& error) {
     self->abandon(error);
   }
@@ -188,7 +198,7 @@ void keep_flag(std::shared_ptr<const void> owner, const Stream& stream) {
 
 void wait_for_value(Argument flag, uint64_t value, StreamOrDevice s) {
   const Stream stream = without_gil([&] { return to_stream(s); });
-  if (value > UINT32_MAX) fail(flag.op, "The value ", value, " does not fit 32 bits.");
+  if (value > INT32_MAX) fail(flag.op, "The value ", value, " does not fit 32 bits with a sign.");
   if (stream.device.type != Device::gpu) fail(flag.op, stream, " is not on a GPU.");
   Tensor memory = flag_from(flag, stream.device);
   if (element_count(memory.shape) != 1 || (memory.dtype != int32 && memory.dtype != uint32)) {
@@ -213,9 +223,9 @@ void bind_foreign_streams(nb::module_& m) {
 
   const nb::class_<RawContext> raw(m, "RawStreamContext", "What `use_raw_stream` returns.");
   def(raw, "__enter__(self, /) -> Stream", kEnter,
-      [](RawContext* self) { return open_scope(self->device, self->handle); });
+      [](RawContext* self) { return open_scope(self, self->device, self->handle); });
   def(raw, "__exit__(self, /, *exception: object)", kExit,
-      [](RawContext* /*self*/, Argument /*exception*/) { close_scope(); });
+      [](RawContext* self, Argument /*exception*/) { close_scope(self); });
   def(m, "use_raw_stream(device: object, handle: object) -> RawStreamContext",
       "A context manager inside which this thread's ops run on another framework's stream.\n\n"
       "The device is an int, a Device or a torch.device. The handle is an int, a c_void_p, a\n"

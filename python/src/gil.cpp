@@ -63,7 +63,9 @@ std::atomic<bool> releases_stopped = false;
 void stop_releases() {
   releases_stopped = true;
   const ReleasedGil released;
-  while (releases_under_way > 0) std::this_thread::yield();
+  // A finaliser may wait for something that never comes.
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
+  while (releases_under_way > 0 && Clock::now() < deadline) std::this_thread::yield();
 }
 
 void pause_unless_urgent() {

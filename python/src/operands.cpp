@@ -2,10 +2,12 @@
 
 #include <vector>
 
+#include "mlx_like/interop/exchange.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/joining.h"
 #include "python/src/array_object.h"
 #include "python/src/foreign.h"
+#include "python/src/gil.h"
 #include "python/src/streams.h"
 
 namespace mlx_like::python {
@@ -143,6 +145,16 @@ std::pair<array, array> operands_from(Argument a, Argument b) {
   array second = strong_operand(b);
   array first = x->beside(a.op, second.dtype());
   return {std::move(first), std::move(second)};
+}
+
+array independent_of(const array& x) {
+  return is_shared(x) ? without_gil([&] { return independent(x); }) : x;
+}
+
+array construct_independent(Argument argument, std::optional<Dtype> dtype) {
+  if (!is_array(argument.object)) return construct(argument, dtype);
+  const array value = independent_of(value_of(argument.object));
+  return dtype && *dtype != value.dtype() ? astype(value, *dtype, current_stream()) : value;
 }
 
 array construct(Argument argument, std::optional<Dtype> dtype) {

@@ -24,6 +24,9 @@ std::pair<array, array> operands_from(Argument a, Argument b);
 
 /// What `mx.array(argument, dtype)` holds.
 array construct(Argument argument, std::optional<Dtype> dtype = {});
+/// The same, but never over memory that another framework can write to.
+array construct_independent(Argument argument, std::optional<Dtype> dtype);
+array independent_of(const array& x);
 
 /// The same, for values to be stored in an array of this dtype: an integer that is alone must fit.
 array values_for(Argument argument, Dtype dtype);

@@ -48,7 +48,7 @@ array as_array(Argument a, OptionalDtype dtype, std::optional<bool> copy) {
   if (copy == false && !is_shared) {
     fail("asarray", "copy=False cannot be met: only an array of the same dtype needs no copy.");
   }
-  return construct(a, dtype);
+  return copy == true ? construct_independent(a, dtype) : construct(a, dtype);
 }
 
 }  // namespace

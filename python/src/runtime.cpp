@@ -43,7 +43,8 @@ void bind_event(nb::module_& m) {
       .def_prop_ro("value", &Event::value, "The highest value signalled so far.");
   def(event, "wait(self, /, value=1, stream=None)",
       "Holds the work that the stream is given from now on until the value is reached.\n\n"
-      "It returns at once, and may come before any signal.",
+      "It returns at once, and may come before any signal. A stream that another framework\n"
+      "also uses is parked on the GPU, and no kernel can be loaded until the signal.",
       [](Event* self, uint64_t value, StreamOrDevice s) {
         without_gil([&] { self->wait(value, s); });
       });

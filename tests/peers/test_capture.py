@@ -34,6 +34,27 @@ def test_cold_kernels_and_a_first_product_replay_on_new_inputs():
 
 
 @isolated
+def test_a_cold_custom_kernel_is_captured():
+    source = "out[threadIdx.x] = 3 * x[threadIdx.x];"
+    triple = mx.fast.cuda_kernel("triple", ["x"], ["out"], source)
+    x, graph = torch.zeros(64, device="cuda"), torch.cuda.CUDAGraph()
+    with capturing(graph):
+        (y,) = triple(
+            inputs=[mx.from_dlpack(x)],
+            output_shapes=[(64,)],
+            output_dtypes=[mx.float32],
+            grid=(64, 1, 1),
+            threadgroup=(64, 1, 1),
+        )
+        result = torch.from_dlpack(y)
+    del triple, y
+    for value in (1, 2):
+        x.fill_(value)
+        graph.replay()
+        assert_all(result, 3 * value)
+
+
+@isolated
 def test_a_graph_keeps_its_memory_after_our_arrays_are_gone():
     x, result = torch.zeros(SIZE, device="cuda"), torch.zeros(SIZE, device="cuda")
     bias, graph = ready(mx.full(SIZE, 3.0)), torch.cuda.CUDAGraph()

@@ -110,3 +110,17 @@ def test_ops_events_replay_and_torch_work_on_the_smallest_partition():
 
     with torch.cuda.stream(torch.cuda.ExternalStream(small.__cuda_stream__()[1])):
         assert_all(torch.from_dlpack(late) + 1, value + 1)
+
+
+def test_a_custom_kernel_stays_in_its_partition(split):
+    streams, _ = split(mx.cuda.split_device, 1, 16)
+    source = 'unsigned id; asm volatile("mov.u32 %0, %%smid;" : "=r"(id)); ids[blockIdx.x] = id;'
+    (ids,) = mx.fast.cuda_kernel("where", ["unused"], ["ids"], source)(
+        inputs=[mx.zeros(1)],
+        output_shapes=[(4096,)],
+        output_dtypes=[mx.uint32],
+        grid=(4096, 1, 1),
+        threadgroup=(1, 1, 1),
+        stream=streams[0],
+    )
+    assert set(ids.tolist()) <= multiprocessors_of(streams[0])

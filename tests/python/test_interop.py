@@ -1,5 +1,6 @@
 """DLPack and raw-stream scopes, with NumPy and ctypes as the peers."""
 
+import copy
 import ctypes
 import threading
 import types
@@ -309,6 +310,7 @@ def test_a_bad_request_is_explained(call, error, words):
         (lambda: np.zeros(1, np.int32), 1, "device or pinned"),
         (lambda: mx.array([0]), 1, "flag is on"),
         (lambda: 258, 1, "multiple of 4"),
+        (lambda: 256, 2**31, "32 bits"),
         (lambda: 256, 2**32, "32 bits"),
     ],
 )
@@ -386,3 +388,23 @@ def test_exit_is_clean_while_both_sides_hold_the_others_memory(run_python):
         for _ in range(2000):
             mx.async_eval(mx.from_dlpack(np.ones(9, np.float32)) + 1)
     """)
+
+
+@pytest.mark.parametrize(
+    "snapshot", [mx.array, copy.copy, copy.deepcopy, lambda x: mx.asarray(x, copy=True)]
+)
+def test_a_copy_of_shared_memory_keeps_its_values(snapshot):
+    source = np.ones(4, np.float32)
+    kept = snapshot(mx.from_dlpack(source))
+    source[0] = 9
+    assert kept.tolist() == [1, 1, 1, 1]
+
+
+def test_scopes_that_overlap_without_nesting_raise():
+    first, second = mx.cuda.use_raw_stream(0, 100), mx.cuda.use_raw_stream(0, 200)
+    first.__enter__()
+    second.__enter__()
+    for scope in (first, second):
+        with pytest.raises(RuntimeError, match="without nesting"):
+            scope.__exit__(None, None, None)
+    assert mx.cuda.get_raw_stream(0) == 0

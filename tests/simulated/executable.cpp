@@ -75,7 +75,7 @@ void SimulatedExecutable::load(int device, const Arguments& arguments) {
 }
 
 Work SimulatedExecutable::bind(int device, const Arguments& arguments) {
-  bool fails = runs_until_failure >= 0 && runs_until_failure-- == 0;
+  bool fails = runs_until_failure >= 0 && runs_until_failure.fetch_sub(1) == 0;
   for (const Step& step : kernels_->steps) fails = fails || has_failing_scalar(step, arguments);
   if (fails) fail<DeviceError>("simulated", "The launch failed, as the test asked.");
 

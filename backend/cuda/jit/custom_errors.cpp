@@ -73,7 +73,7 @@ std::string traced(std::string_view message, std::string_view source, std::strin
 template <class Header>
 bool read_header(std::string_view image, Header& header) {
   if (image.size() < sizeof(Header)) return false;
-  std::memcpy(&header, image.data(), sizeof(Header));
+  image.copy(reinterpret_cast<char*>(&header), sizeof(Header));
   return true;
 }
 

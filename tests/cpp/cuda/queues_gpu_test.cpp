@@ -370,6 +370,7 @@ TEST_CASE("a captured graph keeps an object for as long as it lives") {
 
 TEST_CASE("markers name the error that killed the device") {
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  // NOLINTNEXTLINE(bugprone-command-processor): it runs this very program.
   CHECK(std::system(concat("timeout 60 '", program, "' '[kills the device]'").c_str()) == 0);
 }
 

@@ -74,6 +74,7 @@ TEST_CASE("a costly value is stored, not computed again for each repetition") {
 
 TEST_CASE("a sum of 1,000 distinct arrays is cut into kernels of bounded size") {
   std::vector<array> terms;
+  terms.reserve(1000);
   for (int i = 0; i < 1000; ++i) terms.push_back(array({1.0f * i, 1.0f}));
   array total = zeros({2});
   for (const array& term : terms) total = total + term;

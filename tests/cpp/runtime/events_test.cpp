@@ -160,6 +160,7 @@ TEST_CASE("when_ready keeps its work alive after the caller has dropped it") {
   const std::vector<Stream> streams = streams_on_all_devices(4);
   const Gate gate(streams[0]);
   std::vector<Completion> completions;
+  completions.reserve(200);
   for (size_t i = 0; i < 200; ++i) {
     completions.emplace_back(std::vector{negative(ones({4}, streams[0]), streams[i % 4])});
   }

@@ -32,6 +32,7 @@ TEST_CASE("warm hops on many streams go on beside new kernels and frees", "[gpu]
   std::vector<Floats> results(10);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(results.size());
     for (Floats& result : results) {
       threads.emplace_back([&] {
         const Stream gpu = default_stream(Device::gpu);

@@ -241,6 +241,25 @@ TEST_CASE("a host call that needs the foreign stream which waits for it throws")
   CHECK_THROWS_WITH(y.eval(), Catch::Contains("deadlock"));
 }
 
+TEST_CASE("a graph keeps an array that was lent to its capture") {
+  const PeerStream peer;
+  float seen = 0;
+  std::optional<array> x = full({kCount}, 5.0f);
+  x->eval();
+  const Capture capture(peer.handle);
+  peer.peek(lend(*x, Device::gpu, peer.handle).memory, seen);
+  const size_t active = get_active_memory();
+  x.reset();
+  CHECK(get_active_memory() == active);
+}
+
+TEST_CASE("borrowed memory that was lent again goes back to its owner") {
+  const PeerStream peer;
+  const Event freed;
+  lend(borrow(peer_memory(freed), Device::gpu), Device::gpu, peer.handle);
+  CHECK(freed.synchronize(1, std::chrono::seconds(30)));
+}
+
 TEST_CASE("a failed array is not lent") {
   CHECK_THROWS_AS(lend(ones({int64_t{1} << 46}), Device::gpu), OutOfMemory);
 }

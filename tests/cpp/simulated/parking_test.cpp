@@ -44,6 +44,7 @@ TEST_CASE("at most four streams are parked, and the others are held") {
     const Counted counted;
     const Pause pause(0);
     std::vector<array> results;
+    results.reserve(lanes.size());
     for (const Lane& lane : lanes) results.push_back(lane.hop());
     for (const array& x : results) async_eval(x);
     CHECK(eventually([&] { return counted["parks"] >= 4 && counted["kernels"] >= 14; }));
