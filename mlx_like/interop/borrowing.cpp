@@ -23,6 +23,9 @@ Block block_around(const Tensor& memory) {
 
 const Contents& contents_of(const array& x) { return *x.node()->contents.load(); }
 
+/// So that many tiny loans also bring a point about.
+constexpr size_t kLeastCountedBytes = 16 << 10;
+
 /// Makes a peer's stream wait for a buffer, which a graph that it is capturing then keeps.
 class Handover : public Task {
  public:
@@ -57,6 +60,7 @@ std::shared_ptr<const void> order_before_consumer(const BufferRef& buffer, int d
             Worker& worker = Worker::of(stream);
             if (!worker.next_point) worker.next_point = std::make_unique<PointTask>(worker);
             buffer->note_use(worker.next_point->fence());
+            worker.bytes_behind_point += std::max(buffer->bytes(), kLeastCountedBytes);
           }};
 }
 

@@ -13,6 +13,9 @@ namespace {
 /// Past this many, the streams of handles that are not in use are forgotten.
 constexpr size_t kMaxKnownHandles = 64;
 
+/// Dropped loans wait for a point on their stream, which is pushed for this many bytes at once.
+constexpr size_t kBytesWorthAPoint = size_t{1} << 20;
+
 /// It names a different stream on each thread.
 constexpr uintptr_t kPerThreadStream = 2;
 
@@ -54,7 +57,10 @@ ForeignUse::ForeignUse(int device, uintptr_t handle) {
   stream_ = stream_for(device, handle == 0 ? kLegacyStream : handle);
   Worker& worker = Worker::of(stream_);
   ++worker.open_scopes;
-  if (worker.next_point) worker.push(std::move(worker.next_point));
+  if (worker.bytes_behind_point >= kBytesWorthAPoint) {
+    worker.bytes_behind_point = 0;
+    worker.push(std::move(worker.next_point));
+  }
 }
 
 ForeignUse::~ForeignUse() {

@@ -1,7 +1,8 @@
 #include "mlx_like/runtime/counters.h"
 
 #include <array>
-#include <atomic>
+
+#include "mlx_like/runtime/tally.h"
 
 namespace mlx_like {
 namespace {
@@ -12,20 +13,17 @@ constexpr std::array kNames = {"kernels",     "compilations",        "plan_hits"
                                "lookup_ns",   "enqueue_ns",          "launch_ns"};
 static_assert(kNames.size() == static_cast<size_t>(Counter::launch_ns) + 1);
 
-struct alignas(64) Total {
-  std::atomic<uint64_t> value;
-};
-std::array<Total, kNames.size()> totals;
+constinit std::array<Tally, kNames.size()> totals;
 
 }  // namespace
 
 void count(Counter counter, uint64_t amount) {
-  totals[static_cast<size_t>(counter)].value.fetch_add(amount, std::memory_order_relaxed);
+  totals[static_cast<size_t>(counter)].add(static_cast<int64_t>(amount));
 }
 
 std::map<std::string, uint64_t> counters() {
   std::map<std::string, uint64_t> all;
-  for (size_t i = 0; i < kNames.size(); ++i) all[kNames[i]] = totals[i].value;
+  for (size_t i = 0; i < kNames.size(); ++i) all[kNames[i]] = totals[i].total();
   return all;
 }
 

@@ -8,10 +8,16 @@
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
+namespace {
+
+constexpr size_t kPruneEvery = 16;
+
+}  // namespace
 
 void Flight::add(FenceRef fence, std::shared_ptr<Marker> marker, std::shared_ptr<const void> kept) {
   const std::lock_guard lock(mutex_);
-  prune();
+  // Reading the counter is a cache miss, so it is done for several tasks at once.
+  if (marker || entries_.size() % kPruneEvery == 0) prune();
   if (marker) newest_marker_ = marker;
   entries_.push_back({std::move(fence), std::move(marker), std::move(kept)});
 }

@@ -9,6 +9,7 @@
 #include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/parking.h"
 #include "mlx_like/runtime/stream.h"
+#include "mlx_like/runtime/tally.h"
 #include "mlx_like/runtime/timeline.h"
 #include "mlx_like/runtime/wait.h"
 
@@ -16,7 +17,7 @@ namespace mlx_like {
 namespace {
 
 std::atomic<bool> stopping = false;
-std::atomic<int> calls = 0;
+constinit Tally calls;
 thread_local int own_calls = 0;
 
 struct MainThreadExit {
@@ -37,17 +38,17 @@ struct MainThreadExit {
 
 BackendCall::BackendCall() {
   if (own_calls++ > 0) return;
-  ++calls;
+  calls.add(1);
   if (!stopping || !is_runtime_thread()) return;
-  --calls;
+  calls.add(-1);
   while (true) pause();
 }
 
 BackendCall::~BackendCall() {
-  if (--own_calls == 0) --calls;
+  if (--own_calls == 0) calls.add(-1);
 }
 
-void BackendCall::forget_all() { calls = own_calls > 0 ? 1 : 0; }
+void BackendCall::forget_all() { calls.add((own_calls > 0 ? 1 : 0) - calls.total()); }
 
 bool is_shutting_down() { return stopping; }
 
@@ -55,7 +56,7 @@ void shut_down() {
   stopping = true;
   end_all_waits("The process is exiting, and its streams have stopped.");
   while (true) {
-    const bool is_quiet = calls == (own_calls > 0 ? 1 : 0);
+    const bool is_quiet = calls.total() == (own_calls > 0 ? 1 : 0);
     // A parked stream would keep the driver, and whoever is inside it, from finishing.
     if (!Fork::lost_the_gpu()) {
       Parking::release_all();

@@ -40,10 +40,11 @@ bool waits_only_for(const Task& task, const Worker& gpu) {
 
 std::shared_ptr<SharedCounter> Parking::try_park(Task& task, const Fence& input) {
   Worker& cpu = input.worker();
-  const Worker& gpu = task.worker();
-  if (!task.is_warm() || task.worker().flight().reached() < gpu.uncertain_through_ ||
-      !make_certain(cpu, input.ticket(), gpu))
+  Worker& gpu = task.worker();
+  if (gpu.uncertain_through_ != 0 && gpu.flight().reached() < gpu.uncertain_through_)
     return nullptr;
+  gpu.uncertain_through_ = 0;
+  if (!task.is_warm() || !make_certain(cpu, input.ticket(), gpu)) return nullptr;
   std::shared_ptr<SharedCounter> counter = counter_of(cpu, gpu);
   if (!counter || input.submitted() || !take_place(task.fence())) return nullptr;
   count(Counter::parks);

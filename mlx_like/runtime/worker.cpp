@@ -10,6 +10,14 @@
 #include "mlx_like/runtime/turn.h"
 
 namespace mlx_like {
+namespace {
+
+void prefetch(const void* object) {
+  for (size_t at = 0; at < 256; at += 64)
+    __builtin_prefetch(static_cast<const char*>(object) + at, 1);
+}
+
+}  // namespace
 
 std::vector<std::shared_ptr<Worker>>& open_workers() {
   static auto* const workers = new std::vector<std::shared_ptr<Worker>>;
@@ -141,6 +149,11 @@ void Worker::adopt(const std::shared_ptr<Prepared>& prepared) {
 Task* Worker::next_task() {
   const std::lock_guard lock(mutex_);
   if (!slots_.empty() && !slots_.front().task) slots_.pop_front();
+  // Another thread made the task after this one, so it is in that thread's cache.
+  if (slots_.size() > 1) {
+    prefetch(slots_[1].task.get());
+    prefetch(slots_[1].fence.get());
+  }
   return slots_.empty() ? nullptr : slots_.front().task.get();
 }
 

@@ -60,8 +60,9 @@ class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
   int open_scopes = 0;
   /// Set if the handle means something else on other threads.
   std::optional<std::thread::id> only_thread;
-  /// To be pushed when the handle is next given to us.
+  /// A point to push when the handle is given to us again, and the bytes that wait for it.
   std::unique_ptr<Task> next_point;
+  size_t bytes_behind_point = 0;
 
   /// The ticket of a task that back-pressure has given up waiting for.
   std::atomic<uint64_t> stalled_before = 0;
