@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/polling.h"
 
 namespace mlx_like {
 namespace {
@@ -97,9 +98,8 @@ void poll_until(const std::function<bool()>& condition) {
   if (spin_until(condition, kPollSpinTime)) return;
   Interruptions interruptions;
   while (!condition()) {
-    const Clock::time_point now = Clock::now();
-    interruptions.check(now);
-    std::this_thread::sleep_for(std::clamp<Clock::duration>((now - start) / 128, 1us, 1ms));
+    interruptions.check(Clock::now());
+    sleep_after(start);
   }
 }
 

@@ -47,6 +47,7 @@ namespace mlx_like::cuda {
   X(cuInit)                            \
   X(cuKernelGetFunction)               \
   X(cuLaunchKernel)                    \
+  X(cuLaunchKernelEx)                  \
   X(cuLibraryGetKernel)                \
   X(cuLibraryLoadData)                 \
   X(cuLibraryUnload)                   \

@@ -30,7 +30,7 @@ void launch_one_thread(CUfunction function, CUstream stream, Values... values) {
 
 const EventKernels& EventKernels::of(Gpu& gpu) { return per_device<EventKernels>(gpu); }
 
-EventKernels::EventKernels(Gpu& gpu) {
+EventKernels::EventKernels(Gpu& gpu) : overlaps_(gpu.compute_capability() >= 90) {
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, kEventFatbin[0].contents.data()), "cuModuleLoadData");
   wait_ = function_of(module, "wait_for_any_word");
@@ -54,7 +54,12 @@ void EventKernels::raise(CUstream stream, uint64_t* word, uint64_t value) const 
 }
 
 void EventKernels::store(CUstream stream, uint64_t* word, uint64_t value) const {
-  launch_one_thread(store_, stream, word, value);
+  CUlaunchAttribute overlap{};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{1, 1, 1, 1, 1, 1, 0, stream, &overlap, overlaps_ ? 1U : 0U};
+  std::array<void*, 2> pointers{static_cast<void*>(&word), &value};
+  check(driver().cuLaunchKernelEx(&config, store_, pointers.data(), nullptr), "cuLaunchKernelEx");
 }
 
 }  // namespace mlx_like::cuda

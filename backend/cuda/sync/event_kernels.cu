@@ -17,6 +17,10 @@ extern "C" __global__ void wait_for_any_word(uint64_t* words, uint32_t count, ui
 }
 
 extern "C" __global__ void store_word(uint64_t* word, uint64_t value) {
+#if __CUDA_ARCH__ >= 900
+  // It may have started before the kernel ahead of it has ended.
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
   Word(*word).store(value, cuda::memory_order_release);
 }
 

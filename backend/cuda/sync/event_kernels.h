@@ -26,6 +26,8 @@ class EventKernels {
   CUfunction wait_ = nullptr;
   CUfunction raise_ = nullptr;
   CUfunction store_ = nullptr;
+  /// Whether `store` may start while the kernel before it ends, which hides its launch.
+  bool overlaps_ = false;
 };
 
 }  // namespace mlx_like::cuda

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/sync/event_pool.h"
 #include "mlx_like/runtime/backend.h"
+#include "mlx_like/runtime/polling.h"
 
 namespace mlx_like::cuda {
 
@@ -9,14 +10,17 @@ namespace mlx_like::cuda {
 /// has one current already, and whose default stream may be a green context's.
 class CudaMarker final : public Marker {
  public:
-  static constexpr unsigned kFlags = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING;
+  /// An event that can wake a sleeper costs the stream 1.5 µs more, so `wait` polls instead.
+  static constexpr unsigned kFlags = CU_EVENT_DISABLE_TIMING;
 
   CudaMarker(Gpu& gpu, CUstream stream) : event_(gpu.index(), kFlags) {
     check(driver().cuEventRecord(event_.get(), stream), "cuEventRecord");
   }
 
   bool completed() const override { return event_.completed(); }
-  void wait() const override { event_.wait(); }
+  void wait() const override {
+    for (const Clock::time_point start = Clock::now(); !completed();) sleep_after(start);
+  }
 
   /// Makes the stream's later work wait for the marker.
   void hold_back(CUstream stream) const {
