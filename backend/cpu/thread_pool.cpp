@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "mlx_like/runtime/cores.h"
 #include "mlx_like/runtime/wait.h"
 
 namespace mlx_like::cpu {
@@ -63,14 +64,19 @@ class Pool {
 
  private:
   void offer(Job& job) {
-    const int64_t wanted = std::min<int64_t>(ceil_div(job.count, job.grain), thread_count()) - 1;
+    const int64_t ranges = ceil_div(job.count, job.grain);
+    int64_t threads = std::min<int64_t>(ranges, thread_count());
+    // With about one range to a thread, a thread fewer would mean a second round.
+    if (ranges > 2 * threads) threads -= cores_kept_for_gpu_streams();
+    int64_t to_wake = 0;
     {
       const std::lock_guard lock(mutex_);
-      grow_to(wanted);
+      grow_to(threads - 1);
+      to_wake = threads - 1 - idle_spinners_;
       jobs_.push_back(&job);
       has_jobs_ = true;
     }
-    for (int64_t i = 0; i < wanted; ++i) job_offered_.notify_one();
+    for (int64_t i = 0; i < to_wake; ++i) job_offered_.notify_one();
   }
 
   void withdraw(Job& job) {
@@ -80,7 +86,10 @@ class Pool {
 
   void grow_to(int64_t size) {
     try {
-      for (; size_ < size; ++size_) std::thread([this] { serve(); }).detach();
+      for (; size_ < size; ++size_) {
+        std::thread([this] { serve(); }).detach();
+        ++idle_spinners_;
+      }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // The system has no more threads to give, and a caller needs none to finish its job.
     }
@@ -92,6 +101,7 @@ class Pool {
     while (true) {
       spin_until(has_jobs, kSpinTime);
       std::unique_lock lock(mutex_);
+      --idle_spinners_;
       job_offered_.wait(lock, has_jobs);
       Job& job = *jobs_[turn_++ % jobs_.size()];
       ++job.helpers;
@@ -99,6 +109,7 @@ class Pool {
       job.work();
       lock.lock();
       withdraw(job);
+      ++idle_spinners_;
       if (--job.helpers == 0) helper_left_.notify_all();
     }
   }
@@ -110,6 +121,7 @@ class Pool {
   std::atomic<bool> has_jobs_ = false;
   size_t turn_ = 0;
   int64_t size_ = 0;
+  int64_t idle_spinners_ = 0;  // they will see a job without being woken
 };
 
 // A pool is never destroyed. A forked child has none of its threads, so it starts another.

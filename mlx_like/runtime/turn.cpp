@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/cores.h"
 #include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/lifecycle.h"
 #include "mlx_like/runtime/parking.h"
@@ -83,6 +84,7 @@ void Turn::enter_queue() {
   const BackendCall call;
   if (!worker_.queue_) {
     worker_.queue_ = worker_.backend().make_queue(worker_.device.index, worker_.options_);
+    if (worker_.on_gpu() && !worker_.is_foreign) note_gpu_stream_started();
     const std::lock_guard lock(worker_.mutex_);  // A fork reads the counter.
     worker_.flight_.set_queue(*worker_.queue_);
   }

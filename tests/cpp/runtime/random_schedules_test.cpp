@@ -38,7 +38,7 @@ TEST_CASE("random schedules give the one-stream result, and only dependents fail
   const std::vector<Device> devices = all_devices();
   const bool has_gpu = devices.size() > 1;
   const bool launches_can_fail = has_gpu && backend_of(Device::gpu).name() == "simulated";
-  const Stream reference = new_stream(Device::cpu);
+  Stream reference = new_stream(Device::cpu);
   const size_t active_memory = get_active_memory();
   const Counted counted;
   Streams streams;
@@ -51,6 +51,9 @@ TEST_CASE("random schedules give the one-stream result, and only dependents fail
     INFO("Seed " << seed << ". " << problems);
     REQUIRE(problems.empty());
   }
+  // A stream keeps the status words of its last index checks until it is used again, or closes.
+  streams = {};
+  reference = {};
   CHECK(eventually([&] { return get_active_memory() <= active_memory; }));
 
   std::printf("%s\n", concat(count, " schedules: ", tally.right.load(), " right values, ",
