@@ -170,6 +170,8 @@ TEST_CASE("when_ready keeps its work alive after the caller has dropped it") {
 
 TEST_CASE("back-pressure waits for a crowded stream to catch up") {
   const Stream stream = new_stream(GENERATE(from_range(all_devices())));
+  // Starting a device or compiling can take over a second, which back-pressure does not wait out.
+  ones({2}, stream).eval();
   const GuardedEvent busy;
   enqueue(stream, [busy = Event(busy)](Queue&) { busy.synchronize(); });
   const array first = ones({2}, stream);
