@@ -11,7 +11,8 @@ using namespace mlx_like::testing;
 
 namespace {
 
-constexpr int kMillion = 1'000'000;
+/// MLX_LIKE_TEST_CHAIN chooses another length, since a sanitizer takes many minutes over this one.
+int chain_length() { return static_cast<int>(setting("MLX_LIKE_TEST_CHAIN", 1'000'000)); }
 
 array chain(array x, int length) {
   const array one(1.0f);
@@ -50,17 +51,17 @@ TEST_CASE("every wait wakes over 100,000 hops between two streams, in flat memor
 }
 
 TEST_CASE("a chain of a million ops is evaluated") {
-  CHECK(chain(array(0.0f), kMillion).item<float>() == kMillion);
+  CHECK(chain(array(0.0f), chain_length()).item<float>() == chain_length());
 }
 
 TEST_CASE("a chain of a million ops is differentiated") {
-  const auto function = [](const array& x) { return chain(x * 3.0f, kMillion); };
+  const auto function = [](const array& x) { return chain(x * 3.0f, chain_length()); };
   CHECK(grad(function)(array(1.0f)).item<float>() == 3.0f);
 }
 
 TEST_CASE("a chain of a million ops is dropped, also by another thread") {
   const array first = counting({2});
-  std::optional<array> x = chain(first, kMillion);
+  std::optional<array> x = chain(first, chain_length());
   const Counted counted;
   std::jthread([&] { x.reset(); }).join();
   CHECK(counted["kernels"] == 0);
