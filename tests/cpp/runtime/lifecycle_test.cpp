@@ -16,6 +16,13 @@ using namespace mlx_like::testing;
 
 namespace {
 
+// ThreadSanitizer ends a forked child that starts threads, so under it these tests are hidden.
+#ifdef __SANITIZE_THREAD__
+constexpr const char* kForkTags = "[.][fork]";
+#else
+constexpr const char* kForkTags = "[fork]";
+#endif
+
 constexpr unsigned kChildSeconds = 40;
 
 int status_of(pid_t child) {
@@ -121,7 +128,7 @@ TEST_CASE("the process exits while another thread evaluates hops") {
         }) == 0);
 }
 
-TEST_CASE("a forked child has working CPU streams, and the parent's arrays") {
+TEST_CASE("a forked child has working CPU streams, and the parent's arrays", kForkTags) {
   const array before = counting({4}, Device::cpu);
   CHECK(product_is_right());
   CHECK(status_of_fork([&] {
@@ -131,7 +138,7 @@ TEST_CASE("a forked child has working CPU streams, and the parent's arrays") {
   CHECK(product_is_right());
 }
 
-TEST_CASE("a process may fork while another thread multiplies matrices") {
+TEST_CASE("a process may fork while another thread multiplies matrices", kForkTags) {
   const Event started;
   const std::jthread busy([&](const std::stop_token& stop) {
     while (!stop.stop_requested() && product_is_right()) started.signal();
@@ -140,7 +147,7 @@ TEST_CASE("a process may fork while another thread multiplies matrices") {
   for (int i = 0; i < 5; ++i) CHECK(status_of_fork(product_is_right) == 0);
 }
 
-TEST_CASE("in a forked child, work that the parent had not finished throws") {
+TEST_CASE("in a forked child, work that the parent had not finished throws", kForkTags) {
   const Stream stream = new_stream(Device::cpu);
   const Gate gate(stream);
   const array pending = ones({2}, stream);
