@@ -14,7 +14,7 @@
 namespace mlx_like {
 
 /// The tasks of one worker that are with its GPU, and a *watcher*: a thread that exists while
-/// someone needs to be told of their end. It alone sleeps inside the driver, on their markers, and
+/// someone needs to be told of their end. It alone asks the driver about their markers, and
 /// so it is the one to find out that the device has died.
 class Flight {
  public:
