@@ -10,19 +10,7 @@ target_include_directories(mlx_like_cpu_loops PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(mlx_like_cpu_loops PRIVATE $<$<NOT:$<CONFIG:Sanitize>>:-O3>
                                                   -fno-math-errno -fno-trapping-math)
 
-target_sources(mlx_like PRIVATE
-  $<TARGET_OBJECTS:mlx_like_cpu_loops>
-  backend.cpp
-  blas.cpp
-  fused/fused.cpp
-  fused/interpreter.cpp
-  fused/region.cpp
-  fused/routine.cpp
-  fused/tiling.cpp
-  matmul.cpp
-  openblas.cpp
-  scatter.cpp
-  thread_pool.cpp
-  workspace.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp fused/*.cpp routines/*.cpp)
+target_sources(mlx_like PRIVATE $<TARGET_OBJECTS:mlx_like_cpu_loops> ${sources})
 set_source_files_properties(openblas.cpp TARGET_DIRECTORY mlx_like PROPERTIES COMPILE_DEFINITIONS
   "MLX_LIKE_OPENBLAS_PATH=\"$<$<BOOL:${MLX_LIKE_OPENBLAS}>:${MLX_LIKE_OPENBLAS}>\"")

@@ -12,6 +12,7 @@
 #include "backend/cpu/blas.h"
 #include "backend/cpu/fused/fused.h"
 #include "backend/cpu/matmul.h"
+#include "backend/cpu/routines/routines.h"
 #include "backend/cpu/scatter.h"
 #include "backend/cpu/thread_pool.h"
 
@@ -48,6 +49,8 @@ class CpuExecutable final : public Executable {
         kernels_[i]->run(arguments);
       } else if (const auto* matmul = std::get_if<MatmulStep>(&steps_[i])) {
         run_matmul(*matmul, arguments);
+      } else if (const auto* routine = std::get_if<RoutineStep>(&steps_[i])) {
+        run_routine({*routine, arguments});
       } else {
         run_scatter(std::get<ScatterStep>(steps_[i]), arguments);
       }

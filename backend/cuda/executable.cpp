@@ -6,6 +6,7 @@
 
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/matmul.h"
+#include "backend/cuda/routines/routines.h"
 
 namespace mlx_like::cuda {
 namespace {

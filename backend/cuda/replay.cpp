@@ -63,11 +63,14 @@ Replay::~Replay() { retire(); }
 void Replay::add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter) {
   if (added_ == nodes_.size()) nodes_.emplace_back();
   Node& node = nodes_[added_++];
-  if (node.entry == entry && node.grid == grid && std::ranges::equal(node.parameter, parameter)) {
+  const Order order = std::exchange(next_order_, Order::after);
+  if (node.entry == entry && node.grid == grid && node.order == order &&
+      std::ranges::equal(node.parameter, parameter)) {
     return;
   }
   node.entry = entry;
   node.grid = grid;
+  node.order = order;
   node.parameter.assign(parameter.begin(), parameter.end());
   node.changed = true;
 }
@@ -76,8 +79,8 @@ void Replay::launch(CUstream stream) {
   if (added_ != built_count_) build();
   for (Node& node : std::span(nodes_).first(added_)) {
     if (!node.changed) continue;
-    void* parameter = node.parameter.data();
-    const CUDA_KERNEL_NODE_PARAMS params = params_of(node, &parameter);
+    Addresses addresses;
+    const CUDA_KERNEL_NODE_PARAMS params = params_of(node, addresses);
     check(driver().cuGraphExecKernelNodeSetParams(executable_, node.handle, &params),
           "cuGraphExecKernelNodeSetParams");
     node.changed = false;
@@ -85,7 +88,8 @@ void Replay::launch(CUstream stream) {
   check(driver().cuGraphLaunch(executable_, stream), "cuGraphLaunch");
 }
 
-CUDA_KERNEL_NODE_PARAMS Replay::params_of(const Node& node, void** parameter) const {
+CUDA_KERNEL_NODE_PARAMS Replay::params_of(Node& node, Addresses& addresses) const {
+  addresses = {node.parameter.data(), &node.order};
   CUDA_KERNEL_NODE_PARAMS params{};
   if (context_ == nullptr) {
     params.func = node.entry.function;
@@ -95,12 +99,12 @@ CUDA_KERNEL_NODE_PARAMS Replay::params_of(const Node& node, void** parameter) co
   }
   params.gridDimX = node.grid.blocks_x;
   params.gridDimY = node.grid.blocks_y;
-  params.gridDimZ = 1;
+  params.gridDimZ = node.grid.blocks_z;
   params.blockDimX = node.grid.threads_x;
   params.blockDimY = node.grid.threads_y;
   params.blockDimZ = node.grid.threads_z;
   params.sharedMemBytes = node.grid.shared_bytes;
-  params.kernelParams = parameter;
+  params.kernelParams = addresses.data();
   return params;
 }
 
@@ -108,18 +112,27 @@ void Replay::build() {
   retire();
   destroy_retired_graphs(target_.gpu);
   check(driver().cuGraphCreate(&graph_, 0), "cuGraphCreate");
-  const CUgraphNode* previous = nullptr;
+  CUgraphNode previous = nullptr;
   for (Node& node : std::span(nodes_).first(added_)) {
-    void* parameter = node.parameter.data();
-    const CUDA_KERNEL_NODE_PARAMS params = params_of(node, &parameter);
-    check(driver().cuGraphAddKernelNode(&node.handle, graph_, previous, previous != nullptr ? 1 : 0,
-                                        &params),
+    Addresses addresses;
+    const CUDA_KERNEL_NODE_PARAMS params = params_of(node, addresses);
+    check(driver().cuGraphAddKernelNode(&node.handle, graph_, nullptr, 0, &params),
           "cuGraphAddKernelNode");
+    if (previous != nullptr) link(previous, node.handle);
     node.changed = false;
-    previous = &node.handle;
+    previous = node.handle;
   }
   check(driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0), "cuGraphInstantiate");
   built_count_ = added_;
+}
+
+void Replay::link(CUgraphNode from, CUgraphNode to) const {
+  CUgraphEdgeData edge{};
+  if (target_.gpu.compute_capability() >= 90) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+  check(driver().cuGraphAddDependencies(graph_, &from, &to, &edge, 1), "cuGraphAddDependencies");
 }
 
 void Replay::retire() {

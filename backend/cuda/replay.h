@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -9,12 +10,13 @@
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/jit/kernel.h"
+#include "backend/cuda/kernels/parameters.h"
 
 namespace mlx_like::cuda {
 
 /// A chain of kernels that runs again and again as one CUDA graph. Each run adds its launches as if
 /// to a stream, and only those that differ from the last run's are patched, at about a tenth of the
-/// cost of launching them.
+/// cost of launching them. Where the device allows it, each kernel starts before the last one ends.
 class Replay {
  public:
   explicit Replay(const Target& target);
@@ -24,7 +26,9 @@ class Replay {
   Replay& operator=(const Replay&) = delete;
 
   void begin_run() { added_ = 0; }
-  /// The kernel takes one parameter, with these bytes.
+  /// Lets the next kernel run beside those that the one before it runs beside, and beside that one.
+  void overlap_next() { next_order_ = Order::beside; }
+  /// For a kernel of KernelText, whose parameter has these bytes.
   void add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter);
   void launch(CUstream stream);
 
@@ -33,11 +37,15 @@ class Replay {
     EntryPoint entry;
     Grid grid;
     std::vector<uint64_t> parameter;
+    Order order = Order::after;
     bool changed = false;
     CUgraphNode handle = nullptr;
   };
 
-  CUDA_KERNEL_NODE_PARAMS params_of(const Node& node, void** parameter) const;
+  using Addresses = std::array<void*, 2>;
+
+  CUDA_KERNEL_NODE_PARAMS params_of(Node& node, Addresses& addresses) const;
+  void link(CUgraphNode from, CUgraphNode to) const;
   void build();
   void retire();
 
@@ -46,6 +54,7 @@ class Replay {
   CUcontext context_ = nullptr;
   std::vector<Node> nodes_;
   size_t added_ = 0;
+  Order next_order_ = Order::after;
   /// The executable graph is patched through the nodes of the graph that it was made from.
   CUgraph graph_ = nullptr;
   CUgraphExec executable_ = nullptr;

@@ -85,6 +85,17 @@ class Explainer {
                   Shape{value(step.height), value(step.width)}, " -> ", step.dtype);
   }
 
+  std::string describe(const RoutineStep& step) const {
+    const auto listed = [this](const std::vector<RoutineStep::Operand>& operands) {
+      std::string text;
+      for (const auto& [dtype, shape, access] : operands) {
+        text += concat(text.empty() ? "" : ", ", dtype, ' ', shape_of(shape.begin(), shape.end()));
+      }
+      return text;
+    };
+    return concat(name_of(step.routine), " of ", listed(step.inputs), " -> ", listed(step.outputs));
+  }
+
   void explain_bindings(size_t number) {
     const Plan::Stage& stage = plan_.stages[number];
     const Worker& worker = *stage.segment.worker;

@@ -14,6 +14,7 @@ namespace mlx_like {
 
 struct BoundAction;
 struct Contents;
+struct CustomRules;
 
 /// A counted reference to a node. The count tells the planner which values someone still holds.
 class NodeRef {
@@ -44,7 +45,8 @@ class NodeRef {
 using Inputs = SmallVector<NodeRef, 3>;
 using Integers = SmallVector<int64_t, 2>;
 
-/// One value of the graph. Evaluation gives it contents, and drops its inputs, stream and action.
+/// One value of the graph. Evaluation gives it contents, and drops its inputs, stream, action and
+/// rules.
 struct Node {
   std::atomic<uint32_t> references = 0;
   Dtype dtype;
@@ -61,6 +63,8 @@ struct Node {
   Integers attributes;
   Integers parameters;
   std::shared_ptr<const BoundAction> action = nullptr;
+  /// For a junction: how the transforms treat it.
+  std::shared_ptr<const CustomRules> rules = nullptr;
   /// In the debug mode, where the user's program built it. The text lasts as long as the process.
   const char* origin = nullptr;
   /// Owned. Set once, when the node is scheduled, which is before its data is ready.

@@ -24,6 +24,8 @@ constexpr Primitive gather{"gather", Kind::gather};
 constexpr Primitive scatter{"scatter", Kind::scatter};
 constexpr Primitive matmul{"matmul", Kind::matmul};
 constexpr Primitive action{"action", Kind::action};
+constexpr Primitive routine{"routine", Kind::routine};
 constexpr Primitive output{"output", Kind::output};
+constexpr Primitive junction{"junction", Kind::junction};
 
 }  // namespace mlx_like::primitives

@@ -24,7 +24,7 @@ struct Primitive {
     iota,
     /// Attribute: the Op. The inputs broadcast to the node's shape.
     elementwise,
-    /// Its input.
+    /// Its first input.
     alias,
     /// Its input, stored row-major.
     contiguous,
@@ -61,8 +61,13 @@ struct Primitive {
     /// Runs the node's action, and is the bytes of all its outputs. Attribute: whether the inputs
     /// must be row-major.
     action,
-    /// One output of its input, an action. Parameter: its offset there, in its own elements.
+    /// A backend's routine (routine_node.h): its one output, or the bytes of several.
+    routine,
+    /// One output of its input, an action or a routine. Parameter: its offset there, in its own
+    /// elements. Attribute: its number.
     output,
+    /// Has no elements, and only ties its inputs together for the node's `rules`.
+    junction,
     /// Whatever `body` builds.
     call,
   };
@@ -80,7 +85,8 @@ struct Primitive {
   /// Whether a node's shape is a parameter, because its inputs' shapes do not imply it.
   constexpr bool has_free_shape() const {
     return kind == Kind::iota || kind == Kind::broadcast || kind == Kind::reshape ||
-           kind == Kind::slice || kind == Kind::action || kind == Kind::output;
+           kind == Kind::slice || kind == Kind::action || kind == Kind::routine ||
+           kind == Kind::output;
   }
 };
 
@@ -88,7 +94,7 @@ struct Primitive {
 namespace primitives {
 extern const Primitive input, literal, iota, elementwise, alias, stop_gradient, contiguous,
     broadcast, reshape, transpose, squeeze, expand_dims, slice, slice_update, concatenate, reduce,
-    gather, scatter, matmul, action, output;
+    gather, scatter, matmul, action, routine, output, junction;
 }  // namespace primitives
 
 }  // namespace mlx_like

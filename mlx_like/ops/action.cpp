@@ -43,7 +43,7 @@ std::vector<array> apply_action(std::string_view op, std::shared_ptr<const Actio
     const int64_t offset =
         bound->output_offsets[i] / static_cast<int64_t>(size_of(output_dtypes[i]));
     outputs.emplace_back(make_node(primitives::output, output_shapes[i], output_dtypes[i], stream,
-                                   {all}, {}, {offset}));
+                                   {all}, {static_cast<int64_t>(i)}, {offset}));
   }
   return outputs;
 }

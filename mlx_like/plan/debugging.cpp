@@ -13,8 +13,12 @@ std::string_view op_of(const Node& node) {
       return info(static_cast<Op>(node.attributes[0])).name;
     case Kind::reduce:
       return name_of(static_cast<Reduction>(node.attributes[0]));
-    case Kind::action:
+    case Kind::routine:
+      return mlx_like::name_of(RoutineForm::of(node).routine);
     case Kind::output:
+      if (node.inputs[0]->primitive->kind == Kind::routine) return op_of(*node.inputs[0]);
+      [[fallthrough]];
+    case Kind::action:
       return node.stream.device.type == Device::cpu ? "host_call" : "custom_kernel";
     default:
       return node.primitive->name;
@@ -23,7 +27,8 @@ std::string_view op_of(const Node& node) {
 
 bool can_make_nan(Kind kind) {
   return kind == Kind::elementwise || kind == Kind::reduce || kind == Kind::matmul ||
-         kind == Kind::scatter || kind == Kind::call || kind == Kind::output;
+         kind == Kind::scatter || kind == Kind::call || kind == Kind::routine ||
+         kind == Kind::output;
 }
 
 /// The other kinds are views, or are stored in any case.

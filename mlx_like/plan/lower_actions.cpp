@@ -23,6 +23,38 @@ Value lower_action(const Lowering& l) {
   return l.whole(out, shape);
 }
 
+Value lower_routine(const Lowering& l) {
+  const RoutineForm form = RoutineForm::of(l.node);
+  const Syms shape = l.own_shape();
+  size_t next = shape.size();
+  RoutineStep step{
+      form.routine, form.options(l.node), l.parameters(next, form.parameter_count), {}, {}};
+  next += form.parameter_count;
+  for (size_t i = 0; i < l.item.inputs.size(); ++i) {
+    const ItemId input = l.item.inputs[i];
+    const Expr& load = l.values.in_memory(input, l.stream, form.lying(i));
+    step.inputs.push_back({load.dtype,
+                           l.values[input].shape,
+                           {load.buffer, load.layout.offset, load.layout.strides}});
+  }
+
+  const BufferId out = l.draft.new_buffer(shape, l.node.dtype);
+  const auto add_output = [&](Dtype dtype, const Syms& extents, Sym offset) {
+    step.outputs.push_back({dtype, extents, {out, offset, row_major(l.symbols, extents).strides}});
+  };
+  if (form.output_count == 1) {
+    add_output(l.node.dtype, shape, l.symbols.zero());
+  } else {
+    for (size_t i = 0; i < form.output_count; ++i) {
+      const OutputForm output = OutputForm::of(l.node, i);
+      add_output(output.dtype, l.extents(next + 1, output.rank), l.item.parameters[next]);
+      next += 1 + output.rank;
+    }
+  }
+  l.draft.add_step(l.stream, std::move(step));
+  return l.whole(out, shape);
+}
+
 Value lower_output(const Lowering& l) {
   const Syms shape = l.own_shape();
   if (l.values.is_empty(shape)) return l.zeros(shape);

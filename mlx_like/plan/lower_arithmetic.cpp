@@ -1,9 +1,7 @@
 #include "mlx_like/plan/lowering.h"
 
 namespace mlx_like::plan {
-namespace {
 
-/// Stores `reduction` of an expression over some axes of its space, which keep an extent of 1.
 Value store_reduction(const Lowering& l, Reduction reduction, ExprId input, const Syms& space,
                       AxisMask axes) {
   Syms shape = space;
@@ -17,88 +15,6 @@ Value store_reduction(const Lowering& l, Reduction reduction, ExprId input, cons
                     /*fusible=*/true);
   return l.whole(buffer, shape);
 }
-
-/// The axes of a product's space: the batch, then m, n and k.
-struct ProductSpace {
-  Syms batch;
-  Sym m, n, k;
-
-  Syms with(std::initializer_list<Sym> tail) const {
-    Syms shape = batch;
-    shape.append(tail.begin(), tail.end());
-    return shape;
-  }
-};
-
-/// A matrix-vector product is bound by memory, so it runs as a sum of products, which fuses.
-Value lower_as_reduction(const Lowering& l, const ProductSpace& p) {
-  const Syms space = p.with({p.m, p.n, p.k});
-  const Dtype wide = accumulator_of(l.node.dtype);
-  const auto factor = [&](ItemId id, bool is_left) {
-    const auto rank = static_cast<int>(l.values[id].shape.size());
-    AxisMap axes = trailing_axes(rank - 2, p.batch.size());
-    axes.push_back(is_left ? rank - 2 : kNewAxis);
-    axes.push_back(is_left ? kNewAxis : rank - 1);
-    axes.push_back(is_left ? rank - 1 : rank - 2);
-    return l.expressions.cast(l.values.broadcast(id, l.stream, space, axes), wide);
-  };
-  l.values.make_room_for(l.item.inputs, l.stream);
-  const ExprId left = factor(l.item.inputs[0], true);
-  const ExprId right = factor(l.item.inputs[1], false);
-  const AxisMask last = AxisMask{1} << (space.size() - 1);
-  const ExprId product = l.expressions.apply(Op::multiply, wide, {left, right});
-  const Value sum = store_reduction(l, Reduction::sum, product, space, last);
-  return {p.with({p.m, p.n}),
-          l.expressions.viewed(sum.expr, axes_without(last, space.size()), l.symbols.zero()),
-          {}};
-}
-
-/// The strides with which BLAS can read a matrix of this layout, if there are any. An axis of
-/// extent 1 may take any stride.
-std::optional<Syms> blas_strides(Symbols& symbols, const Layout& layout, const Syms& shape) {
-  Syms strides = layout.strides;
-  const size_t rank = shape.size();
-  for (const size_t unit : {rank - 1, rank - 2}) {
-    const size_t lead = 2 * rank - 3 - unit;
-    if (shape[unit] != symbols.one() && !symbols.equal(strides[unit], symbols.one())) continue;
-    if (shape[lead] != symbols.one() && symbols.less(strides[lead], shape[unit])) continue;
-    strides[unit] = symbols.one();
-    if (shape[lead] == symbols.one()) strides[lead] = shape[unit];
-    return strides;
-  }
-  return {};
-}
-
-Access matrix_operand(const Lowering& l, ItemId id, size_t batch_rank) {
-  const Syms shape = l.values[id].shape;
-  const Expr* load = &l.values.in_memory(id, l.stream);
-  if (!blas_strides(l.symbols, load->layout, shape)) load = &l.values.in_row_major(id, l.stream);
-  const Syms strides = blas_strides(l.symbols, load->layout, shape).value();
-  return {load->buffer, load->layout.offset,
-          pick(strides, trailing_axes(shape.size(), batch_rank + 2), l.symbols.zero())};
-}
-
-/// Drops batch axes of extent 1, and folds into m those over which only `a` and `out` move.
-void simplify_batch(Symbols& symbols, MatmulStep& step) {
-  bool innermost = true;
-  for (size_t axis = step.batch.size(); axis-- > 0;) {
-    Syms& a = step.a.strides;
-    Sym& row_stride = a[a.size() - 2];
-    if (step.batch[axis] != symbols.one()) {
-      const bool single_row = step.m == symbols.one();
-      innermost = innermost && step.b.strides[axis] == symbols.zero() &&
-                  a.back() == symbols.one() &&
-                  (single_row ? !symbols.less(a[axis], step.k)
-                              : symbols.equal(a[axis], symbols.multiply(row_stride, step.m)));
-      if (!innermost) continue;
-      if (single_row) row_stride = a[axis];
-      step.m = symbols.multiply(step.m, step.batch[axis]);
-    }
-    for (Syms* list : {&step.batch, &a, &step.b.strides}) list->erase(list->begin() + axis);
-  }
-}
-
-}  // namespace
 
 Value lower_elementwise(const Lowering& l) {
   Syms shape;
@@ -139,41 +55,6 @@ Value lower_reduce(const Lowering& l) {
   const Dtype dtype = finds_position ? l.expressions[input].dtype : l.node.dtype;
   return store_reduction(l, reduction, l.expressions.cast(input, is_half(dtype) ? float32 : dtype),
                          space, axes);
-}
-
-Value lower_matmul(const Lowering& l) {
-  const Syms a = l.values[l.item.inputs[0]].shape;
-  const Syms b = l.values[l.item.inputs[1]].shape;
-  const ProductSpace p{l.broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}),
-                       a[a.size() - 2], b.back(), a.back()};
-  const Syms shape = p.with({p.m, p.n});
-  if (l.values.is_empty(shape) || p.k == l.symbols.zero()) return l.zeros(shape);
-
-  const Dtype dtype = l.expressions[l.values[l.item.inputs[0]].expr].dtype;
-  MatmulStep step{dtype, p.batch, p.m, p.n, p.k, {}, {}, {}, /*widens=*/dtype != l.node.dtype};
-  const bool is_vector = p.m == l.symbols.one() || p.n == l.symbols.one();
-  // With a batch of vectors against one matrix, BLAS reads that matrix once.
-  const auto is_shared = [&](const Syms& matrix) {
-    return l.symbols.product(p.batch) != l.symbols.one() &&
-           l.symbols.product({matrix.begin(), matrix.end() - 2}) == l.symbols.one();
-  };
-  if (l.stream.device.type == Device::gpu && is_vector && shape.size() < kMaxRank &&
-      !(p.n != l.symbols.one() && is_shared(b))) {
-    return lower_as_reduction(l, p);
-  }
-
-  step.a = matrix_operand(l, l.item.inputs[0], p.batch.size());
-  step.b = matrix_operand(l, l.item.inputs[1], p.batch.size());
-  simplify_batch(l.symbols, step);
-  const BufferId out = l.draft.new_buffer(shape, l.node.dtype);
-  step.out = {out, l.symbols.zero(), {step.n, l.symbols.one()}};
-  Sym stride = l.symbols.multiply(step.m, step.n);
-  for (size_t axis = step.batch.size(); axis-- > 0;) {
-    step.out.strides.insert(step.out.strides.begin(), stride);
-    stride = l.symbols.multiply(stride, step.batch[axis]);
-  }
-  l.draft.add_step(l.stream, std::move(step));
-  return l.whole(out, shape);
 }
 
 }  // namespace mlx_like::plan

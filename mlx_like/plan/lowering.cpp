@@ -72,6 +72,10 @@ Value lower_item(const Lowering& l) {
       return lower_matmul(l);
     case Kind::action:
       return lower_action(l);
+    case Kind::routine:
+      return lower_routine(l);
+    case Kind::junction:
+      return l.zeros({l.symbols.zero()});
     case Kind::output:
       return lower_output(l);
     case Kind::input:
@@ -107,8 +111,8 @@ Syms Lowering::parameters(size_t first, size_t count) const {
   return {item.parameters.begin() + first, item.parameters.begin() + first + count};
 }
 
-Syms Lowering::own_shape() const {
-  Syms shape = parameters(0, node.shape.size());
+Syms Lowering::extents(size_t first, size_t count) const {
+  Syms shape = parameters(first, count);
   for (Sym& extent : shape) extent = symbols.extent(extent);
   return shape;
 }

@@ -20,8 +20,10 @@ struct Lowering {
 
   /// `count` of the item's parameters, from `first`.
   Syms parameters(size_t first, size_t count) const;
+  /// The same for parameters that are extents.
+  Syms extents(size_t first, size_t count) const;
   /// The shape of a leaf, or of a primitive whose shape is free.
-  Syms own_shape() const;
+  Syms own_shape() const { return extents(0, node.shape.size()); }
   /// Broadcasts two shapes that are known to be compatible.
   Syms broadcast_shapes(const Syms& a, const Syms& b) const;
   /// Zeros. It also stands for any value that has no elements.
@@ -40,10 +42,16 @@ Value lower_contiguous(const Lowering& l);
 // lower_arithmetic.cpp
 Value lower_elementwise(const Lowering& l);
 Value lower_reduce(const Lowering& l);
+/// Stores `reduction` of an expression over some axes of its space, which keep an extent of 1.
+Value store_reduction(const Lowering& l, Reduction reduction, ExprId input, const Syms& space,
+                      AxisMask axes);
+
+// lower_products.cpp
 Value lower_matmul(const Lowering& l);
 
 // lower_actions.cpp
 Value lower_action(const Lowering& l);
+Value lower_routine(const Lowering& l);
 Value lower_output(const Lowering& l);
 
 // lower_indexing.cpp

@@ -50,6 +50,11 @@ bool Symbols::equal(const Syms& a, const Syms& b) {
 
 bool Symbols::less(Sym a, Sym b) { return a != b && ask(Tape::Comparison::less, a, b); }
 
+bool Symbols::is_multiple(Sym a, int64_t power_of_two) {
+  if (is_constant(a)) return peek(a) % power_of_two == 0;
+  return equal(define({Operation::remainder, a, a, power_of_two}), zero_);
+}
+
 Sym Symbols::extent(Sym a) {
   if (less(one_, a)) return a;
   return equal(a, one_) ? one_ : zero_;

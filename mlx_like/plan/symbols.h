@@ -33,6 +33,7 @@ class Symbols {
   bool equal(Sym a, Sym b);
   bool equal(const Syms& a, const Syms& b);
   bool less(Sym a, Sym b);
+  bool is_multiple(Sym a, int64_t power_of_two);
 
   /// An extent of 0 or 1 becomes that constant, so that comparing symbols tells these cases apart.
   Sym extent(Sym a);

@@ -16,6 +16,8 @@ int64_t Tape::compute(const Entry& entry, const int64_t* values) {
       return static_cast<int64_t>(a * b);
     case Operation::max:
       return std::max(values[entry.a], values[entry.b]);
+    case Operation::remainder:
+      return static_cast<int64_t>(a % static_cast<uint64_t>(entry.constant));
     default:
       return static_cast<int64_t>((a + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment);
   }

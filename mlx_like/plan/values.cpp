@@ -10,6 +10,22 @@ constexpr int kMaxInputSize = kMaxKernelSize - 12;
 
 }  // namespace
 
+bool lies(Symbols& symbols, const Expr& load, const Syms& shape, Lying lying) {
+  if (lying == Lying::anyhow) return true;
+  const int64_t vector = kVectorAlignment / static_cast<int64_t>(size_of(load.dtype));
+  const Layout& layout = load.layout;
+  if (!symbols.is_multiple(layout.offset, vector)) return false;
+  if (lying == Lying::row_major || shape.empty()) return is_row_major(symbols, layout, shape);
+  if (shape.back() != symbols.one() && !symbols.equal(layout.strides.back(), symbols.one())) {
+    return false;
+  }
+  const bool has_whole_vectors = symbols.is_multiple(shape.back(), vector);
+  return std::all_of(layout.strides.begin(), layout.strides.end() - 1, [&](Sym stride) {
+    return !symbols.less(stride, symbols.zero()) &&
+           (!has_whole_vectors || symbols.is_multiple(stride, vector));
+  });
+}
+
 void Values::define(Value value) {
   const auto id = static_cast<ItemId>(slots_.size());
   const Item& item = items_[id];
@@ -80,6 +96,11 @@ const Expr& Values::in_memory(ItemId id, Stream stream) {
 const Expr& Values::in_row_major(ItemId id, Stream stream) {
   const Expr& load = in_memory(id, stream);
   if (!is_row_major(draft_.symbols, load.layout, (*this)[id].shape)) store_on(id, stream);
+  return expr_of(id);
+}
+
+const Expr& Values::in_memory(ItemId id, Stream stream, Lying lying) {
+  if (!lies(draft_.symbols, in_memory(id, stream), (*this)[id].shape, lying)) store_on(id, stream);
   return expr_of(id);
 }
 

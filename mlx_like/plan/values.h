@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "mlx_like/graph/routine_node.h"
 #include "mlx_like/plan/draft.h"
 #include "mlx_like/plan/flatten.h"
 
@@ -16,6 +17,9 @@ struct Value {
   /// The stream that must compute it. A literal has none.
   std::optional<Stream> stream;
 };
+
+/// Whether a load of this shape reads memory that lies so.
+bool lies(Symbols& symbols, const Expr& load, const Syms& shape, Lying lying);
 
 /// The values of the items that have been lowered, and the policy for when one is stored.
 class Values {
@@ -43,6 +47,9 @@ class Values {
   const Expr& in_memory(ItemId id, Stream stream);
   /// The same in row-major order, into which `stream` copies it if need be.
   const Expr& in_row_major(ItemId id, Stream stream);
+
+  /// The same as a routine wants it.
+  const Expr& in_memory(ItemId id, Stream stream, Lying lying);
 
   /// A row-major buffer of the target's elements, for an update on this stream to write into: the
   /// target's own if nothing else can see it, else a copy. The update's other inputs come first.

@@ -20,8 +20,9 @@ namespace mlx_like {
 class Action;
 struct CustomKernel;
 
-/// Rises with every change to this header, step.h, program.h or the elementwise table.
-inline constexpr int kBackendInterfaceVersion = 1;
+/// Rises with every change to this header, step.h, program.h, the routines or the elementwise
+/// table.
+inline constexpr int kBackendInterfaceVersion = 2;
 
 /// One memory.
 struct Place {

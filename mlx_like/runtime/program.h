@@ -73,7 +73,7 @@ struct Program {
 size_t hash_of(const Program& program);
 
 /// The most elements in a row, if anything that is not per row depends on a reduction.
-inline constexpr int64_t kMaxRevisitedRow = 16384;
+inline constexpr int64_t kMaxRevisitedRow = 262144;
 
 /// One sweep along a row. Both lists hold instruction numbers, in the order in which to run them.
 struct Pass {

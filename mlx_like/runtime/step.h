@@ -15,7 +15,7 @@ namespace mlx_like {
 using Param = uint32_t;
 
 /// Where a step finds its elements: at offset + Σ index × stride in a buffer, counted in elements.
-/// Strides may be zero or negative.
+/// Strides may be zero or negative. A buffer that is written overlaps none of another number.
 struct Access {
   uint32_t buffer = 0;
   Param offset = 0;
@@ -60,7 +60,27 @@ struct ScatterStep {
   Access target, rows, updates;
 };
 
-using Step = std::variant<FusedStep, MatmulStep, ScatterStep>;
+enum class Routine : uint8_t;
+using Words = SmallVector<int64_t, 2>;
+
+/// Runs a routine (routine.h). The outputs are row-major, aligned to kBufferAlignment, and overlap
+/// no input.
+struct RoutineStep {
+  struct Operand {
+    Dtype dtype = float32;
+    SmallVector<Param> shape;
+    Access access;
+  };
+
+  Routine routine{};
+  /// These are the same on every run, and so may select a kernel.
+  Words options;
+  SmallVector<Param> parameters;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+};
+
+using Step = std::variant<FusedStep, MatmulStep, ScatterStep, RoutineStep>;
 
 /// Every buffer, and the scratch, starts at a multiple of this.
 inline constexpr size_t kBufferAlignment = 256;

@@ -33,6 +33,9 @@ void for_each_access(AnyStep& step, const Visit& visit) {
     visit(scatter->rows, Use::read);
     visit(scatter->updates, Use::read);
     visit(scatter->target, Use::write);
+  } else if (auto* routine = std::get_if<RoutineStep>(&step)) {
+    for (auto& input : routine->inputs) visit(input.access, Use::read);
+    for (auto& output : routine->outputs) visit(output.access, Use::write);
   }
 }
 

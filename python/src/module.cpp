@@ -24,12 +24,26 @@ NB_MODULE(core, m) {
   m.attr("nan") = std::numeric_limits<double>::quiet_NaN();
   m.attr("newaxis") = nb::none();
 
-  for (const auto bind :
-       {bind_errors,   bind_dtypes,     bind_streams,     bind_runtime,        bind_array,
-        bind_at,       bind_creation,   bind_elementwise, bind_shapes,         bind_reductions,
-        bind_products, bind_random,     bind_fast,        bind_custom_kernels, bind_host_call,
-        bind_ready,    bind_transforms, bind_io,          bind_importing,      bind_lending,
-        bind_cuda,     bind_observing}) {
-    bind(m);
-  }
+  bind_errors(m);
+  bind_dtypes(m);
+  bind_streams(m);
+  bind_runtime(m);
+  bind_array(m);
+  bind_at(m);
+  bind_creation(m);
+  bind_elementwise(m);
+  bind_shapes(m);
+  bind_reductions(m);
+  bind_products(m);
+  bind_random(m);
+  bind_fast(m);
+  bind_custom_kernels(m);
+  bind_host_call(m);
+  bind_ready(m);
+  bind_transforms(m);
+  bind_io(m);
+  bind_importing(m);
+  bind_lending(m);
+  bind_cuda(m);
+  bind_observing(m);
 }

@@ -32,6 +32,7 @@ namespace mlx_like::cuda {
   X(cuFuncSetAttribute)                \
   X(cuGetErrorName)                    \
   X(cuGetErrorString)                  \
+  X(cuGraphAddDependencies)            \
   X(cuGraphAddKernelNode)              \
   X(cuGraphCreate)                     \
   X(cuGraphDestroy)                    \
@@ -46,6 +47,7 @@ namespace mlx_like::cuda {
   X(cuGreenCtxStreamCreate)            \
   X(cuInit)                            \
   X(cuKernelGetFunction)               \
+  X(cuKernelSetAttribute)              \
   X(cuLaunchKernel)                    \
   X(cuLaunchKernelEx)                  \
   X(cuLibraryGetKernel)                \

@@ -9,11 +9,12 @@ namespace mlx_like::cuda {
 
 /// The shape of a launch.
 struct Grid {
-  uint32_t blocks_x = 1, blocks_y = 1;
+  uint32_t blocks_x = 1, blocks_y = 1, blocks_z = 1;
   uint32_t threads_x = 1, threads_y = 1, threads_z = 1;
+  /// Dynamic shared memory, up to all that the device lets a block have.
   uint32_t shared_bytes = 0;
 
-  bool is_one_block() const { return blocks_x == 1 && blocks_y == 1; }
+  bool is_one_block() const { return blocks_x == 1 && blocks_y == 1 && blocks_z == 1; }
   bool operator==(const Grid&) const = default;
 };
 

@@ -7,6 +7,7 @@
 #include "backend/cuda/driver/per_device.h"
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/source.h"
+#include "backend/cuda/kernels/parameters.h"
 #include "backend/cuda/replay.h"
 #include "mlx_like/runtime/custom_kernel.h"
 
@@ -114,12 +115,23 @@ CUfunction Kernel::function() {
 
 void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter) {
   CUfunction function = this->function();
+  if (grid.shared_bytes > allowed_shared_bytes_) allow_shared_bytes(grid.shared_bytes);
   if (launch.replay != nullptr) return launch.replay->add(entry_, grid, parameter);
-  void* address = const_cast<uint64_t*>(parameter.data());
-  check(driver().cuLaunchKernel(function, grid.blocks_x, grid.blocks_y, 1, grid.threads_x,
-                                grid.threads_y, grid.threads_z, grid.shared_bytes, launch.stream,
-                                &address, nullptr),
+  Order order = Order::after;
+  void* addresses[] = {const_cast<uint64_t*>(parameter.data()), &order};
+  check(driver().cuLaunchKernel(function, grid.blocks_x, grid.blocks_y, grid.blocks_z,
+                                grid.threads_x, grid.threads_y, grid.threads_z, grid.shared_bytes,
+                                launch.stream, addresses, nullptr),
         "cuLaunchKernel");
+}
+
+void Kernel::allow_shared_bytes(uint32_t bytes) {
+  const std::lock_guard lock(loading_);
+  if (bytes <= allowed_shared_bytes_) return;
+  check(driver().cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(bytes), entry_.kernel, gpu_.handle()),
+        "cuKernelSetAttribute");
+  allowed_shared_bytes_ = bytes;
 }
 
 void Kernel::load() {

@@ -47,7 +47,7 @@ class Kernel {
   /// The first call waits for the compiler, and loads the module.
   CUfunction function();
 
-  /// A generated kernel takes one struct, and these are its bytes.
+  /// For a kernel of KernelText, whose parameter has these bytes.
   void launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter);
 
   template <class Parameters>
@@ -57,6 +57,7 @@ class Kernel {
 
  private:
   void load();
+  void allow_shared_bytes(uint32_t bytes);
 
   Gpu& gpu_;
   const std::string name_;
@@ -65,6 +66,8 @@ class Kernel {
   CUlibrary library_ = nullptr;
   EntryPoint entry_;
   std::atomic<bool> loaded_ = false;
+  /// Static shared memory counts towards the 48 KiB that need no asking, so this starts lower.
+  std::atomic<uint32_t> allowed_shared_bytes_ = 32768;
 };
 
 }  // namespace mlx_like::cuda

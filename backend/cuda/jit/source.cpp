@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "backend/cuda/jit/kernel_text.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cuda {
@@ -13,21 +14,6 @@ using Code = Instruction::Code;
 constexpr const char* kReductionNames[] = {"Sum", "Prod", "Max", "Min", "ArgMax", "ArgMin"};
 constexpr const char* kCombineNames[] = {"Replace", "scalar::Sum", "scalar::Prod", "scalar::Max",
                                          "scalar::Min"};
-
-std::string type_of(Dtype dtype) {
-  if (dtype == bool_) return "bool";
-  if (dtype == float32) return "float";
-  if (dtype == float64) return "double";
-  return to_string(dtype) + "_t";
-}
-
-std::string kernel_source(std::string_view header, std::string_view declarations,
-                          std::string_view bounds, std::string_view parameters,
-                          std::string_view body) {
-  return concat("#include \"backend/cuda/kernels/", header, "\"\n\nnamespace mlx_like::cuda {\n",
-                declarations, "extern \"C\" __global__ void __launch_bounds__(", bounds, ")\n",
-                kKernelName, '(', parameters, ") {\n", body, "}\n}\n");
-}
 
 /// Writes the body of a fused kernel. Value i is `vi`, and is a pack over the elements of the tile
 /// `at`, or over the rows of the tile `row` if it is per row.
@@ -171,27 +157,37 @@ std::string variant_declaration(const Program& program, const Profile& profile,
 
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant) {
   // Unless told that one resident block will do, the assembler delays loads to save registers.
-  return kernel_source(profile.reduces() ? "rows.cuh" : "sweep.cuh",
-                       variant_declaration(program, profile, variant), "kMaxBlockThreads, 1",
-                       "const __grid_constant__ Variant::Parameters p",
-                       BodyWriter(program, profile, variant).text());
+  return KernelText{.header = profile.reduces() ? "rows.cuh" : "sweep.cuh",
+                    .declarations = variant_declaration(program, profile, variant),
+                    .bounds = "kMaxBlockThreads, 1",
+                    .parameters = "Variant::Parameters",
+                    .body = BodyWriter(program, profile, variant).text()}
+      .source();
 }
 
 std::string sort_runs_source() {
-  return kernel_source("sort.cuh", "", "kSortedRun", "const SortParameters p",
-                       "  sort_runs(p.rows, p.to, p.count);\n");
+  return KernelText{.header = "sort.cuh",
+                    .bounds = "kSortedRun",
+                    .parameters = "SortParameters",
+                    .body = "  sort_runs(p.rows, p.to, p.count);\n"}
+      .source();
 }
 
 std::string merge_runs_source() {
-  return kernel_source("sort.cuh", "", "kSortedRun", "const MergeParameters p",
-                       "  merge_runs(p.from, p.to, p.count, p.run);\n");
+  return KernelText{.header = "sort.cuh",
+                    .bounds = "kSortedRun",
+                    .parameters = "MergeParameters",
+                    .body = "  merge_runs(p.from, p.to, p.count, p.run);\n"}
+      .source();
 }
 
 std::string scatter_source(Combine combine, Dtype dtype) {
-  return kernel_source("scatter.cuh", "", "kMaxBlockThreads, 1",
-                       "const __grid_constant__ ScatterParameters p",
-                       concat("  scatter<", kCombineNames[static_cast<int>(combine)], ", ",
-                              type_of(dtype), ">(p);\n  raise_signal(p.signal);\n"));
+  return KernelText{.header = "scatter.cuh",
+                    .bounds = "kMaxBlockThreads, 1",
+                    .parameters = "ScatterParameters",
+                    .body = concat("  scatter<", kCombineNames[static_cast<int>(combine)], ", ",
+                                   type_of(dtype), ">(p);\n  raise_signal(p.signal);\n")}
+      .source();
 }
 
 }  // namespace mlx_like::cuda

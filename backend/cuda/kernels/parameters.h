@@ -9,6 +9,9 @@ inline constexpr int kWarpSize = 32;
 /// The launch bound of fused kernels. It caps their registers, so any block up to this size fits.
 inline constexpr int kMaxBlockThreads = 512;
 
+/// Whether a kernel needs the results of the one before it, or may run beside it (order.cuh).
+enum class Order : uint32_t { after, beside };
+
 /// As `Wait` in launcher.h.
 struct WaitParameters {
   const uint64_t* counter;

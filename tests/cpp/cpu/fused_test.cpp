@@ -231,7 +231,7 @@ TEST_CASE("argmax of a long row finds the first maximum, or the first NaN") {
 }
 
 TEST_CASE("softmax in one program matches a plain evaluation") {
-  const int64_t length = GENERATE(3, 100, kMaxRevisitedRow);
+  const int64_t length = GENERATE(3, 100, 16384, kMaxRevisitedRow);
   const int64_t rows = 100'000 / length;
   const Strides strides = GENERATE(true, false) ? Strides{length, 1} : Strides{1, rows};
   Memory memory;

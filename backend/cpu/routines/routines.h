@@ -1,0 +1,10 @@
+#pragma once
+
+#include "mlx_like/runtime/routine.h"
+
+namespace mlx_like::cpu {
+
+/// Calls the one of the functions below that the run is for.
+void run_routine(const RoutineRun& run);
+
+}  // namespace mlx_like::cpu

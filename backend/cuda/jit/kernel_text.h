@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "mlx_like/base/dtype.h"
+
+namespace mlx_like::cuda {
+
+/// The parts of a generated kernel, which lies in the namespace mlx_like::cuda.
+///
+/// In a replay a kernel starts while those before it still run, and waits for them between `early`
+/// and `body` (kernels/order.cuh). So the body must read what they wrote with plain or volatile
+/// loads: those through __ldg or a __restrict__ pointer may move up past the wait.
+struct KernelText {
+  std::string source() const;
+
+  /// A file of kernels/.
+  std::string header;
+  std::string declarations = {};
+  /// The arguments of __launch_bounds__.
+  std::string bounds;
+  /// Any others, such as __cluster_dims__.
+  std::string attributes = {};
+  /// The type of the one parameter, `p`.
+  std::string parameters;
+  /// Statements that may prefetch, but neither load nor store.
+  std::string early = {};
+  std::string body;
+};
+
+/// As kernels write it.
+std::string type_of(Dtype dtype);
+
+}  // namespace mlx_like::cuda

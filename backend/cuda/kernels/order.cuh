@@ -1,0 +1,45 @@
+// Programmatic dependent launch. Before compute capability 9.0, and outside a replay, kernels do
+// not overlap, and none of this has any effect.
+#pragma once
+
+#include "backend/cuda/kernels/parameters.h"
+
+namespace mlx_like::cuda {
+
+/// Lives as long as a kernel's body.
+///
+/// A kernel lets the next one start only once its own inputs are complete. So one that runs beside
+/// its predecessor finds complete all that the predecessor did, and need not wait. It waits at its
+/// end instead, so that to wait for it is to wait for both.
+class InOrder {
+ public:
+  __forceinline__ explicit InOrder(Order order) : order_(order) {
+#if __CUDA_ARCH__ >= 900
+    if (order == Order::after) {
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+    } else {
+      // Drops this multiprocessor's stale cache lines, as the wait would.
+      asm volatile("fence.acquire.gpu;" ::: "memory");
+    }
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
+
+  __forceinline__ ~InOrder() {
+#if __CUDA_ARCH__ >= 900
+    if (order_ == Order::beside && (blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+    }
+#endif
+  }
+
+ private:
+  const Order order_;
+};
+
+/// Starts to bring a line into the second-level cache, which is coherent, so this is safe early.
+__forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace mlx_like::cuda

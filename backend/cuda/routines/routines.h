@@ -1,0 +1,14 @@
+// A launcher for each routine. The step outlives it.
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/launcher.h"
+#include "mlx_like/runtime/routine.h"
+
+namespace mlx_like::cuda {
+
+/// Calls the one of the functions below that the step is for.
+std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep& step);
+
+}  // namespace mlx_like::cuda

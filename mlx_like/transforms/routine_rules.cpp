@@ -1,0 +1,12 @@
+#include "mlx_like/transforms/routine_rules.h"
+
+#include "mlx_like/base/error.h"
+#include "mlx_like/transforms/rules/rules.h"
+
+namespace mlx_like {
+
+const RoutineRules& rules_of(Routine routine) {
+  fail<std::logic_error>(name_of(routine), "This routine has no rules.");
+}
+
+}  // namespace mlx_like
