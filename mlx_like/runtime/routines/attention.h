@@ -1,0 +1,99 @@
+// Attention that never stores its scores, and its gradients.
+//
+// Routine::attention
+//   inputs   queries (batch, heads, length, width)
+//            keys    (batch, key heads, key count, width)
+//            values  (batch, key heads, key count, value width)
+//            mask    (batch, heads, length, key count), if there is one
+//            sinks   (heads), float32 and row-major, if there are any
+//   outputs  result  (batch, length, heads, value width)
+//            totals  (batch, heads, length), float32, if they are kept: the natural logarithm of the
+//                    sum of exp(score) over each query's keys and sink
+//
+// Routine::attention_gradients
+//   inputs   those above, and then the result, the totals, and the result's cotangent
+//   outputs  the cotangents of the queries (batch, length, heads, width), of the keys (batch, key
+//            count, key heads, width) and of the values (batch, key count, key heads, value width)
+//
+// Parameters of both: the bits of the scale as a double, and the window.
+//
+// Queries, keys, values, the result and the cotangents have one dtype, float32 or a half. As inputs
+// they lie in rows, so any stride but the last may be zero. The totals are row-major. The mask lies
+// anyhow. Consecutive heads share a key head.
+//
+// Query i stands at position i + key count − length. A key is hidden from it if it is later and the
+// attention is causal, if it is a window or more away, or if a bool mask is false there. A hidden
+// key scores the lowest float32, so a query that sees no key gives the mean of the values.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "mlx_like/runtime/routine.h"
+
+namespace mlx_like {
+
+struct AttentionOptions {
+  /// What suits the extents. A backend may use another method, as it does if it lacks a library.
+  enum class Method : uint8_t {
+    /// Few queries for each key head.
+    decode,
+    tiled,
+    /// Large enough to be worth a plan for these very extents. The dtype is a half, there is no
+    /// mask, window or sink, and every query sees a key.
+    library,
+  };
+
+  enum class Mask : uint8_t { none, keeps, adds };
+
+  int16_t width = 0;
+  int16_t value_width = 0;
+  Method method = Method::tiled;
+  /// One that keeps is bool. One that adds is float32 or has the dtype of the queries.
+  Mask mask = Mask::none;
+  bool is_causal = false;
+  bool has_window = false;
+  bool has_sinks = false;
+  bool keeps_totals = false;
+};
+
+/// A run's operands by name. Those that are absent must not be asked for.
+class AttentionRun {
+ public:
+  explicit AttentionRun(const RoutineRun& run)
+      : options(run.options<AttentionOptions>()), run_(run) {}
+
+  const Tensor& queries() const { return run_.inputs[0]; }
+  const Tensor& keys() const { return run_.inputs[1]; }
+  const Tensor& values() const { return run_.inputs[2]; }
+  const Tensor& mask() const { return run_.inputs[3]; }
+  const Tensor& sinks() const {
+    return run_.inputs[options.mask == AttentionOptions::Mask::none ? 3 : 4];
+  }
+  const Tensor& result() const { return is_forward() ? run_.outputs[0] : from_end(3); }
+  const Tensor& totals() const { return is_forward() ? run_.outputs[1] : from_end(2); }
+  const Tensor& result_cotangent() const { return from_end(1); }
+  const Tensor& query_cotangent() const { return run_.outputs[0]; }
+  const Tensor& key_cotangent() const { return run_.outputs[1]; }
+  const Tensor& value_cotangent() const { return run_.outputs[2]; }
+
+  int64_t batch() const { return queries().shape[0]; }
+  int64_t heads() const { return queries().shape[1]; }
+  int64_t length() const { return queries().shape[2]; }
+  int64_t key_heads() const { return keys().shape[1]; }
+  int64_t key_count() const { return keys().shape[2]; }
+
+  float scale() const { return static_cast<float>(std::bit_cast<double>(run_.parameters[0])); }
+  /// With no window, one so wide that it hides nothing.
+  int64_t window() const { return run_.parameters[1]; }
+
+  const AttentionOptions options;
+
+ private:
+  bool is_forward() const { return run_.step.routine == Routine::attention; }
+  const Tensor& from_end(size_t count) const { return run_.inputs[run_.inputs.size() - count]; }
+
+  const RoutineRun& run_;
+};
+
+}  // namespace mlx_like
