@@ -12,6 +12,7 @@
 #include "mlx_like/io/safetensors.h"
 #include "mlx_like/io/trace_scope.h"
 #include "mlx_like/ops/cast.h"
+#include "mlx_like/ops/convolution.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/custom_kernel.h"
 #include "mlx_like/ops/elementwise.h"

@@ -6,6 +6,7 @@
 namespace mlx_like {
 
 const RoutineRules& rules_of(Routine routine) {
+  if (routine == Routine::convolution) return kConvolutionRules;
   fail<std::logic_error>(name_of(routine), "This routine has no rules.");
 }
 

@@ -35,6 +35,7 @@ NB_MODULE(core, m) {
   bind_shapes(m);
   bind_reductions(m);
   bind_products(m);
+  bind_convolution(m);
   bind_random(m);
   bind_fast(m);
   bind_custom_kernels(m);

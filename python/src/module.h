@@ -18,6 +18,7 @@ void bind_elementwise(nb::module_& m);
 void bind_shapes(nb::module_& m);
 void bind_reductions(nb::module_& m);
 void bind_products(nb::module_& m);
+void bind_convolution(nb::module_& m);
 void bind_random(nb::module_& m);
 void bind_fast(nb::module_& m);
 void bind_custom_kernels(nb::module_& m);

@@ -7,4 +7,6 @@ namespace mlx_like::cpu {
 /// Calls the one of the functions below that the run is for.
 void run_routine(const RoutineRun& run);
 
+void run_convolution(const RoutineRun& run);
+
 }  // namespace mlx_like::cpu
