@@ -5,10 +5,12 @@
 #include <numbers>
 
 #include "mlx_like/ops/elementwise.h"
+#include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/inverse_cdf.h"
 #include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/random_words.h"
+#include "mlx_like/ops/sorting.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like::random {
@@ -312,6 +314,18 @@ array categorical(const array& logits, int axis, const OptionalKey& key, StreamO
   const AxisMask along = nodes::checked_axes("categorical", axis, logits.shape());
   return categorical(logits, axis, nodes::reduced_shape(logits.shape(), along, /*keepdims=*/false),
                      key, s);
+}
+
+array permutation(int64_t count, const OptionalKey& key, StreamOrDevice s) {
+  if (count < 0 || count - 1 > UINT32_MAX) {
+    fail("permutation", "The count is ", count, ", but must be from 0 to 2^32.");
+  }
+  return argsort(bits({count}, 4, key, s), 0, s);
+}
+
+array permutation(const array& a, int axis, const OptionalKey& key, StreamOrDevice s) {
+  const int along = checked_axis("permutation", axis, a.shape());
+  return take(a, permutation(a.shape()[along], key, s), along, s);
 }
 
 }  // namespace mlx_like::random

@@ -81,4 +81,9 @@ array categorical(const array& logits, int axis, int64_t num_samples, const Opti
 array categorical(const array& logits, int axis = -1, const OptionalKey& key = {},
                   StreamOrDevice s = {});
 
+/// 0 … count − 1, as uint32, in a random order.
+array permutation(int64_t count, const OptionalKey& key = {}, StreamOrDevice s = {});
+/// `a` with one axis in a random order.
+array permutation(const array& a, int axis = 0, const OptionalKey& key = {}, StreamOrDevice s = {});
+
 }  // namespace mlx_like::random

@@ -7,6 +7,8 @@ namespace mlx_like {
 
 const RoutineRules& rules_of(Routine routine) {
   if (routine == Routine::convolution) return kConvolutionRules;
+  if (routine == Routine::scan) return kScanRules;
+  if (routine == Routine::sort) return kSortRules;
   fail<std::logic_error>(name_of(routine), "This routine has no rules.");
 }
 

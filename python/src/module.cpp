@@ -34,6 +34,7 @@ NB_MODULE(core, m) {
   bind_elementwise(m);
   bind_shapes(m);
   bind_reductions(m);
+  bind_ordering(m);
   bind_products(m);
   bind_convolution(m);
   bind_random(m);

@@ -17,6 +17,7 @@ void bind_creation(nb::module_& m);
 void bind_elementwise(nb::module_& m);
 void bind_shapes(nb::module_& m);
 void bind_reductions(nb::module_& m);
+void bind_ordering(nb::module_& m);
 void bind_products(nb::module_& m);
 void bind_convolution(nb::module_& m);
 void bind_random(nb::module_& m);

@@ -104,6 +104,14 @@ void bind_random(nb::module_& core) {
       "Positions along the axis, as uint32, drawn with the probabilities softmax(logits).\n\n"
       "The result has `shape`, or else the other axes of `logits` followed by `num_samples`.",
       draw_categories);
+  def(m, "permutation(x: int | array, axis=0, key=None, stream=None)",
+      "An array with one axis in a random order, or for an int the uint32 numbers below it.",
+      [](Argument x, int axis, const Key& key, StreamOrDevice s) {
+        if (!is_array(x.object) && is_integer_like(x.object)) {
+          return random::permutation(x.as<int64_t>(), key, s);
+        }
+        return random::permutation(x.as<array>(), axis, key, s);
+      });
 }
 
 }  // namespace mlx_like::python

@@ -7,6 +7,8 @@ namespace mlx_like::cpu {
 void run_routine(const RoutineRun& run) {
   const Routine routine = run.step.routine;
   if (routine == Routine::convolution) return run_convolution(run);
+  if (routine == Routine::scan) return run_scan(run);
+  if (routine == Routine::sort) return run_sort(run);
   fail<DeviceError>(name_of(routine), "The CPU backend does not have this routine.");
 }
 

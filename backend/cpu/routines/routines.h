@@ -8,5 +8,7 @@ namespace mlx_like::cpu {
 void run_routine(const RoutineRun& run);
 
 void run_convolution(const RoutineRun& run);
+void run_scan(const RoutineRun& run);
+void run_sort(const RoutineRun& run);
 
 }  // namespace mlx_like::cpu

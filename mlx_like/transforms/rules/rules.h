@@ -5,5 +5,7 @@
 namespace mlx_like {
 
 extern const RoutineRules kConvolutionRules;
+extern const RoutineRules kScanRules;
+extern const RoutineRules kSortRules;
 
 }  // namespace mlx_like
