@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/launcher.h"
+
+namespace mlx_like::cuda {
+
+/// Whether a step of Routine::attention or Routine::attention_gradients is of a kind that cuDNN
+/// does: in a half dtype, with no mask, window or sink, and widths that are multiples of 8.
+bool suits_cudnn_attention(const RoutineStep& step);
+
+/// For a step that suits it, of either routine. The first run with new extents or strides makes a
+/// plan, which takes up to a second. If cuDNN is missing or refuses a run, `otherwise` does it.
+std::unique_ptr<Launcher> make_cudnn_attention(const Target& target, const RoutineStep& step,
+                                               std::unique_ptr<Launcher> otherwise);
+
+}  // namespace mlx_like::cuda
