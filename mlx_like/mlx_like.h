@@ -15,6 +15,7 @@
 #include "mlx_like/ops/convolution.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/custom_kernel.h"
+#include "mlx_like/ops/distributed.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/host_call.h"

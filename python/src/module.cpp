@@ -47,5 +47,6 @@ NB_MODULE(core, m) {
   bind_importing(m);
   bind_lending(m);
   bind_cuda(m);
+  bind_distributed(m);
   bind_observing(m);
 }

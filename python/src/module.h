@@ -30,5 +30,6 @@ void bind_io(nb::module_& m);
 void bind_importing(nb::module_& m);
 void bind_lending(nb::module_& m);
 void bind_cuda(nb::module_& m);
+void bind_distributed(nb::module_& m);
 
 }  // namespace mlx_like::python
