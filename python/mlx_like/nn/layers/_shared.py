@@ -1,0 +1,32 @@
+"""What several kinds of layer need."""
+
+import math
+from collections.abc import Sequence
+
+import mlx_like.core as mx
+
+Extents = int | Sequence[int]
+
+
+def initial_weight(fan_in: int, *shape: int) -> mx.array:
+    """Uniform within 1 / sqrt(fan_in) of 0."""
+    bound = math.sqrt(1 / fan_in)
+    return mx.random.uniform(-bound, bound, shape)
+
+
+def for_each_axis(layer: object, name: str, value: Extents, count: int) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, Sequence) else (value,) * count
+    if len(values) != count:
+        raise ValueError(
+            f"[{type(layer).__name__}] `{name}` is {value}, but must be one integer or {count}."
+        )
+    return values
+
+
+def at_least_float32(x: mx.array) -> mx.array:
+    return x if x.dtype in (mx.float32, mx.float64) else x.astype(mx.float32)
+
+
+def floating_dtype(x: mx.array) -> mx.Dtype:
+    """The dtype of a result that is computed from `x` and cannot be an integer."""
+    return x.dtype if mx.issubdtype(x.dtype, mx.inexact) else mx.float32
