@@ -6,6 +6,7 @@
 
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/matmul.h"
+#include "backend/cuda/overlap.h"
 #include "backend/cuda/routines/routines.h"
 
 namespace mlx_like::cuda {
@@ -18,7 +19,7 @@ constexpr size_t kMinReplayedSteps = 4;
 }  // namespace
 
 CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps)
-    : gpu_(target.gpu) {
+    : gpu_(target.gpu), steps_(steps), uses_scratch_(steps.size()) {
   const ContextScope scope(gpu_);
   launchers_.reserve(steps.size());
   for (const Step& step : steps) {
@@ -40,7 +41,11 @@ size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
     warmed_ = true;
   }
   size_t most = 0;
-  for (const auto& launcher : launchers_) most = std::max(most, launcher->scratch_bytes(arguments));
+  for (size_t i = 0; i < launchers_.size(); ++i) {
+    const size_t bytes = launchers_[i]->scratch_bytes(arguments);
+    uses_scratch_[i] = bytes > 0;
+    most = std::max(most, bytes);
+  }
   return most;
 }
 
@@ -48,16 +53,28 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
   const bool replays = may_replay && direct_runs_ == kRunsBeforeReplay;
   if (direct_runs_ < kRunsBeforeReplay) ++direct_runs_;
   Wait wait = launch.wait;
-  if (launchers_.empty() || !launchers_.front()->can_wait()) {
+  // In a replay, later kernels would start before the first had done the wait.
+  if (launchers_.empty() || !launchers_.front()->can_wait() ||
+      (replays && stretches_.front().replay)) {
     park(gpu_, launch);
     wait = {};
   }
   bool raised = false;
-  for (const Stretch& stretch : stretches_) {
+  for (Stretch& stretch : stretches_) {
     Replay* const replay = replays ? stretch.replay.get() : nullptr;
-    if (replay != nullptr) replay->begin_run();
+    if (replay != nullptr) {
+      if (stretch.overlaps.empty()) {
+        stretch.overlaps = find_overlaps(steps_.subspan(stretch.first, stretch.end - stretch.first),
+                                         launch.arguments);
+      }
+      replay->begin_run();
+    }
     for (size_t i = stretch.first; i < stretch.end; ++i) {
       const Signal signal = i + 1 == launchers_.size() ? launch.signal : Signal{};
+      if (replay != nullptr && stretch.overlaps[i - stretch.first] && !uses_scratch_[i] &&
+          signal.counter == nullptr) {
+        replay->overlap_next();
+      }
       raised = launchers_[i]->launch(
           {launch.stream, launch.arguments, signal, replay, std::exchange(wait, {})});
     }

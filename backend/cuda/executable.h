@@ -27,10 +27,15 @@ class CudaExecutable final : public Executable {
     size_t first;
     size_t end;
     std::unique_ptr<Replay> replay;
+    /// From the first replay on: see overlap.h.
+    std::vector<bool> overlaps = {};
   };
 
   Gpu& gpu_;
+  const std::span<const Step> steps_;
   std::vector<std::unique_ptr<Launcher>> launchers_;
+  /// In this run. Steps share the scratch, so these cannot overlap.
+  std::vector<bool> uses_scratch_;
   std::vector<Stretch> stretches_;
   bool warmed_ = false;
   int direct_runs_ = 0;

@@ -63,19 +63,18 @@ Replay::~Replay() { retire(); }
 void Replay::add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter) {
   if (added_ == nodes_.size()) nodes_.emplace_back();
   Node& node = nodes_[added_++];
-  const Order order = std::exchange(next_order_, Order::after);
-  if (node.entry == entry && node.grid == grid && node.order == order &&
-      std::ranges::equal(node.parameter, parameter)) {
+  node.overlaps = std::exchange(overlaps_next_, false);
+  if (node.entry == entry && node.grid == grid && std::ranges::equal(node.parameter, parameter)) {
     return;
   }
   node.entry = entry;
   node.grid = grid;
-  node.order = order;
   node.parameter.assign(parameter.begin(), parameter.end());
   node.changed = true;
 }
 
 void Replay::launch(CUstream stream) {
+  settle_orders();
   if (added_ != built_count_) build();
   for (Node& node : std::span(nodes_).first(added_)) {
     if (!node.changed) continue;
@@ -106,6 +105,14 @@ CUDA_KERNEL_NODE_PARAMS Replay::params_of(Node& node, Addresses& addresses) cons
   params.sharedMemBytes = node.grid.shared_bytes;
   params.kernelParams = addresses.data();
   return params;
+}
+
+void Replay::settle_orders() {
+  for (size_t i = 0; i < added_; ++i) {
+    const bool leads = i + 1 < added_ && nodes_[i + 1].overlaps;
+    const Order order = nodes_[i].overlaps ? Order::beside : leads ? Order::leading : Order::after;
+    nodes_[i].changed |= std::exchange(nodes_[i].order, order) != order;
+  }
 }
 
 void Replay::build() {

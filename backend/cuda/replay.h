@@ -27,7 +27,7 @@ class Replay {
 
   void begin_run() { added_ = 0; }
   /// Lets the next kernel run beside those that the one before it runs beside, and beside that one.
-  void overlap_next() { next_order_ = Order::beside; }
+  void overlap_next() { overlaps_next_ = true; }
   /// For a kernel of KernelText, whose parameter has these bytes.
   void add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter);
   void launch(CUstream stream);
@@ -37,6 +37,7 @@ class Replay {
     EntryPoint entry;
     Grid grid;
     std::vector<uint64_t> parameter;
+    bool overlaps = false;
     Order order = Order::after;
     bool changed = false;
     CUgraphNode handle = nullptr;
@@ -46,6 +47,7 @@ class Replay {
 
   CUDA_KERNEL_NODE_PARAMS params_of(Node& node, Addresses& addresses) const;
   void link(CUgraphNode from, CUgraphNode to) const;
+  void settle_orders();
   void build();
   void retire();
 
@@ -54,7 +56,7 @@ class Replay {
   CUcontext context_ = nullptr;
   std::vector<Node> nodes_;
   size_t added_ = 0;
-  Order next_order_ = Order::after;
+  bool overlaps_next_ = false;
   /// The executable graph is patched through the nodes of the graph that it was made from.
   CUgraph graph_ = nullptr;
   CUgraphExec executable_ = nullptr;

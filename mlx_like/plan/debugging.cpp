@@ -99,7 +99,7 @@ ExprId DebuggedItem::has_nan(ItemId id) {
   }
   const BufferId flag = l_.draft.new_buffer(point, bool_);
   l_.draft.add_store(l_.stream, value.shape, axes, {flag, row_major(l_.symbols, point), found},
-                     /*fusible=*/false);
+                     Writes::alone);
   return l_.expressions.load(flag, bool_, row_major(l_.symbols, {}));
 }
 

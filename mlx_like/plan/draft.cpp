@@ -8,6 +8,12 @@
 namespace mlx_like::plan {
 namespace {
 
+/// How many of a buffer's readers a store tries to join.
+constexpr size_t kMaxSiblings = 4;
+/// A store that reduces nothing moves no further up to a sibling, since its result lives from
+/// there.
+constexpr size_t kMaxSiblingDistance = 8;
+
 /// A kernel of one store, without the axes of extent 1.
 Kernel squeezed_kernel(Draft& draft, const Syms& space, AxisMask reduced, Store store) {
   Kernel kernel;
@@ -37,45 +43,76 @@ BufferId Draft::new_buffer(const Syms& shape, Dtype dtype) {
 }
 
 void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store store,
-                      bool fusible) {
+                      Writes writes) {
   if (std::find(space.begin(), space.end(), symbols.zero()) != space.end()) return;
   const BufferId target = store.buffer;
   Kernel kernel = squeezed_kernel(*this, space, reduced, std::move(store));
-  kernel.fusible = fusible && !node;
+  kernel.fusible = writes != Writes::alone && !node;
+  const ExprId value = kernel.stores[0].value;
+  if (writes == Writes::whole && reduced == 0) buffers[target].recipe = {kernel.space, value};
 
+  const SmallVector<BufferId> sources = sources_of(value);
+  const size_t step = join(stream, kernel, sources, writes).value_or(steps.size());
+  if (step == steps.size()) steps.push_back({stream, std::move(kernel), node});
+  for (const BufferId source : sources) {
+    touch(source, stream, step);
+    SmallVector<size_t>& readers = buffers[source].readers;
+    if (std::find(readers.begin(), readers.end(), step) != readers.end()) continue;
+    if (readers.size() == kMaxSiblings) readers.erase(readers.begin());
+    readers.push_back(step);
+  }
+  touch(target, stream, step);
+  buffers[target].writer = step;
+}
+
+/// The step that has taken the guest in, if one has.
+std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
+                                  const SmallVector<BufferId>& sources, Writes writes) {
   // The store can move up to its newest producer, unless that makes it wait for another stream.
   std::optional<size_t> producer;
-  bool crosses_streams = false;
-  for (const ExprId id : expressions.parts({kernel.stores[0].value})) {
-    const Expr& part = expressions[id];
-    if (!part.reads_memory()) continue;
-    touch(part.buffer, stream);
-    const std::optional<size_t> writer = buffers[part.buffer].writer;
+  for (const BufferId source : sources) {
+    const std::optional<size_t> writer = buffers[source].writer;
+    if (writer && steps[*writer].stream != stream) return {};
     producer = std::max(producer, writer);
-    crosses_streams |= writer && steps[*writer].stream != stream;
   }
-  touch(target, stream);
+  const std::optional<size_t> user = buffers[guest.stores[0].buffer].user;
+  const auto joins = [&](size_t step, Kinship kinship) {
+    const bool follows_users = step > user || (step == user && writes == Writes::piece);
+    Kernel* const host = std::get_if<Kernel>(&steps[step].work);
+    return follows_users && host != nullptr && steps[step].stream == stream &&
+           fuse(*this, *host, guest, kinship);
+  };
+  if (producer && joins(*producer, Kinship::producer)) return producer;
+  if (writes == Writes::piece && user > producer && joins(*user, Kinship::sibling)) return user;
 
-  Kernel* host =
-      producer && !crosses_streams ? std::get_if<Kernel>(&steps[*producer].work) : nullptr;
-  if (host != nullptr && fuse(*this, *host, kernel)) {
-    buffers[target].writer = producer;
-  } else {
-    buffers[target].writer = steps.size();
-    steps.push_back({stream, std::move(kernel), node});
+  for (const BufferId source : sources) {
+    for (const size_t reader : buffers[source].readers) {
+      const bool is_near = guest.reduced != 0 || steps.size() - reader <= kMaxSiblingDistance;
+      if (reader > producer && is_near && joins(reader, Kinship::sibling)) return reader;
+    }
   }
+  return {};
 }
 
 void Draft::add_step(Stream stream, Work step) {
   for_each_access(step, [&](const Access& access, Use use) {
-    touch(access.buffer, stream);
+    touch(access.buffer, stream, steps.size());
     if (use != Use::read) buffers[access.buffer].writer = steps.size();
   });
   steps.push_back({stream, std::move(step), node});
 }
 
-void Draft::touch(BufferId buffer, Stream stream) {
+SmallVector<BufferId> Draft::sources_of(ExprId value) {
+  SmallVector<BufferId> sources;
+  for (const ExprId id : expressions.parts({value})) {
+    if (expressions[id].reads_memory()) sources.push_back(expressions[id].buffer);
+  }
+  return sources;
+}
+
+void Draft::touch(BufferId buffer, const Stream& stream, size_t step) {
   DraftBuffer& touched = buffers[buffer];
+  touched.user = std::max(touched.user.value_or(step), step);
   if (!touched.stream) touched.stream = stream;
   touched.on_several_streams |= touched.stream != stream;
 }

@@ -12,12 +12,24 @@
 
 namespace mlx_like::plan {
 
+/// An expression over a space that has no extent of 0 or 1.
+struct Recipe {
+  Syms space;
+  ExprId value;
+};
+
 struct DraftBuffer {
   Sym bytes = 0;
   /// The walk's leaf whose storage this is.
   std::optional<uint32_t> leaf;
   /// The newest step that writes it. All its writers are on one stream.
   std::optional<size_t> writer;
+  /// The newest step that touches it, and the last few kernels that read it.
+  std::optional<size_t> user;
+  SmallVector<size_t> readers;
+  /// If one store fills it in row-major order and reduces nothing: what that store computes.
+  std::optional<Recipe> recipe;
+  bool is_overwritten = false;
   /// Nobody outside the plan can see its present bytes, so an update may overwrite them.
   bool disposable = false;
   /// How many values that are still needed read it.
@@ -39,8 +51,15 @@ struct Kernel {
   Syms space;
   AxisMask reduced = 0;
   std::vector<Store> stores;
-  /// False if it writes a part of a buffer that has other writers. Such a kernel stands alone.
   bool fusible = true;
+};
+
+/// What a store writes, which decides the kernels that it may join.
+enum class Writes : uint8_t {
+  whole,   ///< all of a new buffer, in row-major order
+  piece,   ///< a part of a new buffer, which no other store writes
+  update,  ///< a part of a buffer that has contents
+  alone,   ///< as `whole`, in a kernel of its own
 };
 
 struct DraftStep {
@@ -89,14 +108,19 @@ struct Draft {
 
   BufferId new_buffer(const Syms& shape, Dtype dtype);
 
-  /// Adds a store over a space that may have extents of 0 or 1. It joins the kernel that makes its
-  /// inputs if it can. The value holds a reduction only if `reduced` is not empty.
-  void add_store(Stream stream, const Syms& space, AxisMask reduced, Store store, bool fusible);
+  /// Adds a store over a space that may have extents of 0 or 1. It joins an earlier kernel if it
+  /// can (fusion.h). The value holds a reduction only if `reduced` is not empty.
+  void add_store(Stream stream, const Syms& space, AxisMask reduced, Store store, Writes writes);
 
   void add_step(Stream stream, Work step);
 
+  /// The buffers that an expression reads.
+  SmallVector<BufferId> sources_of(ExprId value);
+
  private:
-  void touch(BufferId buffer, Stream stream);
+  std::optional<size_t> join(const Stream& stream, const Kernel& guest,
+                             const SmallVector<BufferId>& sources, Writes writes);
+  void touch(BufferId buffer, const Stream& stream, size_t step);
 };
 
 }  // namespace mlx_like::plan

@@ -99,7 +99,7 @@ Cost Expressions::cost(const SmallVector<ExprId>& roots) {
     cost.loads += part.reads_memory() ? 1 : 0;
     cost.ops += is_op ? 1 : 0;
     cost.has_index |= part.code == Code::index;
-    cost.has_costly_op |= cost.has_index || (is_op && info(part.op).cost == OpInfo::Cost::costly);
+    cost.costly_ops += is_op && info(part.op).cost == OpInfo::Cost::costly ? 1 : 0;
   }
   return cost;
 }
@@ -133,6 +133,13 @@ ExprId Expressions::viewed(ExprId root, const AxisMap& axes, Sym zero) {
     return Layout{layout.offset, pick(layout.strides, axes, zero)};
   };
   return viewed(root, view).value_or(root);
+}
+
+std::optional<ExprId> Expressions::reshaped(ExprId root, Symbols& symbols, const Syms& from,
+                                            const Syms& to) {
+  if (from == to) return root;
+  return viewed(root,
+                [&](const Layout& layout) { return plan::reshaped(symbols, layout, from, to); });
 }
 
 ExprId Expressions::intern(Expr expr) {

@@ -38,11 +38,11 @@ struct Cost {
   int size = 0;
   int loads = 0;
   int ops = 0;
-  bool has_costly_op = false;
+  int costly_ops = 0;
   bool has_index = false;
 
   /// Cheaper to compute again than to store and load.
-  bool is_cheap() const { return !has_costly_op && loads <= 2 && ops <= 3; }
+  bool is_cheap() const { return costly_ops == 0 && !has_index && loads <= 2 && ops <= 3; }
 };
 
 /// Longer chains are cut into several kernels.
@@ -75,6 +75,9 @@ class Expressions {
   std::optional<ExprId> viewed(ExprId root,
                                const std::function<std::optional<Layout>(const Layout&)>& view);
   ExprId viewed(ExprId root, const AxisMap& axes, Sym zero);
+
+  /// Null if strides cannot express the new shape, which has as many elements as the old one.
+  std::optional<ExprId> reshaped(ExprId root, Symbols& symbols, const Syms& from, const Syms& to);
 
   ExprId intern(Expr expr);
 

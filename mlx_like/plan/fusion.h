@@ -4,12 +4,22 @@
 
 namespace mlx_like::plan {
 
-/// Moves the one store of `guest` into `host`, an earlier kernel that makes some of its inputs, and
-/// says whether that was possible. The guest then takes those inputs from registers.
+/// What a kernel is to a later store.
+enum class Kinship : uint8_t {
+  producer,  ///< it makes some of the store's inputs, which can then stay in registers
+  sibling,   ///< it reads some of the same inputs, or writes another piece of the same result
+};
+
+/// Moves the one store of `guest` into `host`, an earlier kernel, and says whether that was
+/// possible.
 ///
-/// The two must sweep the same space, or the guest must have one point for each row that the host
-/// reduces. That is how a chain with several outputs, a reduction with its epilogue, and several
-/// reductions over one row each become one kernel.
-bool fuse(Draft& draft, Kernel& host, const Kernel& guest);
+/// A sibling must sweep and reduce the same space. A producer may also be a reshape away, or have a
+/// row for each of the guest's points. That is how a chain with several outputs, a reduction with
+/// its epilogue, several reductions over one row, and a result with its copy into a slice each
+/// become one kernel.
+bool fuse(Draft& draft, Kernel& host, const Kernel& guest, Kinship kinship);
+
+/// In the units of Cost::size.
+int kernel_size(Draft& draft, const std::vector<Store>& stores);
 
 }  // namespace mlx_like::plan

@@ -12,7 +12,7 @@ Value store_reduction(const Lowering& l, Reduction reduction, ExprId input, cons
   const BufferId buffer = l.draft.new_buffer(shape, l.node.dtype);
   const ExprId result = l.expressions.cast(l.expressions.reduce(reduction, input), l.node.dtype);
   l.draft.add_store(l.stream, space, axes, {buffer, row_major(l.symbols, shape), result},
-                    /*fusible=*/true);
+                    Writes::whole);
   return l.whole(buffer, shape);
 }
 

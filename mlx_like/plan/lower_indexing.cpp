@@ -29,13 +29,26 @@ ExprId displacement(const Lowering& l, const ItemIds& indices, const Syms& index
   return sum.value();
 }
 
+/// The load of a cheap function of one array, such as a cast, which can follow a gather instead.
+std::optional<ExprId> only_load(const Lowering& l, ExprId value) {
+  if (!l.expressions.cost({value}).is_cheap()) return {};
+  std::optional<ExprId> load;
+  for (const ExprId id : l.expressions.parts({value})) {
+    const Expr& part = l.expressions[id];
+    if (!part.has_layout()) continue;
+    if (load || part.code != Expr::Code::load) return {};
+    load = id;
+  }
+  return load;
+}
+
 /// Writes an item into a slice of a buffer that has other writers.
 void store_slice(const Lowering& l, ItemId id, BufferId buffer, const Syms& whole,
-                 const Syms& starts, const Syms& steps) {
+                 const Syms& starts, const Syms& steps, Writes writes) {
   const Syms counts = l.values[id].shape;
   const Layout layout = sliced(l.symbols, row_major(l.symbols, whole), starts, steps, counts);
   const ExprId value = l.values.broadcast(id, l.stream, counts);
-  l.draft.add_store(l.stream, counts, 0, {buffer, layout, value}, /*fusible=*/false);
+  l.draft.add_store(l.stream, counts, 0, {buffer, layout, value}, writes);
 }
 
 }  // namespace
@@ -49,12 +62,17 @@ Value lower_gather(const Lowering& l) {
   shape.append(indexed.begin() + indices.size(), indexed.end());
   if (l.values.is_empty(shape)) return l.zeros(shape);
 
-  const Expr& load = l.values.in_memory(source, l.stream);
+  if (!only_load(l, l.values.on(source, l.stream).expr)) l.values.in_memory(source, l.stream);
+  const ExprId value = l.values[source].expr;
+  const Expr& load = l.expressions[only_load(l, value).value()];
   strides.append(load.layout.strides.begin() + indices.size(), load.layout.strides.end());
   const ExprId moved = displacement(l, indices, indexed, load.layout.strides, shape);
-  return {shape,
-          l.expressions.gather(load.buffer, load.dtype, {load.layout.offset, strides}, moved),
-          {}};
+  const ExprId gathered =
+      l.expressions.gather(load.buffer, load.dtype, {load.layout.offset, strides}, moved);
+  const auto read_there = [&](Expr& part) {
+    return part.reads_memory() ? gathered : l.expressions.intern(std::move(part));
+  };
+  return {shape, l.expressions.rewrite(value, read_there).value(), {}};
 }
 
 Value lower_scatter(const Lowering& l) {
@@ -94,7 +112,8 @@ Value lower_slice_update(const Lowering& l) {
   const size_t rank = shape.size();
   l.values.on(update, l.stream);
   const BufferId buffer = l.values.to_overwrite(target, {update}, l.stream);
-  store_slice(l, update, buffer, shape, l.parameters(0, rank), l.parameters(rank, rank));
+  store_slice(l, update, buffer, shape, l.parameters(0, rank), l.parameters(rank, rank),
+              Writes::update);
   return l.whole(buffer, shape);
 }
 
@@ -112,7 +131,7 @@ Value lower_concatenate(const Lowering& l) {
   const Syms steps(shape.size(), symbols.one());
   for (const ItemId input : l.item.inputs) {
     if (!l.values.is_empty(l.values[input].shape))
-      store_slice(l, input, buffer, shape, starts, steps);
+      store_slice(l, input, buffer, shape, starts, steps, Writes::piece);
     starts[axis] = symbols.add(starts[axis], l.values[input].shape[axis]);
   }
   return l.whole(buffer, shape);

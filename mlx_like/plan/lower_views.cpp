@@ -35,9 +35,8 @@ Value lower_reshape(const Lowering& l) {
   const Syms shape = l.own_shape();
   if (l.values.is_empty(shape)) return l.zeros(shape);
   const Value& input = l.values.on(l.item.inputs[0], l.stream);
-  const std::optional<ExprId> view = l.expressions.viewed(input.expr, [&](const Layout& layout) {
-    return reshaped(l.symbols, layout, input.shape, shape);
-  });
+  const std::optional<ExprId> view =
+      l.expressions.reshaped(input.expr, l.symbols, input.shape, shape);
   if (view) return {shape, *view, {}};
 
   const Expr& load = l.values.in_row_major(l.item.inputs[0], l.stream);

@@ -2,6 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/plan/debugging.h"
+#include "mlx_like/plan/recompute.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -104,6 +105,7 @@ Draft lower(const Walk& walk) {
     values.define(std::move(value));
     if (debugged) debugged->finish();
   }
+  if (!walk.is_debugged()) recompute_instead_of_loading(draft);
   return draft;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "mlx_like/plan/lowering.h"
+#include "mlx_like/plan/order.h"
 #include "mlx_like/plan/segments.h"
 
 namespace mlx_like::plan {
@@ -29,7 +30,9 @@ class Assembler {
       : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)), usages_(draft_.buffers.size()) {}
 
   Plan assemble() {
-    const auto segments = cut_into_segments(steps_, usages_.size());
+    const std::vector<int64_t> bytes = allocated_bytes();
+    if (!walk_.is_debugged()) reorder(steps_, bytes, draft_.results);
+    const auto segments = cut_into_segments(steps_, bytes);
     for (size_t segment = 0; segment < segments.size(); ++segment) {
       for (const size_t step : segments[segment]) survey(steps_[step], segment);
     }
@@ -57,6 +60,25 @@ class Assembler {
   }
 
  private:
+  /// The present size of each buffer that the plan allocates. These decide only the steps' order
+  /// and cuts, which are right at any size, so one guard on the magnitude of their sum will do.
+  std::vector<int64_t> allocated_bytes() {
+    Symbols& symbols = draft_.symbols;
+    std::vector<int64_t> bytes(draft_.buffers.size());
+    Sym total = symbols.zero();
+    for (const PlacedStep& placed : steps_) {
+      for_each_access(placed.step, [&](const Access& access, Use) {
+        const DraftBuffer& buffer = draft_.buffers[access.buffer];
+        if (buffer.leaf || bytes[access.buffer] != 0) return;
+        bytes[access.buffer] = symbols.peek(buffer.bytes);
+        total = symbols.add(total, buffer.bytes);
+      });
+    }
+    int64_t bound = kMaxSegmentBytes;
+    while (bound < kMaxElements && symbols.less(symbols.constant(bound), total)) bound *= 4;
+    return bytes;
+  }
+
   /// Only a fused step has a number: any other may read its operands any number of times.
   std::optional<Sym> points_of(const Work& work) {
     const auto* fused = std::get_if<FusedStep>(std::get_if<Step>(&work));

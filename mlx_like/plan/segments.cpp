@@ -4,11 +4,14 @@
 #include <map>
 #include <set>
 
+#include "mlx_like/plan/order.h"
+
 namespace mlx_like::plan {
 namespace {
 
-/// A segment allocates all its outputs first, and keeps its inputs to the end, so it is not longer.
 constexpr size_t kMaxSegmentSteps = 512;
+/// A small region rests for this many steps, so that its reuse does not keep them from overlapping.
+constexpr size_t kRestSteps = 8;
 
 /// Stretches of an arena, each of which serves one temporary at a time.
 class Regions {
@@ -51,15 +54,17 @@ class Regions {
 }  // namespace
 
 std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>& steps,
-                                                   size_t buffer_count) {
+                                                   const std::vector<int64_t>& bytes) {
   std::vector<bool> waits(steps.size());
   std::vector<bool> signals(steps.size());
-  std::vector<std::optional<size_t>> writer(buffer_count);
+  std::vector<std::optional<size_t>> writer(bytes.size());
+  std::vector<int64_t> allocated(steps.size());
   std::set<std::pair<size_t, int>> edges;
   for (size_t i = 0; i < steps.size(); ++i) {
     for_each_access(steps[i].step, [&](const Access& access, Use use) {
       std::optional<size_t>& producer = writer[access.buffer];
       if (use != Use::read) {
+        if (!producer) allocated[i] += bytes[access.buffer];
         producer = i;
       } else if (producer && steps[*producer].stream != steps[i].stream &&
                  edges.emplace(*producer, steps[i].stream.index).second) {
@@ -70,16 +75,20 @@ std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>
   }
 
   std::vector<std::vector<size_t>> segments;
+  std::vector<int64_t> segment_bytes;
   std::map<int, size_t> open;
   for (size_t i = 0; i < steps.size(); ++i) {
     const int stream = steps[i].stream.index;
     // An action is a segment by itself, so that its failure spoils nothing else.
     const bool alone = std::holds_alternative<ActionStep>(steps[i].step);
     if (waits[i] || alone || !open.contains(stream) ||
-        steps[segments[open[stream]][0]].node != steps[i].node) {
+        steps[segments[open[stream]][0]].node != steps[i].node ||
+        segment_bytes[open[stream]] + allocated[i] > kMaxSegmentBytes) {
       open[stream] = segments.size();
       segments.emplace_back();
+      segment_bytes.push_back(0);
     }
+    segment_bytes[open[stream]] += allocated[i];
     std::vector<size_t>& segment = segments[open[stream]];
     segment.push_back(i);
     if (signals[i] || alone || segment.size() == kMaxSegmentSteps) open.erase(stream);
@@ -100,14 +109,17 @@ void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& seg
 
   Regions regions(symbols);
   std::vector<std::optional<size_t>> region_of(bytes.size());
+  std::vector<SmallVector<size_t>> free_from(segment.steps.size() + kRestSteps);
   for (size_t step = 0; step < segment.steps.size(); ++step) {
+    for (const size_t region : free_from[step]) regions.release(region);
     for_each_temporary(step, [&](size_t temporary) {
       if (!region_of[temporary]) region_of[temporary] = regions.take(bytes[temporary]);
     });
     for_each_temporary(step, [&](size_t temporary) {
       if (last_step[temporary] != step) return;
       last_step[temporary].reset();
-      regions.release(region_of[temporary].value());
+      const bool is_small = symbols.peek(bytes[temporary]) <= kSmallResult;
+      free_from[step + (is_small ? kRestSteps : 1)].push_back(region_of[temporary].value());
     });
   }
 

@@ -7,10 +7,15 @@
 
 namespace mlx_like::plan {
 
+/// A segment allocates everything first and keeps its inputs to the end, so it is cut before it
+/// writes more than this.
+inline constexpr int64_t kMaxSegmentBytes = int64_t{256} << 20;
+
 /// Cuts each stream's steps where it must wait for another stream, or another waits for it. Each
-/// list holds the numbers of one segment's steps, and needs only earlier lists.
+/// list holds the numbers of one segment's steps, and needs only earlier lists. `bytes` has the
+/// size of each buffer that the plan allocates.
 std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>& steps,
-                                                   size_t buffer_count);
+                                                   const std::vector<int64_t>& bytes);
 
 /// Lays the segment's temporaries out in its arena, so that those whose lives do not overlap share
 /// memory. `bytes` has the size of each.

@@ -127,19 +127,22 @@ BufferId Values::to_overwrite(ItemId target, const SmallVector<ItemId, 3>& other
       }
       if (draft_.buffers[own].live_readers == 1) {
         ++draft_.in_place_updates;
+        draft_.buffers[own].is_overwritten = true;
         return own;
       }
     }
     draft_.copied_bytes = symbols.add(draft_.copied_bytes, bytes);
   }
-  return draft_.expressions[store(value.expr, value.shape, stream)].buffer;
+  const BufferId copy = draft_.expressions[store(value.expr, value.shape, stream)].buffer;
+  draft_.buffers[copy].is_overwritten = true;
+  return copy;
 }
 
 ExprId Values::store(ExprId expr, const Syms& shape, Stream stream) {
   const Dtype dtype = draft_.expressions[expr].dtype;
   const BufferId buffer = draft_.new_buffer(shape, dtype);
   const Layout layout = row_major(draft_.symbols, shape);
-  draft_.add_store(stream, shape, 0, {buffer, layout, expr}, /*fusible=*/true);
+  draft_.add_store(stream, shape, 0, {buffer, layout, expr}, Writes::whole);
   return draft_.expressions.load(buffer, dtype, layout);
 }
 
@@ -172,17 +175,13 @@ void Values::compact_for(ItemId id, Device device) {
 }
 
 bool Values::reads(ItemId id, BufferId buffer) {
-  const std::vector<ExprId> parts = draft_.expressions.parts({(*this)[id].expr});
-  return std::any_of(parts.begin(), parts.end(), [&](ExprId part) {
-    return draft_.expressions[part].reads_memory() && draft_.expressions[part].buffer == buffer;
-  });
+  const SmallVector<BufferId> sources = draft_.sources_of((*this)[id].expr);
+  return std::find(sources.begin(), sources.end(), buffer) != sources.end();
 }
 
 void Values::count_readers(ExprId expr, int change) {
-  for (const ExprId id : draft_.expressions.parts({expr})) {
-    const Expr& part = draft_.expressions[id];
-    if (part.reads_memory()) draft_.buffers[part.buffer].live_readers += change;
-  }
+  for (const BufferId source : draft_.sources_of(expr))
+    draft_.buffers[source].live_readers += change;
 }
 
 }  // namespace mlx_like::plan

@@ -57,7 +57,8 @@ class FusedLauncher final : public Launcher {
                 .row_count = static_cast<uint64_t>(problem.row_count),
                 .row_length = static_cast<uint64_t>(problem.row_length),
                 .splits = grid.blocks_y,
-                .stage = Stage::whole};
+                .stage = Stage::whole,
+                .early_blocks = launch.replay != nullptr ? resident_blocks(grid) : 0};
     const auto run = [&] {
       std::memcpy(words_.data(), &frame, sizeof(frame));
       kernel.launch(launch, grid, words_);
@@ -71,6 +72,7 @@ class FusedLauncher final : public Launcher {
       frame.stage = Stage::partial;
       run();
       frame.stage = Stage::merge;
+      frame.early_blocks = 0;
       grid.blocks_y = 1;
     }
     if (grid.is_one_block()) frame.signal = {launch.signal.counter, launch.signal.value};
@@ -83,6 +85,11 @@ class FusedLauncher final : public Launcher {
     Variant variant;
     std::shared_ptr<Kernel> kernel;
   };
+
+  uint64_t resident_blocks(const Grid& grid) const {
+    return multiprocessors_ * kThreadsPerMultiprocessor /
+           (grid.threads_x * grid.threads_y * grid.threads_z);
+  }
 
   /// The variant that ran last comes first.
   Kernel& kernel_for(const Variant& variant) {

@@ -14,7 +14,6 @@ constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxThreadsZ = 64;
 constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kElementwiseBlockThreads = 128;
-constexpr int64_t kThreadsPerMultiprocessor = 2048;
 constexpr int64_t kSectorBytes = 32;
 /// Up to this many vectors for each thread, a second launch costs more than splitting rows saves.
 constexpr int64_t kMaxUnsplitShare = 128;
@@ -38,6 +37,15 @@ Grid elementwise_grid(const Problem& problem, const Variant& variant) {
   return {.blocks_x =
               checked_blocks(std::min(divide_up(threads, kElementwiseBlockThreads), kMaxBlocks)),
           .threads_x = kElementwiseBlockThreads};
+}
+
+Grid turning_grid(const Problem& problem, const Variant& variant) {
+  int64_t blocks = 1;
+  for (int axis = 0; axis < problem.profile.rank; ++axis) {
+    const bool is_side = axis == variant.turn_axis || axis == problem.profile.rank - 1;
+    blocks *= shift_up(problem.extent(axis), is_side ? kTurnSide * variant.width : 1);
+  }
+  return {.blocks_x = checked_blocks(blocks), .threads_x = kTurnSide * kTurnSide};
 }
 
 /// Shares a reduction out. Rows and their lengths count vectors here.
@@ -82,12 +90,13 @@ class RowGrid {
 
   void spread_along() {
     // Smaller teams exchange less. A row that is swept again keeps its large team, so that few
-    // enough rows are under way to stay in the first-level cache.
-    if (problem_.profile.sweep_count == 1 && team_ > kWarpSize && fills_device(team_ / 4)) {
+    // enough rows are under way to stay in the caches.
+    const bool is_revisited = problem_.profile.sweep_count > 1;
+    if (!is_revisited && team_ > kWarpSize && fills_device(team_ / 4)) {
       team_ = std::max<int64_t>(team_ / 4, kWarpSize);
     }
-    team_ =
-        std::min<int64_t>(team_, fills_device(kBlockThreads) ? kBlockThreads : kMaxBlockThreads);
+    const bool stays_small = !is_revisited && fills_device(kBlockThreads);
+    team_ = std::min<int64_t>(team_, stays_small ? kBlockThreads : kMaxBlockThreads);
   }
 
   void spread_across() {
@@ -133,6 +142,7 @@ uint32_t checked_blocks(int64_t blocks) {
 }
 
 Grid choose_grid(const Problem& problem, const Variant& variant, int multiprocessors) {
+  if (variant.turn_axis >= 0) return turning_grid(problem, variant);
   if (!problem.profile.reduces()) return elementwise_grid(problem, variant);
   return RowGrid(problem, variant, multiprocessors).grid();
 }

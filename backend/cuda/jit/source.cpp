@@ -20,12 +20,13 @@ constexpr const char* kCombineNames[] = {"Replace", "scalar::Sum", "scalar::Prod
 class BodyWriter {
  public:
   BodyWriter(const Program& program, const Profile& profile, const Variant& variant)
-      : code_(program.instructions), profile_(profile), variant_(variant) {
+      : code_(program.instructions),
+        profile_(profile),
+        variant_(variant),
+        is_written_(code_.size()) {
     line("await_counter(p.frame.wait);");
-    if (profile.reduces()) {
-      line("Team<Variant> team(p);");
-      line("const auto row = team.row();");
-    }
+    if (profile.reduces()) line("const auto row = team.row();");
+    if (variant.holds_row) line("const auto at = team.first_tile();");
     for (const Pass& pass : passes_of(program)) write(pass);
     line("raise_signal(p.frame.signal);");
   }
@@ -62,13 +63,20 @@ class BodyWriter {
     // The compiler moves no load past a branch or a store, so only loads that come first overlap.
     std::stable_partition(order.begin(), order.end(),
                           [&](uint16_t i) { return code_[i].code == Code::load; });
-    line(profile_.reduces() ? "team.sweep("
-                            : "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ",
-         "[&](const auto& at) {");
+    if (!variant_.holds_row) line(sweeper(), "[&](const auto& at) {");
     in_sweep_ = true;
-    for (const uint16_t i : order) write(i);
+    for (const uint16_t i : order) {
+      if (!variant_.holds_row || !is_written_[i]) write(i);
+      is_written_[i] = true;
+    }
     in_sweep_ = false;
-    line("});");
+    if (!variant_.holds_row) line("});");
+  }
+
+  const char* sweeper() const {
+    if (profile_.reduces()) return "team.sweep(";
+    if (variant_.turn_axis >= 0) return "sweep_squares<Variant>(p, ";
+    return "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ";
   }
 
   void write(uint16_t i) {
@@ -122,6 +130,7 @@ class BodyWriter {
 
   const char* layout(const Instruction& instruction) const {
     if (variant_.width == 1) return "kStrided";
+    if (((variant_.turned >> instruction.slot) & 1U) != 0) return "kTurned";
     if (((variant_.contiguous >> instruction.slot) & 1U) != 0) return "kContiguous";
     return ((variant_.broadcast >> instruction.slot) & 1U) != 0 ? "kBroadcast" : "kStrided";
   }
@@ -129,6 +138,7 @@ class BodyWriter {
   const std::vector<Instruction>& code_;
   const Profile& profile_;
   const Variant& variant_;
+  std::vector<bool> is_written_;
   std::string text_;
   bool in_sweep_ = false;
 };
@@ -145,7 +155,8 @@ std::string variant_declaration(const Program& program, const Profile& profile,
       "  using Offset = int", bits, "_t;\n"
       "  static constexpr int kRank = ", program.rank, ", kKeptRank = ", profile.kept_rank,
       ", kStateSize = ", profile.state_size, ";\n"
-      "  static constexpr int kWidth = ", variant.width, ", kUnroll = ", variant.unroll, ";\n"
+      "  static constexpr int kWidth = ", variant.width, ", kUnroll = ", variant.unroll,
+      ", kTurnAxis = ", variant.turn_axis, ";\n"
       "  static constexpr bool kAcross = ", variant.across ? "true" : "false",
       ", kHasTail = ", variant.has_tail ? "true" : "false",
       ", kCanSplit = ", profile.can_split_rows() ? "true" : "false", ";\n"
@@ -153,14 +164,27 @@ std::string variant_declaration(const Program& program, const Profile& profile,
   // clang-format on
 }
 
+/// A kernel that reduces makes its team early, and prefetches what that will read first.
+std::string early_statements(const Program& program, const Profile& profile) {
+  if (!profile.reduces()) return "";
+  std::string text = "  const Team<Variant> team(p);\n  team.prefetch([&](const auto& at) {\n";
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.code != Code::load || instruction.per_row) continue;
+    text +=
+        concat("    prefetch_own<", type_of(instruction.dtype), ">(at, ", instruction.slot, ");\n");
+  }
+  return text + "  });\n";
+}
+
 }  // namespace
 
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant) {
   // Unless told that one resident block will do, the assembler delays loads to save registers.
-  return KernelText{.header = profile.reduces() ? "rows.cuh" : "sweep.cuh",
+  return KernelText{.header = profile.reduces() ? "rows.cuh" : "turn.cuh",
                     .declarations = variant_declaration(program, profile, variant),
                     .bounds = "kMaxBlockThreads, 1",
                     .parameters = "Variant::Parameters",
+                    .early = early_statements(program, profile),
                     .body = BodyWriter(program, profile, variant).text()}
       .source();
 }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
+
+#include "backend/cuda/kernels/parameters.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -18,6 +21,16 @@ constexpr int kMaxStateBytes = 64;
 constexpr int kMaxVectorCost = 1024;
 constexpr int kMaxUnrolledCost = 512;
 constexpr int kMaxRegistersInFlight = 32;
+/// Along a shorter axis, most of a square block of threads would be idle.
+constexpr int64_t kMinTurnedExtent = 32;
+constexpr int64_t kLongRow = 512;
+
+/// Long, dense rows, such as a weight matrix's, gain from vectors sooner.
+bool is_small_problem(const Problem& problem) {
+  const bool has_long_rows =
+      problem.profile.reduces() && !problem.across && problem.row_length >= kLongRow;
+  return problem.row_count * problem.row_length <= kSmallProblem / (has_long_rows ? 4 : 1);
+}
 
 bool needs_wide_indices(const Problem& problem) {
   if (std::max(problem.row_count, problem.row_length) > kMaxNarrowIndex) return true;
@@ -84,13 +97,64 @@ Variant vectorised(const Problem& problem) {
   return variant.contiguous != 0 ? variant : Variant{};
 }
 
-int unroll_for(const Profile& profile, int width) {
+/// For one vector of each operand that is read.
+int registers_for(const Profile& profile, int width) {
   int registers = 0;
   for (const Profile::Operand& operand : profile.operands) {
     if (operand.moves_data() && operand.use != Code::store) {
       registers += (operand.size * width + 3) / 4;
     }
   }
+  return registers;
+}
+
+/// The axis along which some load is dense although it is not along the last, as in a transpose.
+std::optional<int> turn_axis_of(const Problem& problem) {
+  const Profile& profile = problem.profile;
+  const int last = profile.rank - 1;
+  if (profile.reduces() || profile.operands.size() > kMaxVectorOperands ||
+      problem.extent(last) < kMinTurnedExtent) {
+    return {};
+  }
+  for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
+    if (profile.operands[slot].use != Code::load || std::abs(problem.stride(slot, last)) <= 1)
+      continue;
+    for (int axis = 0; axis < last; ++axis) {
+      if (problem.stride(slot, axis) == 1 && problem.extent(axis) >= kMinTurnedExtent) return axis;
+    }
+  }
+  return {};
+}
+
+/// A variant whose threads each take a square, which they turn in their registers.
+Variant turning(const Problem& problem, int axis) {
+  const Profile& profile = problem.profile;
+  const int last = profile.rank - 1;
+  int width = std::min(width_along(problem, last), width_along(problem, axis));
+  while (width > 1 && (width * width * profile.cost > kMaxUnrolledCost ||
+                       width * registers_for(profile, width) > 2 * kMaxRegistersInFlight ||
+                       (problem.extent(last) | problem.extent(axis)) % width != 0)) {
+    width /= 2;
+  }
+  Variant variant{.width = width, .unroll = width, .turn_axis = axis};
+  for (size_t slot = 0; width > 1 && slot < profile.operands.size(); ++slot) {
+    const Profile::Operand& operand = profile.operands[slot];
+    if (operand.use != Code::load && operand.use != Code::store) continue;
+    const auto is_dense_along = [&](int lane_axis) {
+      return problem.stride(slot, lane_axis) == 1 &&
+             starts_on_vectors(problem, slot, lane_axis, width);
+    };
+    if (is_dense_along(last)) {
+      variant.contiguous |= uint64_t{1} << slot;
+    } else if (operand.use == Code::load && is_dense_along(axis)) {
+      variant.turned |= uint64_t{1} << slot;
+    }
+  }
+  return variant;
+}
+
+int unroll_for(const Profile& profile, int width) {
+  const int registers = registers_for(profile, width);
   // A reduction has few stores in flight, so it needs more loads to fill the memory's pipes.
   int unroll = std::min(4, (profile.reduces() ? 32 : 16) / width);
   while (unroll > 1 && (unroll * registers > kMaxRegistersInFlight ||
@@ -129,9 +193,18 @@ void Problem::orient() {
 }
 
 Variant choose_variant(const Problem& problem) {
-  const bool is_small = problem.row_count * problem.row_length <= kSmallProblem;
-  Variant variant = is_small ? Variant{} : vectorised(problem);
-  variant.unroll = unroll_for(problem.profile, variant.width);
+  const Profile& profile = problem.profile;
+  const bool is_small = is_small_problem(problem);
+  Variant variant;
+  if (const std::optional<int> axis = is_small ? std::nullopt : turn_axis_of(problem)) {
+    variant = turning(problem, *axis);
+  } else {
+    if (!is_small) variant = vectorised(problem);
+    variant.unroll = unroll_for(profile, variant.width);
+    variant.holds_row =
+        profile.sweep_count > 1 && variant.width > 1 && !variant.across && !variant.has_tail &&
+        problem.row_length <= int64_t{kMaxBlockThreads} * variant.unroll * variant.width;
+  }
   variant.wide = needs_wide_indices(problem);
   return variant;
 }

@@ -49,11 +49,17 @@ struct Variant {
   bool across = false;
   /// Whether a row, which then has one axis, ends in less than a vector.
   bool has_tail = false;
+  /// Whether a team holds its whole row in registers, so that later sweeps repeat no work.
+  bool holds_row = false;
+  /// If not negative, a thread's vectors are neighbours along this axis, along which the `turned`
+  /// operands are dense (kernels/turn.cuh).
+  int turn_axis = -1;
   /// Whether positions and offsets need 64 bits.
   bool wide = false;
   /// Operands, a bit each, whose vectors are aligned blocks of memory, or one repeated element.
   uint64_t contiguous = 0;
   uint64_t broadcast = 0;
+  uint64_t turned = 0;
 
   /// The rows that one thread reduces side by side.
   int rows_per_thread() const { return across ? width : 1; }

@@ -1,4 +1,4 @@
-// Programmatic dependent launch. Before compute capability 9.0, and outside a replay, kernels do
+// Programmatic dependent launch. Before compute capability 9.0 kernels do
 // not overlap, and none of this has any effect.
 #pragma once
 
@@ -8,20 +8,22 @@ namespace mlx_like::cuda {
 
 /// Lives as long as a kernel's body.
 ///
-/// A kernel lets the next one start only once its own inputs are complete. So one that runs beside
-/// its predecessor finds complete all that the predecessor did, and need not wait. It waits at its
-/// end instead, so that to wait for it is to wait for both.
+/// When a leading kernel lets the next one start, all before it are complete, so one that runs
+/// beside it need not wait. That one waits at its end instead, so that to wait for it is to wait
+/// for both.
 class InOrder {
  public:
   __forceinline__ explicit InOrder(Order order) : order_(order) {
 #if __CUDA_ARCH__ >= 900
-    if (order == Order::after) {
-      asm volatile("griddepcontrol.wait;" ::: "memory");
-    } else {
+    if (order == Order::alone) return;
+    if (order != Order::leading) asm volatile("griddepcontrol.launch_dependents;");
+    if (order == Order::beside) {
       // Drops this multiprocessor's stale cache lines, as the wait would.
       asm volatile("fence.acquire.gpu;" ::: "memory");
+    } else {
+      asm volatile("griddepcontrol.wait;" ::: "memory");
     }
-    asm volatile("griddepcontrol.launch_dependents;");
+    if (order == Order::leading) asm volatile("griddepcontrol.launch_dependents;");
 #endif
   }
 

@@ -9,8 +9,16 @@ inline constexpr int kWarpSize = 32;
 /// The launch bound of fused kernels. It caps their registers, so any block up to this size fits.
 inline constexpr int kMaxBlockThreads = 512;
 
-/// Whether a kernel needs the results of the one before it, or may run beside it (order.cuh).
-enum class Order : uint32_t { after, beside };
+/// A block that turns squares has this many threads along each side (turn.cuh).
+inline constexpr int kTurnSide = 16;
+
+/// How a kernel overlaps those around it (order.cuh).
+enum class Order : uint32_t {
+  alone,    ///< not at all
+  after,    ///< it waits for the one before, and the next may start at once
+  leading,  ///< it waits for the one before, and only then may the next start
+  beside,   ///< it needs nothing that runs, back to the last leading kernel
+};
 
 /// As `Wait` in launcher.h.
 struct WaitParameters {
@@ -41,6 +49,8 @@ struct Frame {
   uint64_t row_length;
   uint32_t splits;
   Stage stage;
+  /// The blocks that may start before the kernel ahead has ended, and so prefetch.
+  uint64_t early_blocks;
 };
 
 /// For n < 2^31, n / extent is (n + the high half of n × multiplier) >> shift.

@@ -8,12 +8,21 @@
 // Results merge in an order that the shape alone fixes, so they repeat bit for bit.
 #pragma once
 
+#include "backend/cuda/kernels/order.cuh"
 #include "backend/cuda/kernels/running.cuh"
 #include "backend/cuda/kernels/sweep.cuh"
 
 namespace mlx_like::cuda {
 
 extern __shared__ uint4 shared_memory[];
+
+/// Prefetches an operand's part of a tile, unless other rows read the same.
+template <class T, class Variant, int kVectors, int kWidth>
+__forceinline__ void prefetch_own(const Tile<Variant, kVectors, kWidth>& at, int slot) {
+  if (at.p.operands[slot].strides[Variant::kKeptRank - 1] == 0 && at.p.frame.row_count > 1) return;
+#pragma unroll
+  for (int v = 0; v < kVectors; ++v) prefetch(at.template address<T, kStrided>(slot, v * kWidth));
+}
 
 template <class Variant>
 class Team {
@@ -43,6 +52,20 @@ class Team {
   __forceinline__ void sweep(const Body& body) const {
     if (is_stage(Stage::merge)) return;
     sweep_row(p_, origin_, {threadIdx.y, blockDim.y, blockIdx.y, gridDim.y}, body);
+  }
+
+  /// What a sweep that is not split begins with. If the team is large enough, that is all.
+  __forceinline__ auto first_tile() const {
+    const bool exists = threadIdx.y < static_cast<Index>(p_.frame.row_length) / kStep<Variant>;
+    auto tile = tile_at(p_, origin_, Index{exists ? threadIdx.y : 0}, Index{blockDim.y});
+#pragma unroll
+    for (bool& live : tile.live) live &= exists;
+    return tile;
+  }
+
+  template <class Body>
+  __forceinline__ void prefetch(const Body& body) const {
+    if (blockIdx.x < p_.frame.early_blocks && blockIdx.y == 0) body(first_tile());
   }
 
   /// Gives every member the team's result. `number` counts the reductions of a sweep.

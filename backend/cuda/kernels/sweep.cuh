@@ -14,43 +14,55 @@ struct Share {
   Index crew, crew_count;
 };
 
+template <class At, class Variant>
+__forceinline__ void place(At& tile, int vector, const Point<Variant>& row,
+                           typename Variant::Index position, bool live) {
+  tile.points[vector] = row;
+  tile.points[vector].template unravel<Variant::kKeptRank, Variant::kRank>(tile.p.axes, position);
+  tile.positions[vector] = position;
+  tile.live[vector] = live;
+}
+
+/// The elements from one of a row's vectors to the next.
+template <class Variant>
+inline constexpr int kStep = Variant::kAcross ? 1 : Variant::kWidth;
+
+/// The row's vectors `first`, which exists, `first + stride` and so on.
+template <class Variant, class Index>
+__forceinline__ auto tile_at(const typename Variant::Parameters& p, const Point<Variant>& row,
+                             Index first, Index stride) {
+  const Index vectors = static_cast<Index>(p.frame.row_length) / kStep<Variant>;
+  Tile<Variant, Variant::kUnroll, Variant::kWidth> tile{p};
+#pragma unroll
+  for (int v = 0; v < Variant::kUnroll; ++v) {
+    const Index vector = first + v * stride;
+    const bool live = v == 0 || vector < vectors;
+    place(tile, v, row, (live ? vector : first) * kStep<Variant>, live);
+  }
+  return tile;
+}
+
 /// Calls `body` with tiles that, over all the sharing threads, cover the row once. Neighbours in a
 /// crew take neighbouring vectors.
 template <class Variant, class Body>
 __forceinline__ void sweep_row(const typename Variant::Parameters& p, const Point<Variant>& row,
                                const Share<typename Variant::Index>& share, const Body& body) {
   using Index = typename Variant::Index;
-  constexpr int kUnroll = Variant::kUnroll;
-  constexpr int kStep = Variant::kAcross ? 1 : Variant::kWidth;
-  const auto place = [&](auto& tile, int vector, Index position, bool live) {
-    tile.points[vector] = row;
-    tile.points[vector].template unravel<Variant::kKeptRank, Variant::kRank>(p.axes, position);
-    tile.positions[vector] = position;
-    tile.live[vector] = live;
-  };
-
   const auto length = static_cast<Index>(p.frame.row_length);
-  const Index vectors = length / kStep;
-  const Index crew_share = share.crew_size * kUnroll;
+  const Index vectors = length / kStep<Variant>;
+  const Index crew_share = share.crew_size * Variant::kUnroll;
 #pragma unroll 1
   for (Index first = share.crew * crew_share + share.member; first < vectors;
        first += share.crew_count * crew_share) {
-    Tile<Variant, kUnroll, Variant::kWidth> tile{p};
-#pragma unroll
-    for (int v = 0; v < kUnroll; ++v) {
-      const Index vector = first + v * share.crew_size;
-      const bool live = v == 0 || vector < vectors;
-      place(tile, v, (live ? vector : first) * kStep, live);
-    }
-    body(tile);
+    body(tile_at(p, row, first, share.crew_size));
   }
 
   if constexpr (Variant::kHasTail) {
     if (share.crew != 0) return;
 #pragma unroll 1
-    for (Index i = vectors * kStep + share.member; i < length; i += share.crew_size) {
+    for (Index i = vectors * kStep<Variant> + share.member; i < length; i += share.crew_size) {
       Tile<Variant, 1, 1> tile{p};
-      place(tile, 0, i, true);
+      place(tile, 0, row, i, true);
       body(tile);
     }
   }

@@ -7,8 +7,8 @@
 
 namespace mlx_like::cuda {
 
-/// How an operand's elements lie along a vector.
-enum Layout { kStrided, kContiguous, kBroadcast };
+/// How an operand's elements lie along a vector. Turned ones are dense from vector to vector.
+enum Layout { kStrided, kContiguous, kBroadcast, kTurned };
 
 template <class Index>
 __forceinline__ Index quotient(Index n, const Axis& axis) {
@@ -99,6 +99,14 @@ __forceinline__ Pack<T, At::kLanes> load(const At& at, int slot) {
       load_vector<At::kWidth>(pack, v, at.template address<T, kLayout>(slot, v * At::kWidth));
     }
     return pack;
+  } else if constexpr (kLayout == kTurned) {
+    constexpr int kSide = At::kWidth;
+    Pack<T, At::kLanes> pack;
+#pragma unroll
+    for (int lane = 0; lane < kSide; ++lane) {
+      load_vector<kSide>(pack, lane, at.template address<T, kStrided>(slot, lane));
+    }
+    return make_pack<At::kLanes>([&](int i) { return pack[i % kSide * kSide + i / kSide]; });
   } else {
     return make_pack<At::kLanes>([&](int i) { return *at.template address<T, kLayout>(slot, i); });
   }

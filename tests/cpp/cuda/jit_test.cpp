@@ -37,6 +37,7 @@ struct Choice {
   std::string description() const {
     return concat(variant.width == 1 ? "general"
                                      : concat(variant.width, variant.across ? " across" : " along"),
+                  variant.turn_axis >= 0 ? ", turned" : "", variant.holds_row ? ", held" : "",
                   variant.wide ? ", wide" : "", grid.is_one_block() ? ", one block" : "",
                   grid.blocks_y > 1 ? ", split" : "");
   }
