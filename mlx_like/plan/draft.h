@@ -29,7 +29,7 @@ struct DraftBuffer {
   SmallVector<size_t> readers;
   /// If one store fills it in row-major order and reduces nothing: what that store computes.
   std::optional<Recipe> recipe;
-  bool is_overwritten = false;
+  bool is_written_in_parts = false;
   /// Nobody outside the plan can see its present bytes, so an update may overwrite them.
   bool disposable = false;
   /// How many values that are still needed read it.

@@ -75,14 +75,14 @@ bool align_with_rows(Draft& draft, Kernel& host, Kernel& guest) {
 }
 
 /// Replaces each load of what the host stores by the stored value. Null if one of them reads an
-/// element that the host stores at another point.
+/// element that the host stores at another point, or a buffer that a failure elsewhere may spoil.
 std::optional<ExprId> forward_stores(Draft& draft, const Kernel& host, ExprId value) {
   return draft.expressions.rewrite(value, [&](Expr& part) -> std::optional<ExprId> {
     const auto store = std::find_if(host.stores.begin(), host.stores.end(), [&](const Store& s) {
       return part.reads_memory() && s.buffer == part.buffer;
     });
     if (store == host.stores.end()) return draft.expressions.intern(std::move(part));
-    if (part.code != Expr::Code::load ||
+    if (part.code != Expr::Code::load || draft.buffers[part.buffer].is_written_in_parts ||
         !draft.symbols.equal(part.layout.strides, store->layout.strides) ||
         !draft.symbols.equal(part.layout.offset, store->layout.offset)) {
       return {};

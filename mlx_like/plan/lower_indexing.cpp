@@ -127,6 +127,7 @@ Value lower_concatenate(const Lowering& l) {
   if (l.values.is_empty(shape)) return l.zeros(shape);
 
   const BufferId buffer = l.draft.new_buffer(shape, l.node.dtype);
+  l.draft.buffers[buffer].is_written_in_parts = true;
   Syms starts(shape.size(), symbols.zero());
   const Syms steps(shape.size(), symbols.one());
   for (const ItemId input : l.item.inputs) {

@@ -66,7 +66,7 @@ class Recomputer {
 
   std::optional<Recipe> expanded_recipe(BufferId id) {
     const DraftBuffer& buffer = draft_.buffers[id];
-    if (!buffer.recipe || buffer.is_overwritten || buffer.on_several_streams ||
+    if (!buffer.recipe || buffer.is_written_in_parts || buffer.on_several_streams ||
         expressions_.cost({buffer.recipe->value}).size > kMaxRecipeSize) {
       return {};
     }
@@ -83,7 +83,7 @@ class Recomputer {
       if (expr.code == Code::apply && expr.op == Op::threefry) return {};
       if (!expr.reads_memory()) continue;
       const DraftBuffer& source = draft_.buffers[expr.buffer];
-      if (source.is_overwritten || source.on_several_streams) return {};
+      if (source.is_written_in_parts || source.on_several_streams) return {};
     }
     return recipe;
   }

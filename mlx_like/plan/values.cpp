@@ -127,14 +127,14 @@ BufferId Values::to_overwrite(ItemId target, const SmallVector<ItemId, 3>& other
       }
       if (draft_.buffers[own].live_readers == 1) {
         ++draft_.in_place_updates;
-        draft_.buffers[own].is_overwritten = true;
+        draft_.buffers[own].is_written_in_parts = true;
         return own;
       }
     }
     draft_.copied_bytes = symbols.add(draft_.copied_bytes, bytes);
   }
   const BufferId copy = draft_.expressions[store(value.expr, value.shape, stream)].buffer;
-  draft_.buffers[copy].is_overwritten = true;
+  draft_.buffers[copy].is_written_in_parts = true;
   return copy;
 }
 

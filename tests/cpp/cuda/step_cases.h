@@ -190,7 +190,7 @@ inline std::vector<StepCase> reduction_cases() {
       {"a large softmax", "8 along, held", softmax({300, 4096}, bfloat16), Match::close},
       {"three sweeps", "general", centred({37, 301}, {})},
       {"three sweeps in registers", "4 along, held", centred({1001, 772}, {})},
-      {"three sweeps of one vector", "4 along, held", centred({70001, 4}, {})},
+      {"three sweeps of one vector", "4 along, held", centred({270001, 4}, {})},
       {"three sweeps of long rows", "4 along", centred({9, 50304}, {})},
       {"three sweeps with tails", "4 along", centred({70, 16383}, {{16384, 1}})},
       {"three sweeps of columns", "4 across", centred({1204, 1001}, {{1, 1204}})},
