@@ -5,40 +5,173 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <optional>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/io/lease.h"
 
 namespace mlx_like {
+namespace {
 
-InputFile::InputFile(std::string path) : path_(std::move(path)) {
-  if (path_.find('\0') != std::string::npos) fail("load", "The path contains a null character.");
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor_ < 0) fail_because(std::generic_category().message(errno));
-  struct stat status {};
-  if (::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
-    ::close(descriptor_);
-    fail_because("it is not a regular file");
-  }
-  size_ = status.st_size;
+/// A file up to this size is copied into memory, so that many small loads hold no descriptors.
+constexpr int64_t kMaxSnapshotBytes = 4 << 20;
+constexpr int kMaxLinks = 40;
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+void check_path(std::string_view op, const std::string& path) {
+  if (path.find('\0') != std::string::npos) fail(op, "The path contains a null character.");
 }
 
-InputFile::~InputFile() { ::close(descriptor_); }
+/// With its final slash.
+std::string folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
 
-void InputFile::read(uint64_t offset, void* to, uint64_t bytes) const {
+[[noreturn]] void fail_to_read(const std::string& path, const std::string& cause) {
+  fail<std::runtime_error>("load", "Cannot read '", path, "': ", cause, ".");
+}
+
+/// Says why it failed, if it did.
+std::optional<std::string> read_fully(int file, uint64_t offset, void* to, uint64_t bytes) {
   for (uint64_t done = 0; done < bytes;) {
-    const ssize_t count = ::pread(descriptor_, static_cast<char*>(to) + done, bytes - done,
+    const ssize_t count = ::pread(file, static_cast<char*>(to) + done, bytes - done,
                                   static_cast<off_t>(offset + done));
-    if (count == 0) fail_because("it shrank while it was being read");
-    if (count < 0 && errno != EINTR) fail_because(std::generic_category().message(errno));
+    if (count == 0) return "it shrank while it was being read";
+    if (count < 0 && errno != EINTR) return last_error();
     if (count > 0) done += count;
   }
+  return std::nullopt;
 }
 
-void InputFile::fail_because(const std::string& cause) const {
-  fail<std::runtime_error>("load", "Cannot read '", path_, "': ", cause, ".");
+class InputFile final : public Reader {
+ public:
+  InputFile(const std::string& path, Descriptor file, const struct stat& status)
+      : Reader(path, status.st_size),
+        file_(LeasedFile::lease(std::move(file), status, folder_of(path))) {}
+
+  void read(uint64_t offset, void* to, uint64_t bytes) const override {
+    const int source = file_->current();
+    std::optional<std::string> failure = read_fully(source, offset, to, bytes);
+    if (source == file_->original() && !file_->is_unchanged()) {
+      failure = "it was overwritten after it was loaded. Evaluate the arrays before that";
+    }
+    if (source != file_->current()) failure = read_fully(file_->current(), offset, to, bytes);
+    if (failure) fail_to_read(name(), *failure);
+  }
+
+ private:
+  std::shared_ptr<const LeasedFile> file_;
+};
+
+/// A temporary file, which is removed unless it is committed.
+class OutputFile final : public Writer {
+ public:
+  OutputFile(std::string_view op, const std::string& path) : op_(op), path_(path), target_(path) {
+    follow_links();
+    struct stat old {};
+    const bool exists = ::stat(target_.c_str(), &old) == 0;
+    if (exists && !S_ISREG(old.st_mode)) fail_because("it is not a regular file");
+    check(!exists || ::faccessat(AT_FDCWD, target_.c_str(), W_OK, AT_EACCESS) == 0);
+    static std::atomic<uint64_t> count = 0;
+    do {
+      temporary_ = concat(folder_of(target_), ".saving-", ::getpid(), '-', count++);
+      file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                exists ? old.st_mode & S_IRWXU : DEFFILEMODE));
+    } while (!file_ && errno == EEXIST);
+    check(static_cast<bool>(file_));
+    if (!exists) return;
+    // Only root may give a file away, and some file systems have neither owners nor modes.
+    if (::fchown(file_.get(), old.st_uid, old.st_gid) != 0) {
+      std::ignore = ::fchown(file_.get(), static_cast<uid_t>(-1), old.st_gid);
+    }
+    ::fchmod(file_.get(), old.st_mode & ACCESSPERMS);
+  }
+
+  ~OutputFile() override {
+    if (!temporary_.empty()) ::unlink(temporary_.c_str());
+  }
+
+  void write(const void* from, uint64_t bytes) override {
+    for (uint64_t done = 0; done < bytes;) {
+      const ssize_t count =
+          ::write(file_.get(), static_cast<const char*>(from) + done, bytes - done);
+      check(count >= 0 || errno == EINTR);
+      if (count > 0) done += count;
+    }
+  }
+
+  void seek(uint64_t offset) override {
+    check(::lseek(file_.get(), static_cast<off_t>(offset), SEEK_SET) >= 0);
+  }
+
+  void commit() {
+    check(::fdatasync(file_.get()) == 0 || errno == EINVAL);
+    check(::rename(temporary_.c_str(), target_.c_str()) == 0);
+    temporary_.clear();
+  }
+
+ private:
+  /// The last link may lead to a file that does not exist yet.
+  void follow_links() {
+    for (int links = 0; links < kMaxLinks; ++links) {
+      char text[PATH_MAX];
+      const ssize_t length = ::readlink(target_.c_str(), text, sizeof text);
+      if (length <= 0) return;
+      target_ = (text[0] == '/' ? "" : folder_of(target_)) + std::string(text, length);
+    }
+    fail_because("its symbolic links form a loop");
+  }
+
+  void check(bool is_done) const {
+    if (!is_done) fail_because(last_error());
+  }
+
+  [[noreturn]] void fail_because(const std::string& cause) const {
+    fail<std::runtime_error>(op_, "Cannot write '", path_, "': ", cause, ".");
+  }
+
+  std::string_view op_;
+  std::string path_;
+  std::string target_;
+  std::string temporary_;
+  Descriptor file_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Reader> open_file(const std::string& path) {
+  check_path("load", path);
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file) fail_to_read(path, last_error());
+  struct stat status {};
+  if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    fail_to_read(path, "it is not a regular file");
+  }
+  if (status.st_size > kMaxSnapshotBytes) {
+    return std::make_shared<InputFile>(path, std::move(file), status);
+  }
+  std::string bytes(status.st_size, '\0');
+  if (const auto failure = read_fully(file.get(), 0, bytes.data(), bytes.size())) {
+    fail_to_read(path, *failure);
+  }
+  return std::make_shared<MemoryReader>(path, std::move(bytes));
+}
+
+void replace_file(std::string_view op, std::string path, std::string_view extension,
+                  const std::function<void(Writer&)>& write) {
+  check_path(op, path);
+  if (!path.ends_with(extension)) path += extension;
+  OutputFile file(op, path);
+  write(file);
+  file.commit();
 }
 
 }  // namespace mlx_like

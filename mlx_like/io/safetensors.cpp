@@ -1,29 +1,55 @@
 #include "mlx_like/io/safetensors.h"
 
-#include <bit>
-#include <span>
+#include <algorithm>
 
+#include "mlx_like/array/eval.h"
+#include "mlx_like/io/file.h"
 #include "mlx_like/io/safetensors_header.h"
+#include "mlx_like/io/tensors.h"
 
 namespace mlx_like {
 
-static_assert(std::endian::native == std::endian::little, "The file's bytes are used as they are.");
+SafetensorsLoad load_safetensors(const std::string& path, StreamOrDevice s) {
+  return load_safetensors(open_file(path), s);
+}
 
-SafetensorsLoad load_safetensors(const std::string& path) {
-  const InputFile file(path);
-  safetensors::Header header = safetensors::read_header(file);
-  SafetensorsLoad loaded;
-  loaded.second = std::move(header.metadata);
+SafetensorsLoad load_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s) {
+  const Device device = to_stream(s).device;
+  safetensors::Header header = safetensors::read_header(*file);
+  std::unordered_map<std::string, array> arrays;
   for (const safetensors::Entry& entry : header.entries) {
-    const auto fill = [&](void* memory) {
-      const std::span bytes(static_cast<uint8_t*>(memory), entry.end - entry.begin);
-      file.read(header.data_start + entry.begin, memory, bytes.size());
-      if (entry.dtype != bool_) return;
-      for (uint8_t& byte : bytes) byte = byte != 0 ? 1 : 0;
-    };
-    loaded.first.emplace(entry.name, array::from_writer(entry.shape, entry.dtype, fill));
+    const StoredTensor tensor{entry.dtype, entry.shape, header.data_start + entry.begin};
+    arrays.emplace(entry.name, load_tensor(file, tensor, device, arrays.size()));
   }
-  return loaded;
+  return {std::move(arrays), std::move(header.metadata)};
+}
+
+void save_safetensors(const std::string& path, const std::unordered_map<std::string, array>& arrays,
+                      const SafetensorsMetadata& metadata) {
+  replace_file("save_safetensors", path, ".safetensors",
+               [&](Writer& file) { save_safetensors(file, arrays, metadata); });
+}
+
+void save_safetensors(Writer& file, const std::unordered_map<std::string, array>& arrays,
+                      const SafetensorsMetadata& metadata) {
+  std::vector<safetensors::Entry> entries;
+  for (const auto& [name, value] : arrays) entries.push_back({name, value.dtype(), value.shape()});
+  // With the widest elements first, every tensor is aligned.
+  std::ranges::sort(entries, [](const safetensors::Entry& a, const safetensors::Entry& b) {
+    if (size_of(a.dtype) == size_of(b.dtype)) return a.name < b.name;
+    return size_of(a.dtype) > size_of(b.dtype);
+  });
+  std::vector<array> values;
+  uint64_t end = 0;
+  for (safetensors::Entry& entry : entries) {
+    entry.begin = end;
+    entry.end = end += values.emplace_back(arrays.at(entry.name)).nbytes();
+  }
+
+  const std::string header = safetensors::header_for(entries, metadata);
+  eval(values);
+  file.write(header.data(), header.size());
+  for (const array& value : values) write_elements(value, file);
 }
 
 }  // namespace mlx_like

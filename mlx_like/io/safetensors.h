@@ -1,22 +1,29 @@
+// The safetensors format. Loads, saves and their errors are as in npy.h.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <utility>
 
 #include "mlx_like/array/array.h"
+#include "mlx_like/io/bytes.h"
 
 namespace mlx_like {
 
-/// A file's arrays by name, and its metadata.
-using SafetensorsLoad =
-    std::pair<std::unordered_map<std::string, array>, std::unordered_map<std::string, std::string>>;
+using SafetensorsMetadata = std::unordered_map<std::string, std::string>;
 
-/// Reads the whole file into host memory before it returns, so the file may then change.
-///
-/// A file that cannot be read is a std::runtime_error. A malformed one is a std::invalid_argument,
-/// thrown before any array is allocated. The header may have at most 100,000,000 bytes, and nest no
-/// deeper than the format does. The 8-bit float formats load as their bits, in uint8.
-SafetensorsLoad load_safetensors(const std::string& path);
+/// A file's arrays by name, and its metadata.
+using SafetensorsLoad = std::pair<std::unordered_map<std::string, array>, SafetensorsMetadata>;
+
+/// The header may have at most 100,000,000 bytes, and nest no deeper than the format does. The
+/// 8-bit float formats load as their bits, in uint8.
+SafetensorsLoad load_safetensors(const std::string& path, StreamOrDevice s = {});
+SafetensorsLoad load_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
+
+void save_safetensors(const std::string& path, const std::unordered_map<std::string, array>& arrays,
+                      const SafetensorsMetadata& metadata = {});
+void save_safetensors(Writer& file, const std::unordered_map<std::string, array>& arrays,
+                      const SafetensorsMetadata& metadata = {});
 
 }  // namespace mlx_like

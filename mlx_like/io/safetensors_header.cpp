@@ -25,15 +25,15 @@ constexpr std::pair<std::string_view, Dtype> kDtypes[] = {
     {"F8_E5M2", uint8}, {"F8_E5M2FNUZ", uint8}, {"F8_E8M0", uint8}};
 
 template <class... Parts>
-[[noreturn]] void refuse(const InputFile& file, const Parts&... cause) {
-  fail("load", "'", file.path(), "' is not a valid safetensors file: ", cause..., ".");
+[[noreturn]] void refuse(const Reader& file, const Parts&... cause) {
+  fail("load", "'", file.name(), "' is not a valid safetensors file: ", cause..., ".");
 }
 
 /// A pass ahead of the real parse. It refuses what a parsed tree would hide (a repeated key) or
 /// would spend much memory on (deep nesting and long lists).
 class Screen final : public Json::json_sax_t {
  public:
-  explicit Screen(const InputFile& file) : file_(file) {}
+  explicit Screen(const Reader& file) : file_(file) {}
 
   bool null() override { return count_value(); }
   bool boolean(bool /*value*/) override { return count_value(); }
@@ -87,11 +87,11 @@ class Screen final : public Json::json_sax_t {
     return true;
   }
 
-  const InputFile& file_;
+  const Reader& file_;
   std::vector<Level> levels_;
 };
 
-std::string read_text(const InputFile& file) {
+std::string read_text(const Reader& file) {
   uint64_t length = 0;
   if (file.size() < sizeof length) refuse(file, "it has only ", file.size(), " bytes");
   file.read(0, &length, sizeof length);
@@ -109,7 +109,7 @@ std::string read_text(const InputFile& file) {
   return text;
 }
 
-Dtype dtype_in(const InputFile& file, const std::string& name, const Json& fields) {
+Dtype dtype_in(const Reader& file, const std::string& name, const Json& fields) {
   const auto field = fields.find("dtype");
   if (field == fields.end() || !field->is_string())
     refuse(file, "tensor '", name, "' has no dtype");
@@ -120,7 +120,7 @@ Dtype dtype_in(const InputFile& file, const std::string& name, const Json& field
   refuse(file, "tensor '", name, "' has the unsupported dtype '", given, "'");
 }
 
-std::vector<uint64_t> numbers_in(const InputFile& file, const std::string& name, const Json& fields,
+std::vector<uint64_t> numbers_in(const Reader& file, const std::string& name, const Json& fields,
                                  const char* key) {
   const auto field = fields.find(key);
   const auto is_count = [](const Json& item) { return item.is_number_unsigned(); };
@@ -131,7 +131,7 @@ std::vector<uint64_t> numbers_in(const InputFile& file, const std::string& name,
   return field->get<std::vector<uint64_t>>();
 }
 
-Entry entry_of(const InputFile& file, const std::string& name, const Json& fields) {
+Entry entry_of(const Reader& file, const std::string& name, const Json& fields) {
   if (!fields.is_object()) refuse(file, "tensor '", name, "' is not described by an object");
   const Dtype dtype = dtype_in(file, name, fields);
 
@@ -158,8 +158,7 @@ Entry entry_of(const InputFile& file, const std::string& name, const Json& field
   return {name, dtype, shape, offsets[0], offsets[1]};
 }
 
-std::unordered_map<std::string, std::string> metadata_of(const InputFile& file,
-                                                         const Json& fields) {
+std::unordered_map<std::string, std::string> metadata_of(const Reader& file, const Json& fields) {
   if (fields.is_null()) return {};
   const auto is_text = [](const Json& value) { return value.is_string(); };
   if (!fields.is_object() || !std::all_of(fields.begin(), fields.end(), is_text)) {
@@ -168,7 +167,7 @@ std::unordered_map<std::string, std::string> metadata_of(const InputFile& file,
   return fields.get<std::unordered_map<std::string, std::string>>();
 }
 
-void check_coverage(const InputFile& file, const Header& header) {
+void check_coverage(const Reader& file, const Header& header) {
   uint64_t covered = 0;
   for (const Entry& entry : header.entries) {
     if (entry.begin != covered) {
@@ -185,7 +184,7 @@ void check_coverage(const InputFile& file, const Header& header) {
 
 }  // namespace
 
-Header read_header(const InputFile& file) {
+Header read_header(const Reader& file) {
   const std::string text = read_text(file);
   Screen screen(file);
   Json::sax_parse(text, &screen);
@@ -205,6 +204,33 @@ Header read_header(const InputFile& file) {
   });
   check_coverage(file, header);
   return header;
+}
+
+std::string header_for(const std::vector<Entry>& entries,
+                       const std::unordered_map<std::string, std::string>& metadata) {
+  constexpr std::string_view kOp = "save_safetensors";
+  Json root = Json::object();
+  if (!metadata.empty()) root["__metadata__"] = metadata;
+  for (const Entry& entry : entries) {
+    if (entry.name == "__metadata__") fail(kOp, "The format reserves the name '__metadata__'.");
+    Json& fields = root[entry.name];
+    fields["dtype"] =
+        std::ranges::find(kDtypes, entry.dtype, [](const auto& row) { return row.second; })->first;
+    fields["shape"] = std::vector<uint64_t>(entry.shape.begin(), entry.shape.end());
+    fields["data_offsets"] = std::vector{entry.begin, entry.end};
+  }
+  std::string text;
+  try {
+    text = root.dump();
+  } catch (const Json::type_error&) {
+    fail(kOp, "The names and the metadata must be UTF-8.");
+  }
+  const uint64_t length = (text.size() + 7) / 8 * 8;
+  if (length > kMaxHeaderBytes) {
+    fail(kOp, "The header would have ", length, " bytes, and the limit is ", kMaxHeaderBytes, ".");
+  }
+  text.resize(length, ' ');
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
 }
 
 }  // namespace mlx_like::safetensors

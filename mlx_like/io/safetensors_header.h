@@ -7,7 +7,7 @@
 
 #include "mlx_like/base/dtype.h"
 #include "mlx_like/base/shape.h"
-#include "mlx_like/io/file.h"
+#include "mlx_like/io/bytes.h"
 
 namespace mlx_like::safetensors {
 
@@ -28,6 +28,10 @@ struct Header {
 };
 
 /// Throws std::invalid_argument unless the header is well formed and agrees with the file's size.
-Header read_header(const InputFile& file);
+Header read_header(const Reader& file);
+
+/// What precedes the data: the length, and the text with its padding.
+std::string header_for(const std::vector<Entry>& entries,
+                       const std::unordered_map<std::string, std::string>& metadata);
 
 }  // namespace mlx_like::safetensors

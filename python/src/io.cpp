@@ -5,31 +5,131 @@
 
 #include <map>
 
+#include "mlx_like/io/file.h"
+#include "mlx_like/io/npy.h"
 #include "mlx_like/io/safetensors.h"
+#include "python/src/file_objects.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/module.h"
+#include "python/src/unsupported.h"
 
 namespace mlx_like::python {
 namespace {
 
-nb::object load(Argument file, const std::optional<std::string>& format, bool return_metadata) {
-  const std::string path = path_from(file);
-  if (format && *format != "safetensors") {
-    fail("load", "The format \"", *format, "\" is not supported. Only \"safetensors\" is.");
-  }
-  if (!format && !path.ends_with(".safetensors")) {
-    fail("load", "Only safetensors files can be read, and \"", path, "\" has another extension. ",
-         "If it is one, pass format=\"safetensors\".");
-  }
-  const auto [arrays, metadata] = without_gil([&] { return load_safetensors(path); });
+/// Each format's name, which is also its extension, and how its files begin.
+constexpr std::pair<std::string_view, std::string_view> kFormats[] = {
+    {"npy", "\x93NUMPY"}, {"npz", "PK\3\4"}, {"npz", "PK\5\6"}, {"gguf", "GGUF"}};
 
-  nb::dict named;
-  for (const auto& [name, value] : std::map(arrays.begin(), arrays.end())) {
-    named[nb::cast(name)] = wrap(value);
+std::string extension_of(const std::string& path) {
+  const size_t dot = path.find_last_of("./");
+  if (dot == std::string::npos || path[dot] != '.') {
+    fail("load", "'", path, "' has no extension. Pass format=\"npy\", \"npz\" or \"safetensors\".");
   }
+  return path.substr(dot + 1);
+}
+
+/// A file object need have no name, so its first bytes tell.
+std::string format_of(const Reader& file) {
+  std::string start(std::min<uint64_t>(file.size(), 8), '\0');
+  file.read(0, start.data(), start.size());
+  for (const auto& [format, magic] : kFormats) {
+    if (start.starts_with(magic)) return std::string(format);
+  }
+  return "safetensors";
+}
+
+nb::dict to_dict(const auto& arrays) {
+  nb::dict named;
+  for (const auto& [name, value] : arrays) {
+    // Old archivers wrote names in other encodings.
+    named[owned(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape"))] =
+        wrap(value);
+  }
+  return named;
+}
+
+nb::object load_file(Argument file, const std::optional<std::string>& given, bool return_metadata,
+                     StreamOrDevice s) {
+  std::shared_ptr<const Reader> reader = is_path(file.object) ? nullptr : reader_of(file);
+  const std::string path = reader ? reader->name() : path_from(file);
+  const std::string format = given    ? *given
+                             : reader ? without_gil([&] { return format_of(*reader); })
+                                      : extension_of(path);
+  if (format == "gguf") {
+    fail_as_unsupported("load", "GGUF files cannot be read. Convert the model to safetensors.");
+  }
+  if (format != "npy" && format != "npz" && format != "safetensors") {
+    fail("load", "Cannot read '", path, "' as \"", format,
+         "\". Pass format=\"npy\", \"npz\" or \"safetensors\".");
+  }
+  if (return_metadata && format != "safetensors") {
+    fail("load", "'", path, "' has no metadata, since it is an ", format, " file.");
+  }
+  if (!reader) reader = without_gil([&] { return open_file(path); });
+
+  if (format == "npy") return wrap(without_gil([&] { return load(reader, s); }));
+  if (format == "npz") return to_dict(without_gil([&] { return load_npz(reader, s); }));
+  const auto [arrays, metadata] = without_gil([&] { return load_safetensors(reader, s); });
+  nb::dict named = to_dict(std::map(arrays.begin(), arrays.end()));
   if (!return_metadata) return named;
   return nb::make_tuple(named, std::map(metadata.begin(), metadata.end()));
+}
+
+/// `save` takes a path or a Writer.
+void save_to(Argument file, bool seeks, const auto& save) {
+  if (!is_path(file.object)) return write_to(file, seeks, save);
+  const std::string path = path_from(file);
+  without_gil([&] { save(path); });
+}
+
+NamedArrays named_arrays(Argument arrays) {
+  if (!PyDict_Check(arrays.object)) arrays.reject("a dict of arrays");
+  NamedArrays named;
+  for (const auto& [name, value] : nb::borrow<nb::dict>(owned(PyDict_Copy(arrays.object)))) {
+    if (!PyUnicode_Check(name.ptr())) arrays.part(name).reject("keyed by str");
+    const auto key = arrays.part(name).as<std::string>();
+    named.emplace_back(key, Argument{value.ptr(), arrays.op, key.c_str()}.as<array>());
+  }
+  return named;
+}
+
+SafetensorsMetadata metadata_from(Argument given) {
+  SafetensorsMetadata metadata;
+  if (given.is_none()) return metadata;
+  const auto check = [&](bool is_right, nb::handle object) {
+    if (is_right) return;
+    fail(given.op, "`metadata` must be a dict of str to str, but has a ", type_name_of(object),
+         ".");
+  };
+  check(PyDict_Check(given.object), given.object);
+  for (const auto& [key, value] : nb::borrow<nb::dict>(given.object)) {
+    for (const nb::handle text : {key, value}) check(PyUnicode_Check(text.ptr()), text);
+    metadata[given.part(key).as<std::string>()] = given.part(value).as<std::string>();
+  }
+  return metadata;
+}
+
+void save_tensors(Argument file, Argument arrays, Argument given_metadata) {
+  const NamedArrays named = named_arrays(arrays);
+  const std::unordered_map<std::string, array> by_name(named.begin(), named.end());
+  const SafetensorsMetadata metadata = metadata_from(given_metadata);
+  save_to(file, /*seeks=*/false, [&](auto& to) { save_safetensors(to, by_name, metadata); });
+}
+
+void def_savez(nb::module_& m, const char* op, bool compressed, const char* doc) {
+  const auto save_all = [=](nb::handle file, const nb::args& args, const nb::kwargs& kwargs) {
+    NamedArrays arrays = named_arrays({kwargs.ptr(), op, "kwargs"});
+    for (size_t i = 0; i < args.size(); ++i) {
+      arrays.emplace_back(concat("arr_", i), Argument{args[i].ptr(), op, "args"}.as<array>());
+    }
+    save_to({file.ptr(), op, "file"}, /*seeks=*/true,
+            [&](auto& to) { savez(to, arrays, compressed); });
+  };
+  const std::string signature =
+      concat("def ", op, "(file: File, *args: Operand, **kwargs: Operand) -> None");
+  m.def(op, save_all, nb::arg("file"), nb::arg("args"), nb::arg("kwargs"),
+        nb::sig(signature.c_str()), doc);
 }
 
 }  // namespace
@@ -47,10 +147,26 @@ std::string path_from(Argument file) {
 }
 
 void bind_io(nb::module_& m) {
-  def(m, "load(file: str | os.PathLike[str], /, format=None, return_metadata=False)",
-      "Reads a safetensors file into a dict of arrays, or into (that dict, its metadata).\n\n"
-      "The whole file is in host memory when this returns, so the file may then change.",
-      load);
+  def(m, "load(file: File, /, format=None, return_metadata=False, *, stream=None)",
+      "The array of an npy file, or the dict of arrays of an npz or safetensors file.\n\n"
+      "The headers are checked at once. From a path, each array is read when it is needed, and\n"
+      "then lies on the device of `stream`. `return_metadata` gives (dict, metadata).",
+      load_file);
+  def(m, "save(file: File, arr)",
+      "Writes an npy file. A path gains '.npy' if it lacks it, and is replaced atomically.",
+      [](Argument file, const array& a) {
+        save_to(file, /*seeks=*/false, [&](auto& to) { save(to, a); });
+      });
+  def_savez(m, "savez", /*compressed=*/false,
+            "Writes an npz file, in which arrays without a keyword are arr_0, arr_1 and so on.\n\n"
+            "A path gains '.npz' if it lacks it, and is replaced atomically.");
+  def_savez(m, "savez_compressed", /*compressed=*/true, "The same as `savez`, but deflated.");
+  def(m,
+      "save_safetensors(file: File, arrays: dict[str, array], "
+      "metadata: dict[str, str] | None = None)",
+      "Writes a safetensors file.\n\n"
+      "A path gains '.safetensors' if it lacks it, and is replaced atomically.",
+      save_tensors);
 }
 
 }  // namespace mlx_like::python

@@ -46,7 +46,7 @@ OVERLOADS = {"trace": "(path: str | os.PathLike[str], /) -> TraceContext"}
 IMPORTS = {
     "collections.abc": ["Callable", "Coroutine", "Sequence"],
     "typing": ["Any", "final", "overload"],
-    "mlx_like.typing": ["Index", "Nested", "Operand", "StreamOrDevice"],
+    "mlx_like.typing": ["File", "Index", "Nested", "Operand", "StreamOrDevice"],
 }
 
 

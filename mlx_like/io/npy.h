@@ -1,0 +1,35 @@
+// NumPy's formats: npy for one array, and npz, a zip archive of those.
+//
+// Loads check the headers at once, and read the elements when they are needed. They run on streams
+// of their own, so of `s` only the device counts: it is where the arrays will lie. A file that
+// cannot be read or written is a std::runtime_error, and a malformed one a std::invalid_argument.
+//
+// A save to a path is atomic, and adds the format's extension unless the path ends with it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mlx_like/array/array.h"
+#include "mlx_like/io/bytes.h"
+
+namespace mlx_like {
+
+array load(const std::string& path, StreamOrDevice s = {});
+array load(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
+
+void save(const std::string& path, const array& a);
+void save(Writer& file, const array& a);
+
+/// In the archive's order.
+using NamedArrays = std::vector<std::pair<std::string, array>>;
+
+NamedArrays load_npz(const std::string& path, StreamOrDevice s = {});
+NamedArrays load_npz(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
+
+void savez(const std::string& path, const NamedArrays& arrays, bool compressed = false);
+void savez(Writer& file, const NamedArrays& arrays, bool compressed = false);
+
+}  // namespace mlx_like
