@@ -1,6 +1,7 @@
 #include "mlx_like/runtime/backend.h"
 
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -91,7 +92,10 @@ class CpuBackend final : public Backend {
   int device_count() const override { return 1; }
 
   Properties device_info(int /*device*/) const override {
+    utsname system{};
+    uname(&system);
     return {{"device_name", processor_name()},
+            {"architecture", std::string(system.machine)},
             {"total_memory", int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)},
             {"instruction_set", std::string(name_of(best_instruction_set()))},
             {"threads", int64_t{thread_count()}}};

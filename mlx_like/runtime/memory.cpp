@@ -1,5 +1,8 @@
 #include "mlx_like/runtime/memory.h"
 
+#include <atomic>
+
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/pool.h"
 #include "mlx_like/runtime/stream.h"
 
@@ -8,12 +11,26 @@ namespace {
 
 Pool& default_pool() { return Pool::of(place_of(default_device())); }
 
+/// Programs compute with the limits that they are told, so none is the size of the device.
+size_t reported(size_t limit) {
+  if (limit != Pool::kNoLimit) return limit;
+  return std::get<int64_t>(device_info(default_device()).at("total_memory"));
+}
+
 }  // namespace
 
 size_t get_active_memory() { return default_pool().usage().active; }
 size_t get_peak_memory() { return default_pool().usage().peak; }
 void reset_peak_memory() { default_pool().reset_peak(); }
 size_t get_cache_memory() { return default_pool().usage().cached; }
+
+size_t set_memory_limit(size_t limit) { return reported(default_pool().set_memory_limit(limit)); }
+size_t set_cache_limit(size_t limit) { return reported(default_pool().set_cache_limit(limit)); }
+
+size_t set_wired_limit(size_t limit) {
+  static std::atomic<size_t> wired_limit = 0;
+  return wired_limit.exchange(limit);
+}
 
 void clear_cache() {
   for (Pool* pool : Pool::all()) pool->trim();

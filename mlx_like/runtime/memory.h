@@ -14,6 +14,16 @@ void reset_peak_memory();
 /// Bytes that the pool keeps for reuse.
 size_t get_cache_memory();
 
+// Each of these three returns the earlier limit. The first two start at the device's whole memory.
+
+/// An allocation that would take the active memory past the limit throws OutOfMemory. The pool
+/// frees what it keeps before the two together pass it.
+size_t set_memory_limit(size_t limit);
+/// The pool frees what it keeps beyond the limit, now and at each later allocation.
+size_t set_cache_limit(size_t limit);
+/// Starts at 0, and is only recorded: a GPU's memory is never paged out.
+size_t set_wired_limit(size_t limit);
+
 /// Returns to the system what every pool keeps and no stream still uses. Blocks of up to 128 KiB
 /// are cut from larger slabs, and stay.
 void clear_cache();

@@ -71,25 +71,53 @@ std::vector<Pool*> Pool::all() {
 Block Pool::take(size_t bytes, const Worker* first_user) {
   if (place_.kind != Place::Kind::host) Fork::check_gpu_usable();
   const size_t size = size_class(bytes);
-  if (std::byte* memory = take_kept(size, first_user)) return {memory, size};
-
-  const size_t fresh = size <= kLargestSlabBlock ? kSlabSize : size;
-  std::byte* memory = allocate(fresh);
-  const auto lock = locked(Lock::pools);
-  if (memory == nullptr) {
-    fail<OutOfMemory>("allocate", "Cannot allocate ", bytes, " bytes in ", name_of(place_),
-                      ", where ", usage_.active, " bytes are in use.");
-  }
-  for (size_t at = size; at < fresh; at += size) kept_[size].push_back({memory + at, {}});
-  usage_.cached += fresh - size;
-  note_taken(size);
+  std::byte* memory = take_kept(size, first_user);
+  if (memory == nullptr) memory = take_fresh(bytes);
+  if (cache_limit_ != kNoLimit) trim(cache_limit_);
   return {memory, size};
+}
+
+/// It needs the lock.
+bool Pool::fits_limit(size_t size) const { return usage_.active + size <= memory_limit_; }
+
+std::byte* Pool::take_fresh(size_t bytes) {
+  const size_t size = size_class(bytes);
+  const size_t fresh = size <= kLargestSlabBlock ? kSlabSize : size;
+  const size_t limit = memory_limit_;
+  const Usage before = usage();
+  const size_t needed = before.active + size;
+  if (needed + before.cached > limit) {
+    await_kept_blocks();
+    trim(limit - std::min(limit, needed));
+  }
+  std::byte* memory = usage().active + size <= limit ? allocate(fresh) : nullptr;
+
+  const auto lock = locked(Lock::pools);
+  // Another thread may have used up the room meanwhile.
+  const bool fits = fits_limit(size);
+  if (memory != nullptr) {
+    for (size_t at = fits ? size : 0; at < fresh; at += size) keep({memory + at, size}, {});
+  }
+  if (memory == nullptr || !fits) {
+    fail<OutOfMemory>("allocate", "Cannot allocate ", bytes, " bytes in ", name_of(place_),
+                      ", where ", usage_.active, " bytes are in use",
+                      fits ? "." : concat(" and set_memory_limit allows ", limit, "."));
+  }
+  note_taken(size);
+  return memory;
+}
+
+/// It needs the lock.
+void Pool::keep(Block block, Fences uses) {
+  kept_[block.size].push_back({block.memory, std::move(uses)});
+  usage_.cached += block.size;
+  if (block.size > kLargestSlabBlock) freeable_ += block.size;
 }
 
 std::byte* Pool::take_kept(size_t size, const Worker* first_user) {
   const auto lock = locked(Lock::pools);
   const auto found = kept_.find(size);
-  if (found == kept_.end()) return nullptr;
+  if (found == kept_.end() || !fits_limit(size)) return nullptr;
   std::vector<Kept>& blocks = found->second;
   for (auto block = blocks.end(); block != blocks.begin();) {
     if (!all_passed((--block)->uses, first_user)) continue;
@@ -97,6 +125,7 @@ std::byte* Pool::take_kept(size_t size, const Worker* first_user) {
     if (all_passed(block->uses, nullptr)) backend_.released(place_, memory, size);
     blocks.erase(block);
     usage_.cached -= size;
+    if (size > kLargestSlabBlock) freeable_ -= size;
     note_taken(size);
     return memory;
   }
@@ -148,28 +177,38 @@ void Pool::give_back(Block block, Fences uses) {
     backend_.released(place_, block.memory, block.size);
   }
   const auto lock = locked(Lock::pools);
-  kept_[block.size].push_back({block.memory, std::move(uses)});
+  keep(block, std::move(uses));
   usage_.active -= block.size;
-  usage_.cached += block.size;
 }
 
-void Pool::trim() {
+void Pool::trim(size_t allowance) {
   if (is_lost()) return;
   std::vector<Block> unused;
   {
     const auto lock = locked(Lock::pools);
     for (auto& entry : kept_) {
+      if (freeable_ <= allowance) break;
       const size_t size = entry.first;
       if (size <= kLargestSlabBlock) continue;
       std::erase_if(entry.second, [&](const Kept& block) {
-        if (!std::ranges::all_of(block.uses, allows_freeing)) return false;
+        if (freeable_ <= allowance || !std::ranges::all_of(block.uses, allows_freeing))
+          return false;
         unused.push_back({block.memory, size});
         usage_.cached -= size;
+        freeable_ -= size;
         return true;
       });
     }
   }
   for (const Block& block : unused) backend_.free(place_, block.memory, block.size);
+}
+
+size_t Pool::set_memory_limit(size_t limit) { return memory_limit_.exchange(limit); }
+
+size_t Pool::set_cache_limit(size_t limit) {
+  const size_t earlier = cache_limit_.exchange(limit);
+  trim(limit);
+  return earlier;
 }
 
 Pool::Usage Pool::usage() const {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <unordered_map>
 #include <vector>
 
@@ -30,8 +32,13 @@ class Pool {
   /// Every use has been handed to its device, or is about to be.
   void give_back(Block block, Fences uses);
 
-  /// Frees the kept blocks whose uses are done.
-  void trim();
+  /// Frees kept blocks whose uses are done, until at most `allowance` bytes of them are left.
+  void trim(size_t allowance = 0);
+
+  static constexpr size_t kNoLimit = SIZE_MAX;
+  // Each returns the earlier limit. See memory.h.
+  size_t set_memory_limit(size_t limit);
+  size_t set_cache_limit(size_t limit);
 
   struct Usage {
     size_t active = 0;
@@ -50,6 +57,9 @@ class Pool {
   Pool(Place place, Backend& backend);
 
   std::byte* take_kept(size_t size, const Worker* first_user);
+  std::byte* take_fresh(size_t bytes);
+  void keep(Block block, Fences uses);
+  bool fits_limit(size_t size) const;
   std::byte* allocate(size_t size);
   void await_kept_blocks();
   bool is_lost() const;
@@ -60,6 +70,10 @@ class Pool {
   // Those two are read without the lock, and these change all the time.
   alignas(64) std::unordered_map<size_t, std::vector<Kept>> kept_;
   Usage usage_;
+  /// The part of the cached bytes that is not in slabs.
+  size_t freeable_ = 0;
+  std::atomic<size_t> memory_limit_ = kNoLimit;
+  std::atomic<size_t> cache_limit_ = kNoLimit;
 };
 
 /// Where a device's own work keeps its values.

@@ -1,10 +1,12 @@
 #include "mlx_like/runtime/stream.h"
 
 #include <atomic>
+#include <vector>
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/thread_streams.h"
 
 namespace mlx_like {
 namespace {
@@ -40,6 +42,15 @@ struct ThreadDefaults {
 };
 
 thread_local ThreadDefaults thread_defaults;
+
+/// What a ThreadLocalStream stands for in one thread.
+struct LocalStream {
+  int index;
+  std::weak_ptr<const void> identity;
+  Stream stream;
+};
+
+thread_local std::vector<LocalStream> local_streams;
 
 /// The process's default: a GPU's index, or one of these.
 constexpr int kCpu = -1;
@@ -100,6 +111,30 @@ Stream to_stream(StreamOrDevice s) {
   ThreadDefaults& defaults = thread_defaults;
   if (s.given_ == Given::device) return defaults.stream_on({s.type_, s.index_});
   return defaults.stream_on(defaults.device ? *defaults.device : process_default_device());
+}
+
+Stream ThreadLocalStream::stream() const {
+  for (const LocalStream& local : local_streams) {
+    if (local.index == index) return local.stream;
+  }
+  std::erase_if(local_streams, [](const LocalStream& local) { return local.identity.expired(); });
+  local_streams.push_back({index, identity_, new_stream(device)});
+  return local_streams.back().stream;
+}
+
+std::string to_string(const ThreadLocalStream& stream) {
+  return concat("ThreadLocalStream(", stream.device, ", ", stream.index, ")");
+}
+
+ThreadLocalStream new_thread_local_stream(Device device) {
+  static std::atomic<int> next_index = 0;
+  backend_of(device);
+  return {next_index++, device};
+}
+
+void clear_streams() {
+  local_streams.clear();
+  if (!thread_defaults.device) thread_defaults.streams = {};
 }
 
 StreamContext::StreamContext(StreamOrDevice s) : outer_device_(thread_defaults.device) {

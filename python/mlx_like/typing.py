@@ -1,10 +1,11 @@
 """The names that the signatures of `mlx_like.core` use for what its functions accept."""
 
+import os
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, Protocol, TypeAlias
+from typing import IO, Any, Protocol, TypeAlias
 
-from mlx_like.core import Device, DeviceType, Stream, array
+from mlx_like.core import Device, DeviceType, Stream, ThreadLocalStream, array
 
 
 class SupportsArray(Protocol):
@@ -13,9 +14,16 @@ class SupportsArray(Protocol):
     def __array__(self) -> Any: ...
 
 
+class SupportsMlxArray(Protocol):
+    """An object that can stand for one of our arrays."""
+
+    def __mlx_array__(self) -> array: ...
+
+
 Scalar: TypeAlias = bool | int | float | complex
-Operand: TypeAlias = array | Scalar | SupportsArray
+Operand: TypeAlias = array | Scalar | SupportsArray | SupportsMlxArray
 Nested: TypeAlias = Operand | Sequence[Any]
-StreamOrDevice: TypeAlias = Stream | Device | DeviceType | None
+StreamOrDevice: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
 AxisIndex: TypeAlias = int | slice | EllipsisType | array | SupportsArray | Sequence[Any] | None
 Index: TypeAlias = AxisIndex | tuple[AxisIndex, ...]
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]

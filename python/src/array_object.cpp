@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <new>
 
+#include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/views.h"
 #include "python/src/dtypes.h"
 #include "python/src/export.h"
+#include "python/src/foreign.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/lending.h"
@@ -115,6 +117,10 @@ nb::object format(ArrayObject* self, Argument specification) {
   return owned(PyObject_Format(item_of("format", value).ptr(), specification.object));
 }
 
+struct ArrayLike {
+  array value;
+};
+
 struct ArrayIterator {
   array rows;
   int64_t next = 0;
@@ -143,8 +149,22 @@ nb::tuple get_state(const array& value) {
                         dtype_to_python(value.dtype()));
 }
 
+/// What MLX pickles: a NumPy array, which for bfloat16 holds the bits, and the dtype's number.
+array from_mlx_state(Argument elements, int number) {
+  constexpr Dtype kNumbered[] = {bool_, uint8, uint16,  uint32,  uint64,  int8,     int16,
+                                 int32, int64, float16, float32, float64, bfloat16, complex64};
+  if (number < 0 || number >= kDtypeCount)
+    fail(elements.op, "No dtype has the number ", number, ".");
+  if (kNumbered[number] != bfloat16) return construct(elements, kNumbered[number]);
+  return view(construct(elements, uint16), bfloat16, current_stream());
+}
+
 void set_state(ArrayObject* self, Argument state) {
   const nb::tuple items = items_of(state, "a tuple");
+  if (items.size() == 2 && is_foreign_array(items[0])) {
+    return rebind(&self->base,
+                  from_mlx_state(state.part(items[0]), state.part(items[1]).as<int>()));
+  }
   if (items.size() != 3 || !PyBytes_Check(items[0].ptr())) state.reject("(bytes, shape, dtype)");
   const auto bytes = nb::borrow<nb::bytes>(items[0]);
   const auto shape = state.part(items[1]).as<Shape>();
@@ -229,6 +249,16 @@ void bind_array(nb::module_& m) {
   const nb::class_<ArrayIterator> iterator(
       m, "ArrayIterator", "The subarrays along the first axis.", nb::type_slots(iterator_slots));
 
+  nb::class_<ArrayLike> like(m, "ArrayLike",
+                             "Stands for an array, as any object with `__mlx_array__` does.");
+  like.def(
+      "__init__",
+      [](ArrayLike* self, nb::handle value) {
+        new (self) ArrayLike{construct({value.ptr(), "ArrayLike", "value"})};
+      },
+      nb::sig("def __init__(self, value: Nested, /) -> None"));
+  def(like, "__mlx_array__(self, /)", "The array.", [](ArrayLike* self) { return self->value; });
+
   def(type, "__init__(self, /, val: Nested, dtype=None)",
       "Copies a scalar, nested lists and tuples, a buffer, or another framework's array.\n\n"
       "Without a dtype, ints give int32 (int64 where one needs it) and floats give float32.\n"
@@ -236,6 +266,14 @@ void bind_array(nb::module_& m) {
       [](ArrayObject* self, Argument value, std::optional<Dtype> dtype) {
         value.op = "array";
         rebind(&self->base, construct_independent(value, dtype));
+      });
+  def(type, "__div__(self, other, /)", "The same as `self / other`.",
+      [](const array& self, Argument other) {
+        return divide(self, operand_beside(other, self.dtype()), current_stream());
+      });
+  def(type, "__rdiv__(self, other, /)", "The same as `other / self`.",
+      [](const array& self, Argument other) {
+        return divide(operand_beside(other, self.dtype()), self, current_stream());
       });
   def(type, "is_ready(self, /)",
       "Whether the value has been computed, or has failed. It neither waits nor starts any work.",

@@ -37,6 +37,7 @@ NB_MODULE(core, m) {
   bind_ordering(m);
   bind_products(m);
   bind_convolution(m);
+  bind_einsum(m);
   bind_random(m);
   bind_fast(m);
   bind_custom_kernels(m);
@@ -44,6 +45,8 @@ NB_MODULE(core, m) {
   bind_ready(m);
   bind_transforms(m);
   bind_io(m);
+  bind_printing(m);
+  bind_unsupported(m);
   bind_importing(m);
   bind_lending(m);
   bind_cuda(m);

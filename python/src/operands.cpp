@@ -13,8 +13,20 @@
 namespace mlx_like::python {
 namespace {
 
+bool stands_for_array(nb::handle object) { return nb::hasattr(object.type(), "__mlx_array__"); }
+
+array array_behind(Argument argument) {
+  const nb::object result = call_python(nb::getattr(argument.object, "__mlx_array__"), nb::tuple());
+  if (!is_array(result)) {
+    fail<TypeError>(argument.op, "`__mlx_array__` must return an array, not ", type_name_of(result),
+                    ".");
+  }
+  return value_of(result);
+}
+
 array strong_operand(Argument argument) {
   if (is_array(argument.object)) return value_of(argument.object);
+  if (stands_for_array(argument.object)) return array_behind(argument);
   if (!is_foreign_array(argument.object)) argument.reject("an array or a scalar");
   return copy_foreign_array(argument);
 }
@@ -93,6 +105,9 @@ array construct_at_depth(Argument argument, std::optional<Dtype> dtype, int dept
     // A NumPy scalar keeps its dtype here, but np.float64 is a Python float and narrows.
     if (is_foreign_array(argument.object)) return copy_foreign_array(argument, dtype);
     const std::optional<Scalar> scalar = scalar_from(argument);
+    if (!scalar && stands_for_array(argument.object)) {
+      return construct_at_depth(argument.part(wrap(array_behind(argument))), dtype, depth);
+    }
     if (!scalar) argument.reject("made of scalars, arrays, lists and tuples");
     const Dtype chosen = dtype.value_or(scalar->default_dtype());
     uint64_t element = 0;
@@ -118,7 +133,7 @@ array construct_at_depth(Argument argument, std::optional<Dtype> dtype, int dept
 bool is_operand(nb::handle object) {
   PyObject* p = object.ptr();
   return PyFloat_CheckExact(p) || PyLong_Check(p) || is_array(p) || PyFloat_Check(p) ||
-         PyComplex_Check(p) || is_foreign_array(p);
+         PyComplex_Check(p) || is_foreign_array(p) || stands_for_array(p);
 }
 
 array operand_from(Argument argument) {

@@ -95,6 +95,17 @@ void bind_runtime(nb::module_& m) {
       &unlocked<get_cache_memory>);
   def(m, "clear_cache()", "Returns the memory that the pools keep to the system.",
       &unlocked<clear_cache>);
+  def(m, "set_memory_limit(limit)",
+      "Limits the active bytes of the default device, and returns the earlier limit.\n\n"
+      "An array that would pass it raises MemoryError when it is read.",
+      [](uint64_t limit) { return without_gil([&] { return set_memory_limit(limit); }); });
+  def(m, "set_cache_limit(limit)",
+      "Limits the bytes that the default device's pool keeps, and returns the earlier limit.\n\n"
+      "The excess is freed now, and at each later allocation.",
+      [](uint64_t limit) { return without_gil([&] { return set_cache_limit(limit); }); });
+  def(m, "set_wired_limit(limit)",
+      "Records the limit, and returns the earlier one. A GPU's memory is never paged out.",
+      set_wired_limit);
 
   def(m, "counters() -> dict[str, int]",
       "Running totals of kernels, compilations, plan hits and misses, bytes copied and more.\n\n"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/thread_streams.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/module.h"
@@ -20,6 +21,7 @@ PyObject* cpu_object = nullptr;
 PyObject* gpu_object = nullptr;
 PyObject* device_class = nullptr;
 PyObject* stream_class = nullptr;
+PyObject* local_stream_class = nullptr;
 
 // The GIL guards both.
 bool has_default_stream = false;
@@ -36,6 +38,13 @@ std::optional<Device> device_from(PyObject* object) {
   if (object == gpu_object) return Device::gpu;
   if (const auto* device = instance_or_null<Device>(object, device_class)) return *device;
   return std::nullopt;
+}
+
+/// The calling thread's stream, if the object is a ThreadLocalStream.
+std::optional<Stream> local_stream_from(PyObject* object) {
+  const auto* local = instance_or_null<ThreadLocalStream>(object, local_stream_class);
+  if (local == nullptr) return std::nullopt;
+  return local->stream();
 }
 
 nb::object equality(bool is_comparable, bool is_equal) {
@@ -105,6 +114,23 @@ void bind_classes(nb::module_& m) {
           .release()
           .ptr();
 
+  local_stream_class =
+      nb::class_<ThreadLocalStream>(m, "ThreadLocalStream",
+                                    "Stands for a different stream in each thread.", nb::is_final())
+          .def_prop_ro("device", [](const ThreadLocalStream& self) { return self.device; })
+          .def("__repr__", [](const ThreadLocalStream& self) { return to_string(self); })
+          .def(
+              "__eq__",
+              [](const ThreadLocalStream& self, nb::handle other) {
+                const auto* local =
+                    instance_or_null<ThreadLocalStream>(other.ptr(), local_stream_class);
+                return equality(local != nullptr, local != nullptr && *local == self);
+              },
+              nb::arg().none(), nb::sig("def __eq__(self, other: object, /) -> bool"))
+          .def("__hash__", [](const ThreadLocalStream& self) { return self.index; })
+          .release()
+          .ptr();
+
   const nb::class_<StreamScope> scope(m, "StreamContext", "The context manager of `stream`.");
   def(scope, "__enter__(self, /)", "Makes the stream and its device this thread's defaults.",
       [](StreamScope* self) {
@@ -143,13 +169,16 @@ Device Parameter<Device>::from(Argument argument) {
 
 Stream Parameter<Stream>::from(Argument argument) {
   const auto* stream = instance_or_null<Stream>(argument.object, stream_class);
-  if (stream == nullptr) argument.reject("a Stream");
-  return *stream;
+  if (stream != nullptr) return *stream;
+  const std::optional<Stream> local = local_stream_from(argument.object);
+  if (!local) argument.reject("a Stream");
+  return *local;
 }
 
 StreamOrDevice Parameter<StreamOrDevice>::from(Argument argument) {
   if (argument.is_none()) return current_stream();
   if (const auto* stream = instance_or_null<Stream>(argument.object, stream_class)) return *stream;
+  if (const std::optional<Stream> local = local_stream_from(argument.object)) return *local;
   if (!device_from(argument.object)) argument.reject("a Stream, a Device, mx.cpu, mx.gpu or None");
   return argument.as<Device>();
 }
@@ -171,6 +200,15 @@ void bind_streams(nb::module_& m) {
       [](Device device, int priority) {
         return without_gil([&] { return new_stream(device, priority); });
       });
+  def(m, "new_thread_local_stream(device) -> ThreadLocalStream",
+      "Stands for a different stream in each thread, made when that thread first uses it.",
+      new_thread_local_stream);
+  def(m, "new_thread_unsafe_stream(device) -> Stream",
+      "The same as `new_stream`, since any thread may use any stream.",
+      [](Device device) { return without_gil([&] { return new_thread_unsafe_stream(device); }); });
+  def(m, "clear_streams()",
+      "Lets go of this thread's default and thread-local streams. Their queued work still runs.",
+      [] { without_gil(clear_streams); });
   def(m, "stream(s: StreamOrDevice) -> StreamContext",
       "A context manager inside which this thread's ops default to the stream or device.",
       [](Argument s) {
@@ -194,8 +232,6 @@ void bind_streams(nb::module_& m) {
     find_gpus();
     return is_available(Device::gpu);
   });
-  def(m.def_submodule("metal", "For programs that ask about Apple GPUs."), "is_available()",
-      "False: there is no Metal backend.", [] { return false; });
 }
 
 }  // namespace mlx_like::python

@@ -15,6 +15,7 @@ class SimulatedBackend : public Backend {
 
   Properties device_info(int device) const override {
     return {{"device_name", concat("Simulated GPU ", device)},
+            {"architecture", std::string("simulated")},
             {"total_memory", static_cast<int64_t>(kDefaultCapacity)}};
   }
 

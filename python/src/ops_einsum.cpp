@@ -1,0 +1,69 @@
+// Einstein summation, strided views, windows and their kin.
+#include "mlx_like/ops/einsum.h"
+#include "mlx_like/ops/signal.h"
+#include "mlx_like/ops/strided.h"
+#include "python/src/function.h"
+#include "python/src/module.h"
+
+namespace mlx_like::python {
+namespace {
+
+nb::object path_of(const std::string& subscripts, Argument operands) {
+  const auto [path, text] = einsum_path(subscripts, operands.as<std::vector<array>>());
+  nb::list steps;
+  for (const std::vector<int>& step : path)
+    steps.append(shape_to_python({step.begin(), step.end()}));
+  return nb::make_tuple(steps, text.c_str());
+}
+
+array restride(const array& a, const std::optional<Shape>& shape,
+               const std::optional<Strides>& strides, int64_t offset, StreamOrDevice s) {
+  const Shape& extents = shape ? *shape : a.shape();
+  check_shape("as_strided", extents);
+  return as_strided(a, extents, strides ? *strides : row_major_strides(extents), offset, s);
+}
+
+}  // namespace
+
+void bind_einsum(nb::module_& m) {
+  def(m, "einsum(subscripts, *operands, stream=None)",
+      "Sums products over the letters that the output lacks, as in 'bij,bjk->bik'.\n\n"
+      "Without '->', the output has the letters that appear once, in alphabetical order. '...'\n"
+      "stands for any number of axes, and a letter repeated in one operand takes a diagonal.",
+      [](const std::string& subscripts, Argument operands, StreamOrDevice s) {
+        return einsum(subscripts, operands.as<std::vector<array>>(), s);
+      });
+  def(m, "einsum_path(subscripts, *operands) -> tuple[list[tuple[int, ...]], str]",
+      "The order in which `einsum` contracts, and an account of its cost.\n\n"
+      "Each step names positions in the list of operands, removes them, and appends their product.",
+      path_of);
+  def(m, "vecdot(a, b, /, axis=-1, *, stream=None)",
+      "The sum of conj(a) * b over one axis. The other axes broadcast.", vecdot);
+  def(m, "kron(a, b, *, stream=None)",
+      "The Kronecker product: a copy of `b` for each element of `a`, scaled by it.", kron);
+  def(m, "matrix_transpose(a, /, *, stream=None)", "Exchanges the last two axes.",
+      matrix_transpose);
+  def(m, "count_nonzero(a, /, axis=None, *, keepdims=False, stream=None)",
+      "How many elements are not zero, as int32.",
+      [](const array& a, const std::optional<std::vector<int>>& axes, bool keepdims,
+         StreamOrDevice s) {
+        return axes ? count_nonzero(a, *axes, keepdims, s) : count_nonzero(a, keepdims, s);
+      });
+  def(m, "as_strided(a, /, shape=None, strides=None, offset=0, *, stream=None)",
+      "The elements at offset + index . strides, counted in the row-major order of `a`.\n\n"
+      "Strides may be zero or negative, and may overlap. Reaching outside `a` is a ValueError.",
+      restride);
+
+  def(m, "diff(a, /, n=1, axis=-1, *, stream=None)",
+      "Each element less the one before it, `n` times over. Bools give whether they differ.", diff);
+  def(m, "hadamard_transform(a, scale=None, *, stream=None)",
+      "Multiplies the last axis by a Hadamard matrix and by `scale`, by default 1 / sqrt(extent)."
+      "\n\nThe extent is 1, 12, 20 or 28 times a power of two.",
+      hadamard_transform);
+  def(m, "bartlett(M, *, stream=None)", "A triangular window of M points.", bartlett);
+  def(m, "blackman(M, *, stream=None)", "Blackman's window of M points.", blackman);
+  def(m, "hamming(M, *, stream=None)", "Hamming's window of M points.", hamming);
+  def(m, "hanning(M, *, stream=None)", "Hann's window of M points.", hanning);
+}
+
+}  // namespace mlx_like::python
