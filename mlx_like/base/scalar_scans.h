@@ -13,16 +13,21 @@ struct LogSumExp {
   template <class T>
   static T combine(T a, T b) {
     if constexpr (kIsComplex<T>) {
-      const T larger = a.real() < b.real() ? b : a;
-      const T smaller = a.real() < b.real() ? a : b;
-      if (smaller.real() == -kInfinity) return larger;
-      // Equal infinities have no difference.
-      const float gap = a.real() == b.real() ? 0 : smaller.real() - larger.real();
-      const T ratio = scalar::exp(T(gap, smaller.imag() - larger.imag()));
-      return scalar::add(larger, scalar::log1p(ratio));
+      return a.real() < b.real() ? combine_ordered(b, a) : combine_ordered(a, b);
     } else {
       return scalar::logaddexp(a, b);
     }
+  }
+
+ private:
+  /// Inlined, it would take a kernel seconds to compile.
+  __attribute__((noinline)) static complex64_t combine_ordered(complex64_t larger,
+                                                               complex64_t smaller) {
+    if (smaller.real() == -kInfinity) return larger;
+    // Equal infinities have no difference.
+    const float gap = smaller.real() == larger.real() ? 0 : smaller.real() - larger.real();
+    const complex64_t ratio = scalar::exp(complex64_t(gap, smaller.imag() - larger.imag()));
+    return scalar::add(larger, scalar::log1p(ratio));
   }
 };
 
