@@ -13,7 +13,7 @@ struct LogSumExp {
   template <class T>
   static T combine(T a, T b) {
     if constexpr (kIsComplex<T>) {
-      return a.real() < b.real() ? combine_ordered(b, a) : combine_ordered(a, b);
+      return combine_complex(a, b);
     } else {
       return scalar::logaddexp(a, b);
     }
@@ -21,8 +21,9 @@ struct LogSumExp {
 
  private:
   /// Inlined, it would take a kernel seconds to compile.
-  __attribute__((noinline)) static complex64_t combine_ordered(complex64_t larger,
-                                                               complex64_t smaller) {
+  __attribute__((noinline)) static complex64_t combine_complex(complex64_t a, complex64_t b) {
+    const complex64_t larger = a.real() < b.real() ? b : a;
+    const complex64_t smaller = a.real() < b.real() ? a : b;
     if (smaller.real() == -kInfinity) return larger;
     // Equal infinities have no difference.
     const float gap = smaller.real() == larger.real() ? 0 : smaller.real() - larger.real();
