@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import mlx_like.core as mx
 
-from benchmarks import decoding, interop, kernels, streams
+from benchmarks import bandwidth, decoding, interop, kernels, layers, llama, streams, training
 from benchmarks.harness import Report
 from benchmarks.sides import PEERS
 
@@ -27,11 +27,25 @@ ON_THE_GPU: dict[str, Workload] = {
     "partitions": interop.partitions,
     "round-trip": interop.round_trip,
     "token": decoding.token,
+    "one-kernel": bandwidth.one_kernel,
+    "reductions": bandwidth.reductions,
+    "attention": layers.attention,
+    "convolution": layers.convolution,
+    "decode": llama.decode,
+    "decode-batch": llama.decode_batch,
+    "prefill": llama.prefill,
+    "first-token": llama.first_token,
+    "train": training.gpt,
+    "first-step": training.first_step,
+    "vit": training.vit,
+    "lstm": training.lstm,
+    "lora": training.lora,
 }
 ON_THE_CPU: dict[str, Workload] = {
     "cpu-gelu": kernels.gelu_on_cpu,
     "cpu-matmul": kernels.matmul_on_cpu,
 }
+LIBRARIES = ("mlx_like.core", "torch", "jax", "cupy", "numpy", "mlx_lm")
 WORKLOADS = ON_THE_GPU | ON_THE_CPU
 
 
@@ -57,6 +71,8 @@ def main() -> int:
             continue
         with report.attempt(name), mx.stream(mx.gpu if name in ON_THE_GPU else mx.cpu):
             WORKLOADS[name](report)
+    installed = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
+    print("\nVersions:", ", ".join(f"{name} {version}" for name, version in installed.items()))
     report.summarise()
     return 1 if report.failures else 0
 

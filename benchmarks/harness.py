@@ -2,10 +2,15 @@
 
 import contextlib
 import dataclasses
+import json
+import os
 import statistics
+import subprocess
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import mlx_like.core as mx
@@ -14,6 +19,8 @@ import numpy as np
 from benchmarks.sides import OURS, Floats, Function, Side, side_named
 
 ROUNDS = 7
+# Runs a round, and gives its time.
+Round = Callable[[], float]
 
 
 def duration(seconds: float) -> str:
@@ -30,6 +37,29 @@ def counting() -> Iterator[dict[str, int]]:
     counts: dict[str, int] = {}
     yield counts
     counts.update({name: value - before[name] for name, value in mx.counters().items()})
+
+
+def timed(call: Callable[[], object], count: int, wait: Callable[[], object]) -> float:
+    """Seconds a call, from the first of them to the last result, after one that wakes the side."""
+    call()
+    wait()
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    wait()
+    return (time.perf_counter() - start) / count
+
+
+def in_new_process(trial: str, cache: str) -> Any:
+    """The figures of one of first_call.py's trials, with this folder as the kernel cache."""
+    output = subprocess.check_output(
+        [sys.executable, "-m", "benchmarks.first_call", trial],
+        cwd=Path(__file__).parents[1],
+        # NVIDIA's compiler has a cache of its own.
+        env=os.environ | {"MLX_LIKE_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"},
+        timeout=120,
+    )
+    return json.loads(output)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,18 +89,19 @@ class Runner:
         self.contest, self.side = contest, side
         self.function = side.prepare(contest.function(side))
         self.inputs = [side.array(values, contest.dtype) for values in contest.inputs]
-        self.times: list[float] = []
+        self.rounds = 0
         self.first_call, result = self._run(1)
         self._check(result)
 
-    def time_a_round(self) -> None:
+    def __call__(self) -> float:
         """From the first call to the last result, after one call that wakes the side up."""
         time.sleep(self.contest.rest)
         self._run(1)
         seconds, result = self._run(self.contest.calls)
-        self.times.append(seconds / self.contest.calls / self.contest.units)
-        if len(self.times) == ROUNDS:
+        self.rounds += 1
+        if self.rounds == ROUNDS:
             self._check(result)
+        return seconds / self.contest.calls / self.contest.units
 
     def _run(self, calls: int) -> tuple[float, Any]:
         start = time.perf_counter()
@@ -90,10 +121,14 @@ class Report:
 
     def __init__(self, peers: list[str]) -> None:
         self.peers = peers
+        self.title = ""
         self.targets: list[tuple[str, str, str]] = []
         self.failures: list[str] = []
+        # For each speed target that has a peer: how many times as long the peer takes.
+        self.speedups: dict[str, tuple[str, float]] = {}
 
     def heading(self, title: str) -> None:
+        self.title = title
         print(f"\n{title}", flush=True)
 
     def line(self, name: str, figure: object, remark: str = "") -> None:
@@ -105,14 +140,22 @@ class Report:
     def skip(self, wanted: str, reason: str) -> None:
         self.targets.append(("skipped", wanted, reason))
 
-    def speed_target(self, wanted: str, times: dict[str, float], peer: str, least: float) -> None:
-        """Met if the peer takes at least `least` times as long as we do."""
-        if absent := [name for name in (OURS, peer) if name not in times]:
+    def speed_target(
+        self, wanted: str, times: dict[str, float], peer: str, least: float, side: str = OURS
+    ) -> None:
+        """Met if the peer takes at least `least` times as long as our side does."""
+        if absent := [name for name in (side, peer) if name not in times]:
             self.skip(wanted, f"no time for {' or '.join(absent)}")
             return
-        ours, theirs = times[OURS], times[peer]
+        ours, theirs = times[side], times[peer]
         figure = f"{duration(ours)} against {duration(theirs)}: {theirs / ours:.2f}x"
         self.target(wanted, theirs / ours >= least, figure)
+        if peer != OURS:
+            self.speedups[wanted.partition(":")[0]] = peer, theirs / ours
+
+    def best_peer_target(self, name: str, times: dict[str, float]) -> None:
+        best = min(times.keys() - {OURS}, key=times.__getitem__, default="any peer")
+        self.speed_target(f"{name}: within 5% of the best peer", times, best, 1 / 1.05)
 
     @contextlib.contextmanager
     def attempt(self, name: str) -> Iterator[None]:
@@ -123,32 +166,44 @@ class Report:
             print(f"{name} FAILED\n{traceback.format_exc(-3)}", flush=True)
             self.failures.append(name)
 
-    def race(self, contest: Contest) -> dict[str, float]:
-        """The median time of each side that gave the right result."""
-        self.heading(contest.title)
-        runners = {}
-        for name in [OURS, *(peer for peer in contest.peers if peer in self.peers)]:
-            with self.attempt(f"{contest.title}: {name}"):
+    def prepare(self, title: str, makers: dict[str, Callable[[], Round]]) -> dict[str, Round]:
+        """Makes our sides and the chosen peers'. A side's name is theirs up to its first comma."""
+        self.heading(title)
+        sides = {}
+        for name, make in makers.items():
+            if name.partition(",")[0] not in (OURS, *self.peers):
+                continue
+            with self.attempt(f"{title}: {name}"):
                 try:
-                    side = side_named(name)
+                    sides[name] = make()
                 except ImportError as error:
                     self.line(name, "absent", str(error))
-                    continue
-                runners[name] = Runner(contest, side)
-        # The sides take turns, so that heat and other load fall on all of them alike.
-        for _ in range(ROUNDS):
-            for name in list(runners):
-                with self.attempt(f"{contest.title}: {name}"):
-                    runner = runners.pop(name)
-                    runner.time_a_round()
-                    runners[name] = runner
+        return sides
 
-        times = {name: statistics.median(runner.times) for name, runner in runners.items()}
-        for name, runner in runners.items():
-            ratio = f"{times[name] / times[OURS]:7.2f}x our time   " if OURS in times else ""
-            remark = f"{ratio}first call {duration(runner.first_call)}"
-            self.line(f"{name} {runner.side.version}", duration(times[name]), remark)
+    def take_turns(self, sides: dict[str, Round], rounds: int = ROUNDS) -> dict[str, float]:
+        """The median time of each side that did not fail. Heat and other load fall on all alike."""
+        samples: dict[str, list[float]] = {name: [] for name in sides}
+        for _ in range(rounds):
+            for name in list(samples):
+                with self.attempt(f"{self.title}: {name}"):
+                    earlier = samples.pop(name)
+                    samples[name] = [*earlier, sides[name]()]
+        times = {name: statistics.median(seconds) for name, seconds in samples.items()}
+        for name, seconds in times.items():
+            ratio = f"{seconds / times[OURS]:7.2f}x our time" if OURS in times else ""
+            side = sides[name]
+            first = f"   first call {duration(side.first_call)}" if isinstance(side, Runner) else ""
+            self.line(name, duration(seconds), ratio + first)
         return times
+
+    def race(self, contest: Contest) -> dict[str, float]:
+        """The median time of each side that gave the right result."""
+
+        def maker(name: str) -> Callable[[], Round]:
+            return lambda: Runner(contest, side_named(name))
+
+        makers = {name: maker(name) for name in (OURS, *contest.peers)}
+        return self.take_turns(self.prepare(contest.title, makers))
 
     def summarise(self) -> None:
         self.heading("Targets")

@@ -1,17 +1,12 @@
 """The cost of dispatch, of a fused kernel, and of a product."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Contest, Report, duration
+from benchmarks.harness import Contest, Report, duration, in_new_process
 from benchmarks.sides import Floats, Function
 
 GELU_SHAPE = (16384, 4096)
@@ -74,7 +69,7 @@ def small_ops(report: Report) -> None:
         calls=3,
         units=1000,
     )
-    report.speed_target("small ops: 6x faster than torch", report.race(contest), "torch", 6)
+    report.speed_target("small ops: 10x faster than torch", report.race(contest), "torch", 10)
 
 
 def gelu_on_gpu(report: Report) -> None:
@@ -90,14 +85,7 @@ def gelu_on_gpu(report: Report) -> None:
     report.speed_target("GELU: within 5% of torch.compile", times, "torch.compile", 1 / 1.05)
 
     with tempfile.TemporaryDirectory() as empty:
-        output = subprocess.check_output(
-            [sys.executable, "-m", "benchmarks.first_call"],
-            cwd=Path(__file__).parents[1],
-            # NVIDIA's compiler has a cache of its own.
-            env=os.environ | {"MLX_LIKE_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"},
-            timeout=120,
-        )
-    first = json.loads(output)
+        first = in_new_process("gelu", empty)
     seconds, kernels = first["seconds"], first["kernels"]
     report.line("our first call, with an empty cache", duration(seconds))
     report.line("its compilations", first["compilations"])

@@ -18,7 +18,6 @@ Function = Callable[..., Any]
 
 class Side(abc.ABC):
     xp: ModuleType
-    version: str
 
     @abc.abstractmethod
     def array(self, values: Floats, dtype: str = "float32") -> Any:
@@ -42,7 +41,6 @@ class Side(abc.ABC):
 
 class Ours(Side):
     xp = mx
-    version = mx.__version__
 
     def array(self, values: Floats, dtype: str = "float32") -> mx.array:
         # The product is an op, so its result lives on the default device.
@@ -71,7 +69,6 @@ class Ours(Side):
 class Torch(Side):
     def __init__(self) -> None:
         self.xp = importlib.import_module("torch")
-        self.version = self.xp.__version__
         if not self.xp.cuda.is_available():
             raise ImportError("it finds no GPU")
 
@@ -101,7 +98,7 @@ class Jax(Side):
         # Otherwise JAX takes most of the GPU's memory from the other sides.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self.jax = importlib.import_module("jax")
-        self.xp, self.version = self.jax.numpy, self.jax.__version__
+        self.xp = self.jax.numpy
         if self.jax.default_backend() != "gpu":
             raise ImportError("it finds no GPU")
         self.cpu, self.gpu = self.jax.devices("cpu")[0], self.jax.devices("gpu")[0]
@@ -128,7 +125,6 @@ class CompiledJax(Jax):
 class CuPy(Side):
     def __init__(self) -> None:
         self.xp = importlib.import_module("cupy")
-        self.version = self.xp.__version__
         if not self.xp.cuda.is_available():
             raise ImportError("it finds no GPU")
 
@@ -149,7 +145,6 @@ class CuPy(Side):
 
 class NumPy(Side):
     xp = np
-    version = np.__version__
 
     def array(self, values: Floats, dtype: str = "float32") -> Floats:
         return values.astype(dtype)

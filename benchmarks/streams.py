@@ -90,7 +90,7 @@ def hop(report: Report) -> None:
         times = report.race(contest)
     hops = counts["kernels"] / 2
     report.line("hops on which our GPU stream parked", f"{counts['parks'] / hops:.0%}")
-    report.speed_target("hop: 4x faster than torch", times, "torch", 4)
+    report.speed_target("hop: 6x faster than torch", times, "torch", 6)
 
 
 def edges(report: Report) -> None:
