@@ -9,6 +9,7 @@ const RoutineRules& rules_of(Routine routine) {
   if (routine == Routine::convolution) return kConvolutionRules;
   if (routine == Routine::scan) return kScanRules;
   if (routine == Routine::sort) return kSortRules;
+  if (routine == Routine::projection) return kProjectionRules;
   fail<std::logic_error>(name_of(routine), "This routine has no rules.");
 }
 

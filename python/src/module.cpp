@@ -38,6 +38,7 @@ NB_MODULE(core, m) {
   bind_products(m);
   bind_convolution(m);
   bind_einsum(m);
+  bind_quantization(m);
   bind_random(m);
   bind_fast(m);
   bind_custom_kernels(m);

@@ -21,6 +21,7 @@ void bind_ordering(nb::module_& m);
 void bind_products(nb::module_& m);
 void bind_convolution(nb::module_& m);
 void bind_einsum(nb::module_& m);
+void bind_quantization(nb::module_& m);
 void bind_random(nb::module_& m);
 void bind_fast(nb::module_& m);
 void bind_custom_kernels(nb::module_& m);

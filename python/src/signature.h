@@ -12,7 +12,7 @@ namespace mlx_like::python {
 
 /// A function's Python signature, which matches a call's arguments to its parameters.
 struct Signature {
-  static constexpr size_t kMaxParameters = 12;
+  static constexpr size_t kMaxParameters = 16;
 
   struct Entry {
     /// Numbered as `inspect.Parameter` numbers them.

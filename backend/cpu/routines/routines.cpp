@@ -9,6 +9,7 @@ void run_routine(const RoutineRun& run) {
   if (routine == Routine::convolution) return run_convolution(run);
   if (routine == Routine::scan) return run_scan(run);
   if (routine == Routine::sort) return run_sort(run);
+  if (routine == Routine::projection) return run_projection(run);
   fail<DeviceError>(name_of(routine), "The CPU backend does not have this routine.");
 }
 

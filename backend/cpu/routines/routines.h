@@ -10,5 +10,6 @@ void run_routine(const RoutineRun& run);
 void run_convolution(const RoutineRun& run);
 void run_scan(const RoutineRun& run);
 void run_sort(const RoutineRun& run);
+void run_projection(const RoutineRun& run);
 
 }  // namespace mlx_like::cpu

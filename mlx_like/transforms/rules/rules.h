@@ -7,5 +7,6 @@ namespace mlx_like {
 extern const RoutineRules kConvolutionRules;
 extern const RoutineRules kScanRules;
 extern const RoutineRules kSortRules;
+extern const RoutineRules kProjectionRules;
 
 }  // namespace mlx_like
