@@ -11,6 +11,7 @@ include(Embed)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/libraries/cudnn/[^/]*$")
 add_library(mlx_like_cuda SHARED ${sources})
 add_library(mlx_like::cuda ALIAS mlx_like_cuda)
 
@@ -36,3 +37,5 @@ add_custom_command(
 embed_files(mlx_like_cuda kEventFatbin ${event_fatbin})
 
 include(jit/jit.cmake)
+include(libraries/cudnn/cudnn.cmake)
+add_cudnn(mlx_like_cuda)

@@ -8,6 +8,7 @@
 #include "backend/cuda/jit/custom.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/cublaslt.h"
+#include "backend/cuda/libraries/cudnn_plan.h"
 #include "backend/cuda/memory/allocation.h"
 #include "backend/cuda/profiler.h"
 #include "backend/cuda/queue.h"
@@ -49,6 +50,7 @@ class CudaBackend final : public Backend {
   std::map<std::string, std::string> libraries() const override {
     return {{"NVIDIA driver", driver_description()},
             {"NVRTC", description_or_reason(nvrtc_description)},
+            {"cuDNN", description_or_reason(cudnn_description)},
             {"cuBLASLt", description_or_reason(cublaslt_description)}};
   }
 

@@ -25,8 +25,10 @@ std::vector<std::string> toolkit_folders() {
   if (Dl_info plugin; dladdr(&kOpenFlags, &plugin) != 0) {
     // The plugin lies in site-packages/mlx_like, or in a folder of it.
     const std::string folder = parent_of(plugin.dli_fname);
-    folders.push_back(folder + "/../nvidia/cu13/lib");
-    folders.push_back(folder + "/../../nvidia/cu13/lib");
+    for (const char* package : {"cu13", "cudnn"}) {
+      folders.push_back(concat(folder, "/../nvidia/", package, "/lib"));
+      folders.push_back(concat(folder, "/../../nvidia/", package, "/lib"));
+    }
   }
   if (const char* home = std::getenv("CUDA_HOME")) {
     folders.push_back(concat(home, "/lib64"));

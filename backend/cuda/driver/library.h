@@ -8,7 +8,7 @@ namespace mlx_like::cuda {
 class Library {
  public:
   /// Opens one of the toolkit's libraries, such as "libnvrtc.so.13". It takes the first of: a copy
-  /// that the process has loaded, the loader's path, pip's nvidia/cu13/lib beside this package,
+  /// that the process has loaded, the loader's path, pip's folders in nvidia/ beside this package,
   /// $CUDA_HOME and /usr/local/cuda. Throws a DeviceError that says how to install it.
   static Library from_toolkit(const std::string& file);
 

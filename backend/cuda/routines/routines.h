@@ -13,5 +13,6 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep&
 
 std::unique_ptr<Launcher> make_scan_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_sort_launcher(const Target& target, const RoutineStep& step);
+std::unique_ptr<Launcher> make_convolution_launcher(const Target& target, const RoutineStep& step);
 
 }  // namespace mlx_like::cuda
