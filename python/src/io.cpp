@@ -117,19 +117,39 @@ void save_tensors(Argument file, Argument arrays, Argument given_metadata) {
   save_to(file, /*seeks=*/false, [&](auto& to) { save_safetensors(to, by_name, metadata); });
 }
 
-void def_savez(nb::module_& m, const char* op, bool compressed, const char* doc) {
-  const auto save_all = [=](nb::handle file, const nb::args& args, const nb::kwargs& kwargs) {
-    NamedArrays arrays = named_arrays({kwargs.ptr(), op, "kwargs"});
-    for (size_t i = 0; i < args.size(); ++i) {
-      arrays.emplace_back(concat("arr_", i), Argument{args[i].ptr(), op, "args"}.as<array>());
+template <bool kCompressed>
+PyObject* save_archive(PyObject* /*module*/, PyObject* positional, PyObject* keywords) {
+  return guarded([&] {
+    const char* op = kCompressed ? "savez_compressed" : "savez";
+    const auto args = nb::borrow<nb::tuple>(positional);
+    const nb::object named = keywords != nullptr ? owned(PyDict_Copy(keywords)) : nb::dict();
+    const nb::object file =
+        args.size() > 0 ? nb::borrow(args[0]) : named.attr("pop")("file", nb::none());
+    NamedArrays arrays = named_arrays({named.ptr(), op, "kwargs"});
+    for (size_t i = 1; i < args.size(); ++i) {
+      arrays.emplace_back(concat("arr_", i - 1), Argument{args[i].ptr(), op, "args"}.as<array>());
     }
     save_to({file.ptr(), op, "file"}, /*seeks=*/true,
-            [&](auto& to) { savez(to, arrays, compressed); });
+            [&](auto& to) { savez(to, arrays, kCompressed); });
+    return Py_NewRef(Py_None);
+  });
+}
+
+/// These bypass nanobind, whose functions take at most 1,024 keywords: too few for a model.
+void def_archive_savers(nb::module_& m) {
+  const auto erased = [](PyCFunctionWithKeywords function) {
+    return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
   };
-  const std::string signature =
-      concat("def ", op, "(file: File, *args: Operand, **kwargs: Operand) -> None");
-  m.def(op, save_all, nb::arg("file"), nb::arg("args"), nb::arg("kwargs"),
-        nb::sig(signature.c_str()), doc);
+  static PyMethodDef functions[] = {
+      {"savez", erased(save_archive<false>), METH_VARARGS | METH_KEYWORDS,
+       "savez(file: File, *args: Operand, **kwargs: Operand) -> None\n\n"
+       "Writes an npz file, in which arrays without a keyword are arr_0, arr_1 and so on.\n\n"
+       "A path gains '.npz' if it lacks it, and is replaced atomically."},
+      {"savez_compressed", erased(save_archive<true>), METH_VARARGS | METH_KEYWORDS,
+       "savez_compressed(file: File, *args: Operand, **kwargs: Operand) -> None\n\n"
+       "The same as `savez`, but deflated."},
+      {}};
+  if (PyModule_AddFunctions(m.ptr(), functions) != 0) throw nb::python_error();
 }
 
 }  // namespace
@@ -157,10 +177,7 @@ void bind_io(nb::module_& m) {
       [](Argument file, const array& a) {
         save_to(file, /*seeks=*/false, [&](auto& to) { save(to, a); });
       });
-  def_savez(m, "savez", /*compressed=*/false,
-            "Writes an npz file, in which arrays without a keyword are arr_0, arr_1 and so on.\n\n"
-            "A path gains '.npz' if it lacks it, and is replaced atomically.");
-  def_savez(m, "savez_compressed", /*compressed=*/true, "The same as `savez`, but deflated.");
+  def_archive_savers(m);
   def(m,
       "save_safetensors(file: File, arrays: dict[str, array], "
       "metadata: dict[str, str] | None = None)",

@@ -85,6 +85,14 @@ def test_numpy_reads_what_is_saved(tmp_path, savez):
     assert mx.load(tmp_path / "none.npz") == {}
 
 
+def test_an_archive_takes_thousands_of_keywords(tmp_path):
+    arrays = {f"layers.{i}": mx.array([i]) for i in range(2000)}
+    mx.savez(file=tmp_path / "x", **arrays)
+    loaded = mx.load(tmp_path / "x.npz", stream=mx.cpu)
+    assert list(loaded) == list(arrays)
+    assert loaded["layers.1999"].item() == 1999
+
+
 def test_safetensors_are_saved_aligned_and_with_their_metadata(tmp_path):
     arrays = {"a": mx.array([1, 2, 3], mx.uint8), "é": mx.array([1.5], mx.float64)}
     mx.save_safetensors(tmp_path / "w", arrays, {"format": "mlx"})
