@@ -284,7 +284,11 @@ array slice(const array& a, const array& start, const std::vector<int>& axes,
 array slice_update(const array& a, const array& update, const array& start,
                    const std::vector<int>& axes, StreamOrDevice s) {
   Shape size = update.shape();
-  while (size.size() < a.shape().size()) size.insert(size.begin(), 1);
+  const AxisMask placed = nodes::checked_axes("slice_update", axes, a.shape());
+  // The update repeats along the leading axes that it lacks, unless `start` picks a place on them.
+  for (int axis = a.ndim() - update.ndim() - 1; axis >= 0; --axis) {
+    size.insert(size.begin(), has_axis(placed, axis) ? 1 : a.shape()[axis]);
+  }
   const Selection block = block_at("slice_update", a, start, axes, size, s);
   return scattered("slice_update", Combine::replace, a, block.indices, update, block.axes, s);
 }

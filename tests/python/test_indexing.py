@@ -218,3 +218,10 @@ def test_index_arrays_on_later_axes_assign_in_place(counted, subscript):
         x[subscript(mx.array(indices))] = mx.array(values)
         assert counted(x)["in_place_updates"] == 1
     np.testing.assert_array_equal(np.array(x), expected)
+
+
+@pytest.mark.usefixtures("device")
+def test_an_update_at_an_array_repeats_along_the_axes_that_it_lacks():
+    x, row, one = mx.zeros((2, 3), mx.int32), mx.array([7, 8]), mx.array([1])
+    assert mx.slice_update(x, row, one, [1]).tolist() == [[0, 7, 8], [0, 7, 8]]
+    assert mx.slice_update(x, row, one, [0]).tolist() == [[0, 0, 0], [7, 8, 0]]
