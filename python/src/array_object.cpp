@@ -6,6 +6,7 @@
 #include <new>
 
 #include "mlx_like/ops/cast.h"
+#include "mlx_like/ops/einsum.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/views.h"
@@ -190,6 +191,7 @@ PyTypeObject* make_array_type() {
       property<measure<&array::itemsize>>("itemsize", "int: Bytes in one element."),
       property<measure<&array::nbytes>>("nbytes", "int: Bytes in all the elements."),
       property<derived<transpose>>("T", "array: The array with its axes reversed."),
+      property<derived<matrix_transpose>>("mT", "array: The array with its last two axes swapped."),
       property<derived<real>>("real", "array: The real parts."),
       property<derived<imag>>("imag", "array: The imaginary parts."),
       property<at_of_array>("at", "ArrayAt: For updates such as `x.at[i].add(y)`."),

@@ -127,6 +127,7 @@ def test_the_named_products_are_numpys():
     assert_matches(mx.vecdot(x, x[:, 0], axis=0), a.conj().T @ a[:, 0], "complex64")
     assert_matches(mx.kron(x, y), np.kron(a, b), "complex64")
     assert_matches(mx.matrix_transpose(y), b.swapaxes(1, 2), "float32")
+    assert_matches(x.mT, a.T, "complex64")
     with pytest.raises(ValueError, match=r"^\[vecdot\]"):
         mx.vecdot(x, y, axis=0)
 
