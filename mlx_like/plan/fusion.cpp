@@ -10,6 +10,8 @@ constexpr int kStoreSize = 3;
 /// One block sweeps a row that is revisited, so longer rows must be many enough to fill a GPU.
 constexpr int64_t kMaxLoneRow = 16384;
 constexpr int64_t kManyRows = 128;
+/// A larger sum over columns is long enough to hide a launch, and has no registers to spare.
+constexpr int64_t kMaxColumnsWithEpilogue = int64_t{1} << 23;
 
 Syms kept_extents(Symbols& symbols, const Kernel& kernel) {
   return pick(kernel.space, axes_without(kernel.reduced, kernel.space.size()), symbols.one());
@@ -65,6 +67,10 @@ bool align_with_rows(Draft& draft, Kernel& host, Kernel& guest) {
   if (!symbols.equal(kept, guest.space) &&
       !(symbols.equal(symbols.product(kept), symbols.product(guest.space)) &&
         (reshape(draft, guest, kept) || reshape(draft, host, guest.space)))) {
+    return false;
+  }
+  if (!row_extents(host) &&
+      symbols.less(symbols.constant(kMaxColumnsWithEpilogue), symbols.product(host.space))) {
     return false;
   }
   const AxisMap axes = axes_with_new(host.reduced, host.space.size());
