@@ -16,6 +16,7 @@ std::vector<NodeRef>& kept_for_traces() {
 
 void detach(Node& node, uint64_t oldest_trace, Detached& detached) {
   if (node.action) detached.actions.push_back(node.action);
+  if (node.rules) detached.rules.push_back(node.rules);
   if (node.is_listed) unlist_node(node);
   if (node.trace >= oldest_trace) {
     kept_for_traces().emplace_back(&node);
@@ -26,6 +27,7 @@ void detach(Node& node, uint64_t oldest_trace, Detached& detached) {
   const Device device = std::exchange(node.stream, {}).device;
   if (element_count(node.shape) == 0) node.stream.device = device;
   node.action.reset();
+  node.rules.reset();
 }
 
 void detach_what_traces_have_left() {

@@ -8,11 +8,13 @@
 
 namespace mlx_like {
 
-/// What nodes have let go of. The actions hold users' objects, so they are destroyed after the lock
-/// is released; the rest before, or another thread's walk would take dying references for holders.
+/// What nodes have let go of. Actions and rules hold users' objects, so they are destroyed after
+/// the lock is released; the rest before, or another thread's walk would take dying references for
+/// holders.
 struct Detached {
   std::vector<Inputs> inputs;
   std::vector<std::shared_ptr<const BoundAction>> actions;
+  std::vector<std::shared_ptr<const CustomRules>> rules;
 };
 
 /// If a trace still needs the node's inputs, it happens when the last such trace has ended.

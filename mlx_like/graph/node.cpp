@@ -5,6 +5,7 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/live_nodes.h"
+#include "mlx_like/graph/trace.h"
 #include "mlx_like/runtime/debug.h"
 
 namespace mlx_like {
@@ -46,6 +47,8 @@ void* allocate_node() {
   return ::operator new(sizeof(Node));
 }
 
+thread_local uint64_t claim = 0;
+
 /// The call whose body the thread is building.
 thread_local const Node* expanding = nullptr;
 
@@ -63,9 +66,11 @@ void free_node(void* memory, FreeList& list) {
 
 }  // namespace
 
+uint64_t& claiming_trace() { return claim; }
+
 NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
                   Inputs inputs, Integers attributes, Integers parameters) {
-  uint64_t trace = 0;
+  uint64_t trace = stream.state() != nullptr ? claim : 0;
   for (const NodeRef& input : inputs) trace = std::max(trace, input->trace);
   NodeRef node(new (allocate_node()) Node{.dtype = dtype,
                                           .primitive = &primitive,

@@ -1,5 +1,6 @@
 #include "mlx_like/graph/trace.h"
 
+#include <algorithm>
 #include <limits>
 #include <set>
 
@@ -22,17 +23,23 @@ ActiveTraces& active() {
   return *instance;
 }
 
+thread_local uint64_t outermost_of_thread = kNone;
+thread_local uint64_t extent_uses = 0;
+
 }  // namespace
 
-Trace::Trace() {
+Trace::Trace() : outer_claim_(claiming_trace()) {
   ActiveTraces& traces = active();
   const auto lock = locked(Lock::traces);
   id_ = ++traces.newest;
   traces.ids.insert(id_);
   traces.oldest = *traces.ids.begin();
+  outermost_ = outermost_of_thread = std::min(outermost_of_thread, id_);
 }
 
 Trace::~Trace() {
+  claiming_trace() = outer_claim_;
+  if (outermost_ == id_) outermost_of_thread = kNone;
   {
     ActiveTraces& traces = active();
     const auto lock = locked(Lock::traces);
@@ -51,6 +58,20 @@ NodeRef Trace::tracer(NodeRef value) const {
   return alias;
 }
 
+NodeRef Trace::placeholder(Shape shape, Dtype dtype) const {
+  NodeRef node = make_node(primitives::input, std::move(shape), dtype, {}, {});
+  node->trace = id_;
+  return node;
+}
+
+void Trace::claim_new_nodes() const { claiming_trace() = id_; }
+
 uint64_t Trace::oldest_active() { return active().oldest; }
+
+bool Trace::any_is_active() { return active().oldest != kNone; }
+
+void note_use_of_extents() { ++extent_uses; }
+
+uint64_t uses_of_extents() { return extent_uses; }
 
 }  // namespace mlx_like

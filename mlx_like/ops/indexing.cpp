@@ -58,7 +58,8 @@ Arranged arrange(std::string_view op, const array& a, const std::vector<array>& 
                        " is empty, so every index is out of range.");
     }
     arranged.order.push_back(axis);
-    arranged.indices.push_back(broadcast_to(indices[i], arranged.shape, s).node());
+    const array index = axes.size() == 1 ? indices[i] : broadcast_to(indices[i], arranged.shape, s);
+    arranged.indices.push_back(index.node());
   }
   for (int axis = 0; axis < a.ndim(); ++axis) {
     if (has_axis(indexed, axis)) continue;

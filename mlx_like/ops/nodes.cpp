@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/cast.h"
 
 namespace mlx_like::nodes {
@@ -24,6 +25,11 @@ std::optional<double> literal_value(const array& a) {
   double value = 0;
   convert(a.node()->parameters.data(), a.dtype(), &value, float64);
   return value;
+}
+
+array unchanged(const array& a) {
+  if (a.ndim() > 0) note_use_of_extents();
+  return a;
 }
 
 array iota(int64_t count, Dtype dtype, StreamOrDevice s) {
@@ -112,7 +118,7 @@ void check_broadcasts_to(std::string_view op, const Shape& from, const Shape& to
 }
 
 array broadcast(std::string_view op, const array& a, const Shape& shape, StreamOrDevice s) {
-  if (a.shape() == shape) return a;
+  if (a.shape() == shape) return unchanged(a);
   check_shape(op, shape);
   check_broadcasts_to(op, a.shape(), shape);
   return array(make_node(primitives::broadcast, shape, a.dtype(), to_stream(s), inputs_of(a)));
@@ -126,7 +132,7 @@ array assigned(std::string_view op, const array& value, const Shape& shape, Dtyp
 }
 
 array slice_axis(const array& a, int axis, int64_t first, int64_t last, StreamOrDevice s) {
-  if (last - first == a.shape()[axis]) return a;
+  if (last - first == a.shape()[axis]) return unchanged(a);
   Shape shape = a.shape();
   shape[axis] = last - first;
   Integers parameters(shape.size(), 0);

@@ -31,6 +31,9 @@ array literal(T value, Dtype dtype) {
 /// The real part of a literal, and nothing for any other array.
 std::optional<double> literal_value(const array& a);
 
+/// What an op returns when, with these extents, it has nothing to do.
+array unchanged(const array& a);
+
 array iota(int64_t count, Dtype dtype, StreamOrDevice s);
 
 /// 0 … count − 1, in a signed dtype that also holds sums of a few numbers up to `largest`.

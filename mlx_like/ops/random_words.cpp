@@ -32,6 +32,13 @@ Key& thread_state() {
   return state;
 }
 
+thread_local KeyLog* innermost_log = nullptr;
+
+Key& exposed_state() {
+  if (innermost_log != nullptr) innermost_log->has_only_draws = false;
+  return thread_state();
+}
+
 uint64_t packed(uint64_t word0, uint64_t word1) { return (word0 & UINT32_MAX) | word1 << 32; }
 
 /// `split` on the host, so that implicit draws depend neither on each other nor on any device.
@@ -70,6 +77,21 @@ array drawn_words(std::string_view op, const Shape& shape, const OptionalKey& ke
 
 }  // namespace
 
+NodeRef implicit_key() {
+  NodeRef key = literal(next_key(), uint64).node();
+  if (innermost_log != nullptr) innermost_log->keys.push_back(key);
+  return key;
+}
+
+KeyLog::KeyLog() : outer_(std::exchange(innermost_log, this)) {}
+
+KeyLog::~KeyLog() {
+  innermost_log = outer_;
+  if (outer_ == nullptr) return;
+  outer_->keys.append(keys.begin(), keys.end());
+  outer_->has_only_draws &= has_only_draws;
+}
+
 Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& key, Stream s) {
   check_shape(op, shape);
   if (key && (key->dtype() != uint32 || key->shape() != Shape{2})) {
@@ -79,7 +101,7 @@ Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& k
   const int64_t count = element_count(shape);
   const array positions = reshape(nodes::iota(count, uint64, s), shape, s);
   return nodes::inputs_of(positions, literal((count + 1) / 2, uint64), literal(count / 2, uint64),
-                          key ? packed(*key, shape, s) : literal(next_key(), uint64));
+                          key ? packed(*key, shape, s) : array(implicit_key()));
 }
 
 // The counter (i, i + half) gives the words at those two positions, and an odd middle one pairs
@@ -103,9 +125,9 @@ array long_words(const Node& call) {
 
 array key(uint64_t seed) { return to_array(key_of(seed)); }
 
-void seed(uint64_t seed) { thread_state() = key_of(seed); }
+void seed(uint64_t seed) { exposed_state() = key_of(seed); }
 
-array state() { return to_array(thread_state()); }
+array state() { return to_array(exposed_state()); }
 
 std::pair<array, array> split(const array& key, StreamOrDevice s) {
   const array keys = split(key, 2, s);

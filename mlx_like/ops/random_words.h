@@ -13,6 +13,27 @@ namespace mlx_like::random {
 Inputs word_inputs(std::string_view op, const Shape& shape, const OptionalKey& key, Stream s);
 inline constexpr size_t kWordInputCount = 4;
 
+/// Advances the calling thread's state, and gives the key of one draw as a literal.
+NodeRef implicit_key();
+
+/// Lists what the calling thread does with its state, so that a recorded function can draw anew.
+/// The logs of one thread nest.
+class KeyLog {
+ public:
+  KeyLog();
+  ~KeyLog();
+  KeyLog(const KeyLog&) = delete;
+  KeyLog& operator=(const KeyLog&) = delete;
+
+  /// What `implicit_key` has given, in order.
+  Inputs keys;
+  /// False once the state has been set or read.
+  bool has_only_draws = true;
+
+ private:
+  KeyLog* outer_;
+};
+
 /// In a body: the uint32 words.
 array words(const Node& call);
 

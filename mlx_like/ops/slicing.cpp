@@ -64,7 +64,7 @@ array flipped(const array& a, AxisMask axes, StreamOrDevice s) {
 array slice(const array& a, const Shape& start, const Shape& stop, const Shape& strides,
             StreamOrDevice s) {
   Region region = region_of("slice", a.shape(), start, stop, strides);
-  if (region.is_whole) return a;
+  if (region.is_whole) return nodes::unchanged(a);
   return array(make_node(primitives::slice, std::move(region.counts), a.dtype(), to_stream(s),
                          nodes::inputs_of(a), {}, std::move(region.parameters)));
 }
@@ -78,7 +78,7 @@ array slice_update(const array& a, const array& update, const Shape& start, cons
   Region region = region_of("slice_update", a.shape(), start, stop, strides);
   array values = nodes::assigned("slice_update", update, region.counts, a.dtype(), s);
   if (region.is_whole) return values;
-  if (values.size() == 0) return a;
+  if (values.size() == 0) return nodes::unchanged(a);
   return array(make_node(primitives::slice_update, a.shape(), a.dtype(), to_stream(s),
                          nodes::inputs_of(values, a), {}, std::move(region.parameters)));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/nodes.h"
 
 namespace mlx_like {
@@ -28,7 +29,7 @@ bool resolve(std::string_view op, Shape& shape, int64_t count) {
 }
 
 array reshaped(const array& a, Shape shape, StreamOrDevice s) {
-  if (shape == a.shape()) return a;
+  if (shape == a.shape()) return nodes::unchanged(a);
   return array(make_node(primitives::reshape, std::move(shape), a.dtype(), to_stream(s),
                          nodes::inputs_of(a)));
 }
@@ -107,6 +108,7 @@ array squeeze(const array& a, int axis, StreamOrDevice s) {
 }
 
 array squeeze(const array& a, StreamOrDevice s) {
+  note_use_of_extents();
   AxisMask axes = 0;
   for (int axis = 0; axis < a.ndim(); ++axis) {
     if (a.shape()[axis] == 1) axes |= nodes::axis_bit(axis);

@@ -79,8 +79,8 @@ std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
   const auto joins = [&](size_t step, Kinship kinship) {
     const bool follows_users = step > user || (step == user && writes == Writes::piece);
     Kernel* const host = std::get_if<Kernel>(&steps[step].work);
-    return follows_users && host != nullptr && steps[step].stream == stream &&
-           fuse(*this, *host, guest, kinship);
+    return step >= closed_steps && follows_users && host != nullptr &&
+           steps[step].stream == stream && fuse(*this, *host, guest, kinship);
   };
   if (producer && joins(*producer, Kinship::producer)) return producer;
   if (writes == Writes::piece && user > producer && joins(*user, Kinship::sibling)) return user;

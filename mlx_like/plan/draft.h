@@ -95,6 +95,8 @@ struct Draft {
   std::vector<DraftBuffer> buffers;
   /// In an order in which they could run one by one.
   std::vector<DraftStep> steps;
+  /// How many of them lie before the last barrier, and so take no more work.
+  size_t closed_steps = 0;
   std::vector<Result> results;
   std::vector<PlannedCheck> checks;
   /// Buffers that are written although nothing reads them.

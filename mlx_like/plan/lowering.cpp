@@ -45,6 +45,7 @@ Value lower_item(const Lowering& l) {
     case Kind::elementwise:
       return lower_elementwise(l);
     case Kind::alias:
+      return lower_alias(l);
     case Kind::call:
       return l.values.on(l.item.inputs[0], l.stream);
     case Kind::contiguous:
@@ -76,13 +77,14 @@ Value lower_item(const Lowering& l) {
     case Kind::routine:
       return lower_routine(l);
     case Kind::junction:
-      return l.zeros({l.symbols.zero()});
+      return lower_junction(l);
     case Kind::output:
       return lower_output(l);
     case Kind::input:
       break;
   }
-  fail<std::logic_error>("eval", "An input of shape ", l.node.shape, " has no data.");
+  fail("eval", "The array depends on an argument of a function under compile or vmap, of shape ",
+       l.node.shape, ", which has no value. Return the array, and evaluate it outside.");
 }
 
 }  // namespace

@@ -54,6 +54,10 @@ Value lower_action(const Lowering& l);
 Value lower_routine(const Lowering& l);
 Value lower_output(const Lowering& l);
 
+// lower_ties.cpp
+Value lower_alias(const Lowering& l);
+Value lower_junction(const Lowering& l);
+
 // lower_indexing.cpp
 Value lower_gather(const Lowering& l);
 Value lower_scatter(const Lowering& l);

@@ -24,6 +24,8 @@ void detach_results(const Walk& walk, Detached& detached) {
       detach(*entry.node, walk.oldest_trace, detached);
     } else if (entry.node->action) {
       detached.actions.push_back(entry.node->action);
+    } else if (entry.node->rules) {
+      detached.rules.push_back(entry.node->rules);
     }
   }
   detached.inputs.clear();

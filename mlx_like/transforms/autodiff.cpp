@@ -1,100 +1,14 @@
 #include "mlx_like/transforms/autodiff.h"
 
 #include <numeric>
-#include <optional>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/creation.h"
-#include "mlx_like/ops/elementwise.h"
-#include "mlx_like/transforms/subgraph.h"
-#include "mlx_like/transforms/vjp_rules.h"
+#include "mlx_like/ops/cast.h"
+#include "mlx_like/transforms/backward.h"
+#include "mlx_like/transforms/forward.h"
 
 namespace mlx_like {
 namespace {
-
-using Arrays = std::vector<array>;
-
-/// One sweep from a graph's outputs back to its sources.
-class Backward {
- public:
-  Backward(const Trace& trace, std::span<const NodeRef> outputs, std::span<const NodeRef> sources,
-           std::span<const NodeRef> constants = {})
-      : trace_(trace),
-        subgraph_(trace, outputs, sources, constants, is_differentiable),
-        sums_(subgraph_.nodes().size()) {}
-
-  void accumulate(const NodeRef& node, const array& cotangent) {
-    const uint32_t position = subgraph_.position(node);
-    if (position == Subgraph::kAbsent) return;
-    std::optional<array>& sum = sums_[position];
-    sum = sum ? add(*sum, cotangent) : cotangent;
-  }
-
-  void run() {
-    // Rules are written for the default stream, so that is made the differentiated node's.
-    std::optional<StreamContext> context;
-    Stream current;
-    for (size_t position = sums_.size(); position-- > subgraph_.source_count();) {
-      const std::optional<array> g = std::exchange(sums_[position], std::nullopt);
-      if (!g) continue;
-      Node* node = subgraph_.nodes()[position];
-      // An alias computes nothing, and a tracer's stream is not of the user's choosing.
-      if (node->primitive->kind != Primitive::Kind::alias && node->stream != current) {
-        current = node->stream;
-        context.emplace(current);
-      }
-      pass_back(array(NodeRef(node)), *g);
-    }
-  }
-
-  /// A source's cotangent, the first time that it is asked for.
-  std::optional<array> take(const NodeRef& source) {
-    const uint32_t position = subgraph_.position(source);
-    if (position == Subgraph::kAbsent) return std::nullopt;
-    return std::exchange(sums_[position], std::nullopt);
-  }
-
- private:
-  void pass_back(const array& y, const array& g) {
-    const Node& node = *y.node();
-    const uint32_t first = subgraph_.position(node.inputs[0]);
-    if (first != Subgraph::kAbsent && sums_[first]) {
-      if (std::optional<array> sum = add_to_part(y, g, *sums_[first])) {
-        sums_[first] = std::move(sum);
-        return;
-      }
-    }
-    std::vector<bool> wanted;
-    for (const NodeRef& input : node.inputs) {
-      wanted.push_back(input->dtype != bool_ && subgraph_.position(input) != Subgraph::kAbsent);
-    }
-    const bool is_call = node.primitive->kind == Primitive::Kind::call;
-    const Cotangents parts =
-        is_call ? through_call(node, g, wanted) : input_cotangents(y, g, wanted);
-    for (size_t i = 0; i < parts.size(); ++i) {
-      if (const std::optional<array>& part = parts[i]) accumulate(node.inputs[i], *part);
-    }
-  }
-
-  /// Recurses only as deep as calls nest.
-  Cotangents through_call(const Node& call, const array& g, const std::vector<bool>& wanted) const {
-    Inputs sources;
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      if (wanted[i]) sources.push_back(call.inputs[i]);
-    }
-    const NodeRef body = expand_call(call, call.inputs);
-    Backward inner(trace_, {&body, 1}, sources, call.inputs);
-    inner.accumulate(body, g);
-    inner.run();
-    Cotangents parts;
-    for (const NodeRef& input : call.inputs) parts.push_back(inner.take(input));
-    return parts;
-  }
-
-  const Trace& trace_;
-  Subgraph subgraph_;
-  Cotangents sums_;
-};
 
 /// Calls `function` with the arguments at `positions` traced, and passes back what `seeds_for`
 /// makes of the outputs: one cotangent for each of the first few.
@@ -113,19 +27,13 @@ std::pair<Arrays, Arrays> differentiate(const Function& function, Arrays argumen
   const Arrays seeds = seeds_for(outputs);
 
   Inputs roots;
-  for (size_t i = 0; i < seeds.size(); ++i) roots.push_back(outputs[i].node());
-  Backward backward(trace, roots, tracers);
+  Tangents cotangents;
   for (size_t i = 0; i < seeds.size(); ++i) {
-    backward.accumulate(roots[i], astype(seeds[i], outputs[i].dtype()));
+    roots.push_back(outputs[i].node());
+    cotangents.emplace_back(astype(seeds[i], outputs[i].dtype()));
   }
-  backward.run();
-
-  Arrays gradients;
-  for (const NodeRef& tracer : tracers) {
-    const std::optional<array> gradient = backward.take(tracer);
-    gradients.push_back(gradient ? *gradient : zeros_like(array(tracer)));
-  }
-  return {std::move(outputs), std::move(gradients)};
+  const Tangents gradients = sweep_backward(trace, roots, cotangents, tracers);
+  return {std::move(outputs), or_zeros(gradients, {tracers.begin(), tracers.end()})};
 }
 
 std::vector<size_t> checked_positions(std::string_view op, const std::vector<int>& argnums,
@@ -191,6 +99,32 @@ std::pair<Arrays, Arrays> vjp(const Function& function, const Arrays& primals,
 std::pair<array, array> vjp(const UnaryFunction& function, const array& primal,
                             const array& cotangent) {
   const auto [outputs, products] = vjp(on_vectors(function), Arrays{primal}, Arrays{cotangent});
+  return {outputs[0], products[0]};
+}
+
+std::pair<Arrays, Arrays> jvp(const Function& function, const Arrays& primals,
+                              const Arrays& tangents) {
+  if (primals.size() != tangents.size()) {
+    fail("jvp", "There are ", primals.size(), " primals, but ", tangents.size(), " tangents.");
+  }
+  const Trace trace;
+  Inputs tracers;
+  Tangents seeds;
+  for (size_t i = 0; i < primals.size(); ++i) {
+    if (primals[i].shape() != tangents[i].shape()) {
+      fail("jvp", "Primal ", i, " has shape ", primals[i].shape(), ", but its tangent has shape ",
+           tangents[i].shape(), ".");
+    }
+    tracers.push_back(trace.tracer(primals[i].node()));
+    seeds.emplace_back(astype(tangents[i], primals[i].dtype()));
+  }
+  const Arrays outputs = function({tracers.begin(), tracers.end()});
+  return {outputs, or_zeros(sweep_forward(trace, tracers, seeds, nodes_of(outputs)), outputs)};
+}
+
+std::pair<array, array> jvp(const UnaryFunction& function, const array& primal,
+                            const array& tangent) {
+  const auto [outputs, products] = jvp(on_vectors(function), Arrays{primal}, Arrays{tangent});
   return {outputs[0], products[0]};
 }
 

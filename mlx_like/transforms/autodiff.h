@@ -4,15 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include "mlx_like/array/array.h"
+#include "mlx_like/transforms/function.h"
 
 namespace mlx_like {
-
-// A transformed function may evaluate arrays, and may itself be transformed again.
-
-using Function = std::function<std::vector<array>(const std::vector<array>&)>;
-using UnaryFunction = std::function<array(const array&)>;
-using ScalarFunction = std::function<array(const std::vector<array>&)>;
 
 /// The function's outputs at `primals`, and the product of `cotangents`, one for each output and of
 /// its shape, with the Jacobian. Each product has its primal's shape and dtype.
@@ -21,6 +15,14 @@ std::pair<std::vector<array>, std::vector<array>> vjp(const Function& function,
                                                       const std::vector<array>& cotangents);
 std::pair<array, array> vjp(const UnaryFunction& function, const array& primal,
                             const array& cotangent);
+
+/// The function's outputs at `primals`, and the product of the Jacobian with `tangents`, one for
+/// each primal and of its shape. Each product has its output's shape and dtype.
+std::pair<std::vector<array>, std::vector<array>> jvp(const Function& function,
+                                                      const std::vector<array>& primals,
+                                                      const std::vector<array>& tangents);
+std::pair<array, array> jvp(const UnaryFunction& function, const array& primal,
+                            const array& tangent);
 
 using ValueAndGradFunction =
     std::function<std::pair<std::vector<array>, std::vector<array>>(const std::vector<array>&)>;

@@ -1,12 +1,11 @@
 #include "mlx_like/transforms/subgraph.h"
 
-#include <algorithm>
-
 namespace mlx_like {
 
 Subgraph::Subgraph(const Trace& trace, std::span<const NodeRef> outputs,
                    std::span<const NodeRef> sources, std::span<const NodeRef> constants,
-                   bool (*passes)(const Node&)) {
+                   Follows follows)
+    : follows_(follows) {
   for (const NodeRef& source : sources) {
     if (positions_.emplace(source.get(), nodes_.size()).second) nodes_.push_back(source.get());
   }
@@ -19,7 +18,7 @@ Subgraph::Subgraph(const Trace& trace, std::span<const NodeRef> outputs,
   };
   std::vector<Visit> path;
   const auto enter = [&](const NodeRef& node) {
-    if (trace.may_reach(*node) && passes(*node) && positions_.emplace(node.get(), kAbsent).second) {
+    if (trace.may_reach(*node) && positions_.emplace(node.get(), kAbsent).second) {
       path.push_back({node.get(), 0});
     }
   };
@@ -28,7 +27,8 @@ Subgraph::Subgraph(const Trace& trace, std::span<const NodeRef> outputs,
     while (!path.empty()) {
       Visit& visit = path.back();
       if (visit.next_input < visit.node->inputs.size()) {
-        enter(visit.node->inputs[visit.next_input++]);
+        const size_t input = visit.next_input++;
+        if (follows(*visit.node, input)) enter(visit.node->inputs[input]);
       } else {
         add_if_dependent(visit.node);
         path.pop_back();
@@ -43,10 +43,12 @@ uint32_t Subgraph::position(const NodeRef& node) const {
 }
 
 void Subgraph::add_if_dependent(Node* node) {
-  const auto is_listed = [this](const NodeRef& input) { return position(input) != kAbsent; };
-  if (std::none_of(node->inputs.begin(), node->inputs.end(), is_listed)) return;
-  positions_[node] = nodes_.size();
-  nodes_.push_back(node);
+  for (size_t input = 0; input < node->inputs.size(); ++input) {
+    if (position(*node, input) == kAbsent) continue;
+    positions_[node] = nodes_.size();
+    nodes_.push_back(node);
+    return;
+  }
 }
 
 }  // namespace mlx_like

@@ -13,11 +13,12 @@ namespace mlx_like {
 class Subgraph {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
+  using Follows = bool (*)(const Node& node, size_t input);
 
-  /// The walk ends at the sources and the constants, and at nodes that `passes` refuses. It lists
-  /// raw pointers, so the outputs and the trace must outlive it.
+  /// The walk ends at the sources and the constants, and takes only the edges that it `follows`. It
+  /// lists raw pointers, so the outputs and the trace must outlive it.
   Subgraph(const Trace& trace, std::span<const NodeRef> outputs, std::span<const NodeRef> sources,
-           std::span<const NodeRef> constants, bool (*passes)(const Node&));
+           std::span<const NodeRef> constants, Follows follows);
 
   /// The sources, and then each node that depends on one, after its inputs.
   const std::vector<Node*>& nodes() const { return nodes_; }
@@ -26,10 +27,15 @@ class Subgraph {
 
   /// A node's place in `nodes`, or kAbsent.
   uint32_t position(const NodeRef& node) const;
+  /// The same for a node's input, which is absent also if that edge is not followed.
+  uint32_t position(const Node& node, size_t input) const {
+    return follows_(node, input) ? position(node.inputs[input]) : kAbsent;
+  }
 
  private:
   void add_if_dependent(Node* node);
 
+  Follows follows_;
   std::vector<Node*> nodes_;
   size_t source_count_ = 0;
   std::unordered_map<const Node*, uint32_t> positions_;

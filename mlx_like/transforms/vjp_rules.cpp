@@ -1,18 +1,14 @@
 #include "mlx_like/transforms/vjp_rules.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
-#include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/ops/products.h"
-#include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
-#include "mlx_like/runtime/action.h"
 #include "mlx_like/transforms/derivatives.h"
+#include "mlx_like/transforms/row_picks.h"
+#include "mlx_like/transforms/rule_parts.h"
 
 namespace mlx_like {
 namespace {
@@ -20,10 +16,7 @@ namespace {
 using Kind = Primitive::Kind;
 using nodes::input;
 using nodes::literal;
-
-array sum_keeping(const array& a, AxisMask axes) {
-  return nodes::reduce(Reduction::sum, a, axes, a.dtype(), {});
-}
+using namespace rule_parts;
 
 /// Sums over the axes along which a value of this shape was broadcast.
 array unbroadcast(const array& g, const Shape& shape) {
@@ -44,14 +37,6 @@ std::optional<array> elementwise_vjp(const array& y, size_t i, const array& g) {
                 x.dtype());
 }
 
-/// Undoes a transpose to this order of axes.
-template <class Axes>
-array untransposed(const array& a, const Axes& order) {
-  std::vector<int> back(a.ndim());
-  for (int axis = 0; axis < a.ndim(); ++axis) back[order[axis]] = axis;
-  return transpose(a, back);
-}
-
 /// The slice that `node` reads or writes, of another array.
 array same_slice(const Node& node, const array& a, const Shape& counts) {
   return array(make_node(primitives::slice, counts, a.dtype(), node.stream, nodes::inputs_of(a), {},
@@ -62,37 +47,6 @@ array with_same_slice(const Node& node, const array& a, const array& update) {
   if (update.size() == 0) return a;
   return array(make_node(primitives::slice_update, a.shape(), a.dtype(), node.stream,
                          nodes::inputs_of(update, a), {}, node.parameters));
-}
-
-/// For each element of a matrix, the product of the others in its row. That is its neighbour times
-/// the product of the other pairs, so nothing is divided, and the work halves at each level.
-array others_in_row(const array& x) {
-  const int64_t rows = x.shape(0);
-  const int64_t length = x.shape(1);
-  if (length == 1) return ones_like(x);
-  const int64_t even = length + length % 2;
-  const array padded = even == length ? x : concatenate({x, ones({rows, 1}, x.dtype())}, 1);
-  const array pairs = reshape(padded, {rows, even / 2, 2});
-  const array other_pairs = others_in_row(take(pairs, 0, 2) * take(pairs, 1, 2));
-  const array others = reshape(flip(pairs, 2) * expand_dims(other_pairs, 2), {rows, even});
-  return nodes::slice_axis(others, 1, 0, length, {});
-}
-
-/// For each element, the product of the others that a reduction over these axes combines it with.
-array others_along(const array& x, AxisMask axes) {
-  if (x.size() == 0) return x;
-  std::vector<int> order(x.ndim());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_partition(order.begin(), order.end(),
-                        [&](int axis) { return !has_axis(axes, axis); });
-  const array moved = transpose(x, order);
-  const array others = others_in_row(reshape(moved, {-1, nodes::reduced_count(x.shape(), axes)}));
-  return untransposed(reshape(others, moved.shape()), order);
-}
-
-/// `g` where `x` is the extreme. An extreme of NaN equals nothing, and passes itself back.
-array at_extreme(const array& x, const array& extreme, const array& g) {
-  return where(x == extreme, g, where(isnan(extreme), extreme, literal(0, g.dtype())));
 }
 
 array reduce_vjp(const array& y, const array& g) {
@@ -110,22 +64,6 @@ array reduce_vjp(const array& y, const array& g) {
   return astype(at_extreme(x, y, astype(share, x.dtype())), x.dtype());
 }
 
-/// The index arrays of a gather or a scatter, which are its inputs from `first` on.
-struct Indices {
-  Indices(const Node& node, size_t first)
-      : arrays(node.inputs.begin() + first, node.inputs.end()), axes(arrays.size()) {
-    std::iota(axes.begin(), axes.end(), 0);
-  }
-
-  array read(const array& a) const { return gather(a, arrays, axes); }
-  array summed_into(const Shape& shape, const array& updates) const {
-    return scatter_add(zeros(shape, updates.dtype()), arrays, updates, axes);
-  }
-
-  std::vector<array> arrays;
-  std::vector<int> axes;
-};
-
 /// Whether each update is the last to be written to its place in `target`.
 array is_last_writer(const Indices& indices, const array& target) {
   const Shape& batch = indices.arrays[0].shape();
@@ -135,26 +73,6 @@ array is_last_writer(const Indices& indices, const array& target) {
   Shape rows = batch;
   rows.resize(batch.size() + target.shape().size() - places.size(), 1);
   return reshape(indices.read(writers) == order, rows);
-}
-
-/// For each update, its place in `target` times the other updates there, even where some are zero.
-/// The groups are uneven, so this divides, in a dtype where the whole product hardly overflows.
-array other_factors(const Indices& indices, const array& target, const array& updates) {
-  const Dtype wide = is_complex(updates.dtype()) ? updates.dtype() : float64;
-  const array x = astype(updates, wide);
-  const array zero = literal(0, wide);
-  const array one = literal(1, wide);
-  const array is_zero = x == 0;
-  const auto sum_of_others = [&](const array& a) {
-    return indices.read(indices.summed_into(target.shape(), a)) - a;
-  };
-  const array other_zeros = sum_of_others(astype(is_zero, int64));
-  // A single other zero stays a factor, since the next derivative depends on it.
-  const array lone_zero = sum_of_others(where(is_zero, x, zero));
-  const array nonzero = where(is_zero, one, x);
-  const array products = scatter_prod(astype(target, wide), indices.arrays, nonzero, indices.axes);
-  return indices.read(products) / nonzero *
-         where(other_zeros == 0, one, where(other_zeros == 1, lone_zero, zero));
 }
 
 array scatter_vjp(const array& y, size_t i, const array& g) {
@@ -192,9 +110,9 @@ array matmul_vjp(const Node& node, size_t i, const array& g) {
   return unbroadcast(matmul(adjoint(a), g), b.shape());
 }
 
-Cotangents concatenate_vjp(const Node& node, const array& g, const std::vector<bool>& wanted) {
+Tangents concatenate_vjp(const Node& node, const array& g, const std::vector<bool>& wanted) {
   const auto axis = static_cast<int>(node.attributes[0]);
-  Cotangents parts(wanted.size());
+  Tangents parts(wanted.size());
   int64_t first = 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const int64_t last = first + node.inputs[i]->shape[axis];
@@ -232,6 +150,7 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
       return reduce_vjp(y, g);
     case Kind::gather:
       if (i > 0) return std::nullopt;
+      if (const auto axis = axis_of_row_picks(node)) return spread_over_rows(node, *axis, g);
       return Indices(node, 1).summed_into(x.shape(), g);
     case Kind::scatter:
       if (i > 1) return std::nullopt;
@@ -239,27 +158,16 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
     case Kind::matmul:
       // A product that widens is still of half operands on the way back.
       return matmul_vjp(node, i, astype(g, x.dtype()));
-    case Kind::output:
-      fail("vjp", "A gradient would pass through '", node.inputs[0]->action->action->name(),
-           "', a host call or custom kernel, which has none. Apply stop_gradient to its inputs or "
-           "its results.");
     default:
-      fail("vjp", "The primitive ", node.primitive->name, " has no derivative.");
+      fail_without_derivative("vjp", node);
   }
 }
 
 }  // namespace
 
-bool is_differentiable(const Node& node) {
-  if (node.dtype == bool_ || node.primitive == &primitives::stop_gradient) return false;
-  if (node.primitive->kind != Kind::reduce) return true;
-  const auto reduction = static_cast<Reduction>(node.attributes[0]);
-  return reduction != Reduction::argmax && reduction != Reduction::argmin;
-}
-
-Cotangents input_cotangents(const array& y, const array& g, const std::vector<bool>& wanted) {
+Tangents input_cotangents(const array& y, const array& g, const std::vector<bool>& wanted) {
   if (y.node()->primitive->kind == Kind::concatenate) return concatenate_vjp(*y.node(), g, wanted);
-  Cotangents cotangents(wanted.size());
+  Tangents cotangents(wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i]) cotangents[i] = input_cotangent(y, i, g);
   }
@@ -271,7 +179,7 @@ std::optional<array> add_to_part(const array& y, const array& g, const array& su
   if (node.primitive->kind == Kind::slice) {
     return with_same_slice(node, sum, same_slice(node, sum, g.shape()) + g);
   }
-  if (node.primitive->kind != Kind::gather) return std::nullopt;
+  if (node.primitive->kind != Kind::gather || axis_of_row_picks(node)) return std::nullopt;
   const Indices indices(node, 1);
   return scatter_add(sum, indices.arrays, g, indices.axes);
 }

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import IO, Any, Protocol, TypeAlias
+from typing import IO, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from mlx_like.core import Device, DeviceType, Stream, ThreadLocalStream, array
 
@@ -19,6 +19,10 @@ class SupportsMlxArray(Protocol):
 
     def __mlx_array__(self) -> array: ...
 
+
+# The parameters and the result of a function that is transformed.
+P = ParamSpec("P")
+R = TypeVar("R")
 
 Scalar: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = array | Scalar | SupportsArray | SupportsMlxArray

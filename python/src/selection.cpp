@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/slicing.h"
@@ -99,8 +100,9 @@ void Selection::add_range(int64_t start, int64_t count, int64_t step, int64_t ex
 void Selection::add_slice(Argument item, int64_t extent) {
   const auto* fields = reinterpret_cast<PySliceObject*>(item.object);
   for (PyObject* field : {fields->start, fields->stop, fields->step}) {
-    if (field != Py_None && !is_integer_like(field))
-      item.part(field).reject("sliced by ints or None");
+    if (field == Py_None) continue;
+    if (!is_integer_like(field)) item.part(field).reject("sliced by ints or None");
+    note_use_of_extents();
   }
   if (fields->step != Py_None && PyObject_Not(fields->step) == 1) {
     fail(op_, "A slice's step cannot be 0.");

@@ -1,11 +1,13 @@
+#include "python/src/transforms.h"
+
 #include <algorithm>
 #include <numeric>
 
 #include "mlx_like/transforms/autodiff.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
-#include "python/src/slots.h"
+#include "python/src/streams.h"
+#include "python/src/transformed.h"
 #include "python/src/trees.h"
 
 namespace mlx_like::python {
@@ -13,34 +15,27 @@ namespace {
 
 using Arrays = std::vector<array>;
 
-/// The tree with these arrays, in order, in place of its own.
-nb::object refilled(nb::handle tree, const Arrays& arrays, DictClass dicts) {
-  size_t next = 0;
-  return map_leaves(tree, dicts, [&](nb::handle leaf) {
-    return is_array(leaf) ? wrap(arrays.at(next++)) : nb::borrow(leaf);
-  });
-}
+using Product = std::pair<Arrays, Arrays> (*)(const Function&, const Arrays&, const Arrays&);
 
-void check_callable(Argument function) {
+/// `vjp` or `jvp`.
+template <Product kProduct>
+nb::object jacobian_product(Argument function, const Arrays& primals, const Arrays& vectors) {
   if (PyCallable_Check(function.object) == 0) function.reject("callable");
-}
-
-nb::object vector_jacobian_product(Argument function, const Arrays& primals,
-                                   const Arrays& cotangents) {
-  check_callable(function);
+  current_stream();
   const Function recorded = [&](const Arrays& inputs) {
     const nb::object result = call_python(function.object, nb::tuple(to_python(inputs)));
-    const Argument outputs{result.ptr(), "vjp", "fun(...)"};
+    const Argument outputs{result.ptr(), function.op, "fun(...)"};
     return is_array(result) ? Arrays{value_of(result)} : outputs.as<Arrays>();
   };
-  auto [outputs, products] = vjp(recorded, primals, cotangents);
+  auto [outputs, products] = kProduct(recorded, primals, vectors);
   return nb::make_tuple(to_python(std::move(outputs)), to_python(std::move(products)));
 }
 
 /// What `grad` and `value_and_grad` return.
-struct Gradient {
-  nb::object function;
-  bool has_value;
+struct Gradient : Transformed {
+  using Transformed::Transformed;
+
+  bool has_value = false;
   /// Ascending.
   std::vector<int> positions;
   std::vector<std::string> names;
@@ -107,7 +102,10 @@ struct Gradient {
     return names.empty() ? first : nb::make_tuple(first, named);
   }
 
-  nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
+  nb::object call(const Call& call) override {
+    current_stream();
+    const nb::tuple args = call.positional();
+    const nb::dict kwargs = call.keywords();
     const nb::list trees = chosen(args, kwargs);
     const Arrays primals = arrays_in(trees);
     std::vector<int> all(primals.size());
@@ -115,22 +113,23 @@ struct Gradient {
 
     nb::object result;
     const Function recorded = [&](const Arrays& tracers) {
-      result = call_with(refilled(trees, tracers, DictClass::kept), args, kwargs);
+      result = call_with(refilled(trees, tracers), args, kwargs);
       check_result(result);
       return arrays_in(result);
     };
     const auto [outputs, gradients] = value_and_grad(recorded, all)(primals);
     nb::object arrangement = arranged(refilled(trees, gradients, DictClass::plain));
     if (!has_value) return arrangement;
-    return nb::make_tuple(refilled(result, outputs, DictClass::kept), arrangement);
+    return nb::make_tuple(refilled(result, outputs), arrangement);
   }
 };
 
 template <bool kHasValue>
-Gradient make_gradient(Argument function, std::optional<std::vector<int>> argnums,
-                       Argument argnames) {
-  check_callable(function);
-  Gradient gradient{nb::borrow(function.object), kHasValue, {}, {}};
+nb::object make_gradient(Argument function, std::optional<std::vector<int>> argnums,
+                         Argument argnames) {
+  auto owner = std::make_unique<Gradient>(function);
+  Gradient& gradient = *owner;
+  gradient.has_value = kHasValue;
   if (PyUnicode_Check(argnames.object)) {
     gradient.names.push_back(argnames.as<std::string>());
   } else {
@@ -154,36 +153,20 @@ Gradient make_gradient(Argument function, std::optional<std::vector<int>> argnum
       std::ranges::adjacent_find(names) != names.end()) {
     fail(function.op, "An argument is chosen twice.");
   }
-  return gradient;
-}
-
-PyObject* call_gradient(PyObject* self, PyObject* args, PyObject* kwargs) {
-  return guarded([&] {
-    const Gradient& gradient = *Argument{self, "grad", "self"}.as<Gradient*>();
-    const nb::dict keywords = kwargs == nullptr ? nb::dict() : nb::borrow<nb::dict>(kwargs);
-    return gradient(nb::borrow<nb::tuple>(args), keywords).release().ptr();
-  });
-}
-
-/// Lets the collector free a model that holds the gradient of one of its own methods.
-int visit_function(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(self));
-  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Gradient>(self)->function.ptr());
-  return 0;
+  return to_callable(std::move(owner));
 }
 
 }  // namespace
 
 void bind_transforms(nb::module_& m) {
-  static const PyType_Slot slots[] = {
-      slot(Py_tp_call, call_gradient), slot(Py_tp_traverse, visit_function), {}};
-  const nb::class_<Gradient> gradient(m, "_Gradient", "A differentiated function.",
-                                      nb::type_slots(slots));
-
   def(m, "vjp(fun: Callable[..., Any], primals, cotangents) -> tuple[list[array], list[array]]",
       "The outputs of `fun(*primals)`, and the product of the cotangents with its Jacobian.\n\n"
       "There is one cotangent for each output, and one product for each primal.",
-      vector_jacobian_product);
+      jacobian_product<vjp>);
+  def(m, "jvp(fun: Callable[..., Any], primals, tangents) -> tuple[list[array], list[array]]",
+      "The outputs of `fun(*primals)`, and the product of its Jacobian with the tangents.\n\n"
+      "There is one tangent for each primal, and one product for each output.",
+      jacobian_product<jvp>);
 
   constexpr const char* kParameters =
       "(fun: Callable[..., Any], argnums=None, argnames: str | Sequence[str] = ())";
@@ -198,6 +181,11 @@ void bind_transforms(nb::module_& m) {
       "A function that gives the result of `fun` and, as `grad` does, its gradient.\n\n"
       "The result may be a tuple. Its first item is then the scalar to differentiate.",
       make_gradient<true>);
+
+  bind_vmap(m);
+  bind_compile(m);
+  bind_custom_function(m);
+  bind_graph_tools(m);
 }
 
 }  // namespace mlx_like::python

@@ -5,41 +5,41 @@
 namespace mlx_like::python {
 namespace {
 
-/// Turns a tree that contains itself into a RecursionError.
-class Descent {
- public:
-  Descent() {
-    if (Py_EnterRecursiveCall(" in a tree of arrays") != 0) throw nb::python_error();
-  }
-  ~Descent() { Py_LeaveRecursiveCall(); }
-  Descent(const Descent&) = delete;
-  Descent& operator=(const Descent&) = delete;
-};
-
 /// Runs no Python code, so the containers cannot change under it.
-void collect(PyObject* tree, std::vector<array>& arrays) {
+template <class Visit>
+void walk(PyObject* tree, const Visit& visit) {
+  visit(tree);
   if (is_list_or_tuple(tree)) {
     const Descent descent;
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(tree); ++i) {
-      collect(PySequence_Fast_GET_ITEM(tree, i), arrays);
+      walk(PySequence_Fast_GET_ITEM(tree, i), visit);
     }
   } else if (PyDict_Check(tree)) {
     const Descent descent;
     PyObject* value = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(tree, &position, nullptr, &value) != 0;) {
-      collect(value, arrays);
+      walk(value, visit);
     }
-  } else if (is_array(tree)) {
-    arrays.push_back(value_of(tree));
   }
+}
+
+nb::handle hole() {
+  static PyObject* const object = PyCapsule_New(static_cast<void*>(&array_type), "hole", nullptr);
+  return object;
 }
 
 }  // namespace
 
 std::vector<array> arrays_in(nb::handle tree) {
   std::vector<array> arrays;
-  collect(tree.ptr(), arrays);
+  walk(tree.ptr(), [&](PyObject* part) {
+    if (is_array(part)) arrays.push_back(value_of(part));
+  });
   return arrays;
+}
+
+void for_each_part(nb::handle tree, const std::function<void(nb::handle)>& visit) {
+  walk(tree.ptr(), visit);
 }
 
 nb::object map_leaves(nb::handle tree, DictClass dicts,
@@ -60,8 +60,28 @@ nb::object map_leaves(nb::handle tree, DictClass dicts,
   nb::list mapped;
   for (const nb::handle item : tree) mapped.append(map_leaves(item, dicts, replace));
   if (PyList_Check(tree.ptr())) return mapped;
-  const bool is_named = !PyTuple_CheckExact(tree.ptr()) && nb::hasattr(tree, "_make");
-  return is_named ? tree.attr("_make")(mapped) : nb::object(nb::tuple(mapped));
+  return tuple_like(tree, mapped);
+}
+
+nb::object tuple_like(nb::handle like, const nb::list& items) {
+  const bool is_named = !PyTuple_CheckExact(like.ptr()) && nb::hasattr(like, "_make");
+  return is_named ? like.attr("_make")(items) : nb::object(nb::tuple(items));
+}
+
+nb::object skeleton_of(nb::handle tree) {
+  return map_leaves(tree, DictClass::kept,
+                    [](nb::handle leaf) { return nb::borrow(is_array(leaf) ? hole() : leaf); });
+}
+
+bool is_place_of_array(nb::handle leaf) { return leaf.is(hole()) || is_array(leaf); }
+
+nb::object refilled(nb::handle tree, std::span<const array> arrays, DictClass dicts) {
+  size_t next = 0;
+  return map_leaves(tree, dicts, [&](nb::handle leaf) {
+    if (!is_place_of_array(leaf)) return nb::borrow(leaf);
+    if (next == arrays.size()) fail<std::runtime_error>("tree", "It grew while it was being read.");
+    return wrap(arrays[next++]);
+  });
 }
 
 }  // namespace mlx_like::python

@@ -36,6 +36,10 @@ SLOTS = {
         "__buffer__": "(self, flags: int, /) -> memoryview",
         "__release_buffer__": "(self, buffer: memoryview, /) -> None",
     },
+    "custom_function": {
+        "__init__": "(self, f: Callable[..., Any]) -> None",
+        "__call__": "(self, *args: Any, **kwargs: Any) -> Any",
+    },
     "ArrayIterator": {
         "__iter__": "(self, /) -> ArrayIterator",
         "__next__": "(self, /) -> array",
@@ -46,7 +50,7 @@ OVERLOADS = {"trace": "(path: str | os.PathLike[str], /) -> TraceContext"}
 IMPORTS = {
     "collections.abc": ["Callable", "Coroutine", "Sequence"],
     "typing": ["Any", "final", "overload"],
-    "mlx_like.typing": ["File", "Index", "Nested", "Operand", "StreamOrDevice"],
+    "mlx_like.typing": ["File", "Index", "Nested", "Operand", "P", "R", "StreamOrDevice"],
 }
 
 

@@ -1,0 +1,122 @@
+#include "mlx_like/transforms/node_tape.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "mlx_like/transforms/shape_inference.h"
+
+namespace mlx_like {
+
+class NodeTape::Recorder {
+ public:
+  Recorder(NodeTape& tape, const Trace& trace, std::span<const NodeRef> sources,
+           Evaluated evaluated, Surroundings& surroundings)
+      : tape_(tape), trace_(trace), evaluated_(evaluated), surroundings_(surroundings) {
+    for (const NodeRef& source : sources) slots_[source.get()] = slot(kArguments, arguments_++);
+  }
+
+  Slot record(const NodeRef& output) {
+    enter(output);
+    while (!path_.empty()) {
+      Visit& visit = path_.back();
+      if (visit.next_input < visit.node->inputs.size()) {
+        enter(visit.node->inputs[visit.next_input++]);
+      } else {
+        add_entry(*visit.node);
+        path_.pop_back();
+      }
+    }
+    return slots_[output.get()];
+  }
+
+ private:
+  struct Visit {
+    const Node* node;
+    size_t next_input;
+  };
+
+  static Slot slot(Table table, size_t index) { return {table, static_cast<uint32_t>(index)}; }
+
+  bool is_captured(const Node& node) const {
+    return !trace_.may_reach(node) || node.primitive->kind == Primitive::Kind::input ||
+           (evaluated_ == Evaluated::captured && node.contents.load() != nullptr);
+  }
+
+  void enter(const NodeRef& node) {
+    if (slots_.contains(node.get())) return;
+    if (node->is_literal()) {
+      slots_[node.get()] = slot(kLiterals, tape_.literals_.size());
+      tape_.literals_.push_back(node);
+    } else if (is_captured(*node)) {
+      slots_[node.get()] = slot(kArguments, arguments_++);
+      surroundings_.captured.push_back(node);
+    } else {
+      path_.push_back({node.get(), 0});
+    }
+  }
+
+  void add_entry(const Node& node) {
+    auto& streams = surroundings_.streams;
+    const auto stream =
+        static_cast<uint32_t>(std::ranges::find(streams, node.stream) - streams.begin());
+    if (stream == streams.size()) streams.push_back(node.stream);
+    SmallVector<Slot> inputs;
+    for (const NodeRef& input : node.inputs) inputs.push_back(slots_[input.get()]);
+    slots_[&node] = slot(kEntries, tape_.entries_.size());
+    tape_.entries_.push_back({node.primitive, node.dtype, stream, node.shape, std::move(inputs),
+                              node.attributes, node.parameters, node.action, node.rules});
+  }
+
+  NodeTape& tape_;
+  const Trace& trace_;
+  Evaluated evaluated_;
+  Surroundings& surroundings_;
+  size_t arguments_ = 0;
+  std::unordered_map<const Node*, Slot> slots_;
+  std::vector<Visit> path_;
+};
+
+NodeTape::NodeTape(const Trace& trace, std::span<const NodeRef> sources,
+                   std::span<const NodeRef> outputs, Evaluated evaluated,
+                   Surroundings& surroundings) {
+  Recorder recorder(*this, trace, sources, evaluated, surroundings);
+  for (const NodeRef& output : outputs) outputs_.push_back(recorder.record(output));
+}
+
+Inputs NodeTape::replay(std::span<const NodeRef> arguments, std::span<const Stream> streams) const {
+  SmallVector<NodeRef, 32> built;
+  built.reserve(entries_.size());
+  const NodeRef* const tables[] = {arguments.data(), literals_.data(), built.data()};
+  for (const Entry& entry : entries_) {
+    Inputs inputs;
+    for (const Slot input : entry.inputs) inputs.push_back(tables[input.table][input.index]);
+    NodeRef node = make_node(*entry.primitive, entry.shape, entry.dtype, streams[entry.stream],
+                             std::move(inputs), entry.attributes, entry.parameters);
+    if (entry.action) node->action = entry.action;
+    if (entry.rules) node->rules = entry.rules;
+    built.push_back(std::move(node));
+  }
+  Inputs outputs;
+  for (const Slot output : outputs_) outputs.push_back(tables[output.table][output.index]);
+  return outputs;
+}
+
+std::optional<NodeTape> NodeTape::for_shapes_of(std::span<const NodeRef> arguments) const {
+  NodeTape tape = *this;
+  // Valueless nodes of the new shapes.
+  std::vector<NodeRef> stand_ins;
+  stand_ins.reserve(entries_.size());
+  const NodeRef* const tables[] = {arguments.data(), literals_.data(), stand_ins.data()};
+  for (Entry& entry : tape.entries_) {
+    Inputs inputs;
+    for (const Slot input : entry.inputs) inputs.push_back(tables[input.table][input.index]);
+    std::optional<Shape> shape =
+        implied_shape(*entry.primitive, entry.dtype, entry.attributes, inputs);
+    if (!shape) return std::nullopt;
+    entry.shape = std::move(*shape);
+    stand_ins.push_back(make_node(primitives::input, entry.shape, entry.dtype, {}, {}));
+  }
+  return tape;
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,188 @@
+#include "mlx_like/transforms/tape_cache.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "mlx_like/base/hash.h"
+#include "mlx_like/ops/random_words.h"
+#include "mlx_like/transforms/sweep.h"
+
+namespace mlx_like {
+namespace {
+
+constexpr size_t kMaxTapes = 128;
+/// In all the tapes of one function, unless the newest alone has more.
+constexpr size_t kMaxNodes = size_t{1} << 18;
+
+uint64_t hash_of(const TapeCache::Constants& key) {
+  Hasher hasher;
+  for (const uint64_t word : key) hasher.add(word);
+  return hasher.value();
+}
+
+/// Ops treat empty arrays apart, so a tape that is recorded with one serves only its own shapes.
+bool has_empty(const Inputs& nodes) {
+  return std::ranges::any_of(nodes, [](const NodeRef& n) { return element_count(n->shape) == 0; });
+}
+
+Inputs joined(Inputs first, const Inputs& second) {
+  first.append(second.begin(), second.end());
+  return first;
+}
+
+/// The first is the default stream, which the key names.
+std::vector<CompiledTape::StreamUse> uses_of(std::span<const Stream> streams) {
+  std::vector<CompiledTape::StreamUse> uses;
+  for (const Stream& stream : streams) {
+    const bool is_default = stream == default_stream(stream.device);
+    uses.push_back({stream.device, stream.index, is_default ? Stream() : stream});
+  }
+  return uses;
+}
+
+bool has_same_defaults(const CompiledTape& compiled) {
+  return std::ranges::all_of(std::span(compiled.streams).subspan(1), [](const auto& use) {
+    return use.fixed.state() != nullptr || default_stream(use.device).index == use.index;
+  });
+}
+
+}  // namespace
+
+Inputs CompiledTape::replay(Inputs inputs) const {
+  if (!is_shapeless) note_use_of_extents();
+  for (size_t i = 0; i < key_count; ++i) inputs.push_back(random::implicit_key());
+  inputs.append(captured.begin(), captured.end());
+  SmallVector<Stream, 2> now;
+  for (const StreamUse& use : streams) {
+    now.push_back(use.fixed.state() != nullptr ? use.fixed : default_stream(use.device));
+  }
+  return tape.replay(inputs, now);
+}
+
+std::shared_ptr<const CompiledTape> TapeCache::find(const Constants& constants,
+                                                    const Inputs& inputs) {
+  const Key key = key_of(constants, inputs, Detail::shapes);
+  std::shared_ptr<const CompiledTape> found = look_up(key);
+  if (found || !is_shapeless_ || has_empty(inputs)) return found;
+
+  const auto general = look_up(key_of(constants, inputs, Detail::ranks));
+  if (!general) return nullptr;
+  std::optional<NodeTape> tape = general->tape.for_shapes_of(joined(inputs, general->captured));
+  if (!tape) return nullptr;
+  found = std::make_shared<const CompiledTape>(
+      CompiledTape{std::move(*tape), 0, general->captured, general->streams, true, general->note});
+  insert(key, found);
+  return found;
+}
+
+Inputs TapeCache::record(const Constants& constants, const Inputs& inputs, const Function& function,
+                         std::shared_ptr<const void> note) {
+  const Key key = key_of(constants, inputs, Detail::shapes);
+  const Key general_key = key_of(constants, inputs, Detail::ranks);
+  NodeTape::Surroundings surroundings{{}, {to_stream({})}};
+  const random::KeyLog log;
+  const uint64_t earlier_uses = uses_of_extents();
+  bool captures_tracer = false;
+  NodeTape tape = [&] {
+    const Trace trace;
+    trace.claim_new_nodes();
+    Inputs sources;
+    for (const NodeRef& input : inputs) {
+      sources.push_back(trace.placeholder(input->shape, input->dtype));
+    }
+    const Inputs outputs = nodes_of(function({sources.begin(), sources.end()}));
+    NodeTape recorded(trace, joined(sources, log.keys), outputs, NodeTape::Evaluated::captured,
+                      surroundings);
+    captures_tracer = std::ranges::any_of(surroundings.captured, [&](const NodeRef& node) {
+      return trace.enclosing_may_reach(*node);
+    });
+    return recorded;
+  }();
+
+  const Inputs arguments = joined(joined(inputs, log.keys), surroundings.captured);
+  const bool is_shapeless = is_shapeless_ && uses_of_extents() == earlier_uses &&
+                            log.keys.empty() && !has_empty(arguments) &&
+                            tape.for_shapes_of(arguments);
+  if (!is_shapeless) note_use_of_extents();
+  Inputs outputs = tape.replay(arguments, surroundings.streams);
+  // Another call would have other tracers, or another state to set or read.
+  if (captures_tracer || !log.has_only_draws) return outputs;
+
+  const auto compiled = std::make_shared<const CompiledTape>(
+      CompiledTape{std::move(tape), log.keys.size(), std::move(surroundings.captured),
+                   uses_of(surroundings.streams), is_shapeless, std::move(note)});
+  if (is_shapeless) insert(general_key, compiled);
+  insert(key, compiled);
+  return outputs;
+}
+
+std::vector<const void*> TapeCache::notes() const {
+  std::vector<const void*> notes;
+  const std::scoped_lock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    const void* note = entry.tape->note.get();
+    if (std::ranges::find(notes, note) == notes.end()) notes.push_back(note);
+  }
+  return notes;
+}
+
+void TapeCache::clear() {
+  std::vector<Entry> dropped;
+  const std::scoped_lock lock(mutex_);
+  dropped.swap(entries_);
+}
+
+TapeCache::Key TapeCache::key_of(const Constants& constants, const Inputs& inputs, Detail detail) {
+  // The thread counts, since a function may choose its streams by thread.
+  Key key{pthread_self(), static_cast<uint64_t>(to_stream({}).index),
+          inputs.size() << 1 | static_cast<uint64_t>(detail)};
+  for (const NodeRef& input : inputs) {
+    key.push_back(input->shape.size() << 8 | static_cast<uint64_t>(input->dtype));
+    if (detail == Detail::shapes) key.append(input->shape.begin(), input->shape.end());
+  }
+  key.append(constants.begin(), constants.end());
+  return key;
+}
+
+TapeCache::Entry* TapeCache::entry_for(const Key& key) {
+  const uint64_t hash = hash_of(key);
+  for (Entry& entry : entries_) {
+    if (entry.hash == hash && std::ranges::equal(entry.key, key)) return &entry;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const CompiledTape> TapeCache::look_up(const Key& key) {
+  std::shared_ptr<const CompiledTape> found;
+  {
+    const std::scoped_lock lock(mutex_);
+    Entry* entry = entry_for(key);
+    if (entry == nullptr) return nullptr;
+    entry->last_use = ++uses_;
+    found = entry->tape;
+  }
+  if (!has_same_defaults(*found)) return nullptr;
+  return found;
+}
+
+void TapeCache::insert(const Key& key, std::shared_ptr<const CompiledTape> tape) {
+  // Tapes hold users' objects, so they are destroyed after the lock is released.
+  std::vector<Entry> dropped;
+  const std::scoped_lock lock(mutex_);
+  const auto drop = [&](Entry& entry) {
+    std::swap(entry, entries_.back());
+    dropped.push_back(std::move(entries_.back()));
+    entries_.pop_back();
+    return dropped.back().tape->tape.size();
+  };
+  if (Entry* stale = entry_for(key)) drop(*stale);
+  size_t nodes = tape->tape.size();
+  for (const Entry& entry : entries_) nodes += entry.tape->tape.size();
+  while (!entries_.empty() && (entries_.size() >= kMaxTapes || nodes > kMaxNodes)) {
+    nodes -= drop(*std::ranges::min_element(entries_, {}, &Entry::last_use));
+  }
+  entries_.push_back({hash_of(key), ++uses_, {key.begin(), key.end()}, std::move(tape)});
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,297 @@
+"""`compile`: when it traces, and that a replay is what the function would have built."""
+
+import collections
+import copy
+import gc
+import inspect
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import mlx_like.core as mx
+import numpy as np
+import pytest
+from conftest import through
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+class Counted:
+    """A compiled function that counts its traces."""
+
+    def __init__(self, function, **options):
+        self.traces = 0
+
+        def counting(*args, **kwargs):
+            self.traces += 1
+            return function(*args, **kwargs)
+
+        self.call = mx.compile(counting, **options)
+
+    def __call__(self, *args, **kwargs):
+        return self.call(*args, **kwargs)
+
+
+def ramp(*shape):
+    return mx.arange(float(np.prod(shape))).reshape(shape) / 8
+
+
+def test_a_function_is_traced_once_for_each_shape_and_dtype():
+    f = Counted(lambda x: x * 2)
+    for _ in range(2):
+        for x in mx.ones(2), mx.ones(3), mx.ones(3, mx.int32), mx.array(1.5):
+            assert mx.array_equal(f(x), x * 2)
+    assert f.traces == 4
+
+
+def test_constants_and_the_form_of_the_arguments_are_part_of_the_key():
+    f = Counted(lambda x, *args, **kwargs: (x, repr((args, kwargs))))
+    constants = [1, 1.0, True, 0.0, -0.0, 2**70, 2**71, "a", "b", "é€", None, [1], (1,), {"k": 1}]
+    for _ in range(2):
+        for constant in constants:
+            assert f(mx.ones(1), constant)[1] == repr(((constant,), {}))
+        assert f(mx.ones(1), a=1)[1] != f(mx.ones(1), b=1)[1]
+    assert f.traces == len(constants) + 2
+
+
+def test_an_argument_that_is_no_constant_is_refused():
+    with pytest.raises(ValueError, match=r"\[compile\].*holds object"):
+        mx.compile(lambda x, _: x)(mx.ones(1), object())
+
+
+def test_trees_keep_their_form():
+    Pair = collections.namedtuple("Pair", "a b")
+    f = mx.compile(lambda pair, *, scale: {"sum": [pair.a + pair.b * scale["s"]], "in": pair, "n": 3})
+    for value in 1.0, 2.0:
+        result = f(Pair(mx.array(value), mx.array(2.0)), scale={"s": mx.array(10.0)})
+        assert (result["sum"][0].item(), result["in"].a.item(), result["n"]) == (value + 20, value, 3)
+
+
+def test_a_method_sees_its_own_instance():
+    class Plain:
+        activation = mx.compile(lambda x: -x)
+
+        def __init__(self, gain):
+            self.gain = gain
+
+        @mx.compile
+        def apply(self, x):
+            return self.activation(x) * self.gain
+
+    class Module(dict):
+        @partial(mx.compile, shapeless=True)
+        def apply(self, x):
+            return x * self["weight"] + self.offset
+
+    assert [Plain(gain).apply(mx.array(1)).item() for gain in (2, 3)] == [-2, -3]
+    module = Module()
+    for weight, module.offset in (2, 0), (3, 0), (3, 1):
+        module["weight"] = mx.array(weight)
+        assert module.apply(mx.array(1)).item() == weight + module.offset
+
+
+def test_it_looks_like_its_function_and_is_copied_as_one():
+    def scaled(x, factor=2):
+        """Scales."""
+
+    f = mx.compile(scaled)
+    assert (f.__name__, f.__doc__) == ("scaled", "Scales.")
+    assert inspect.signature(f) == inspect.signature(scaled)
+    assert copy.deepcopy([f])[0] is f
+
+
+def test_captured_arrays_are_constant_unless_they_are_inputs():
+    state = {"w": mx.array(1)}
+    frozen = mx.compile(lambda: state["w"] * 2)
+    live = mx.compile(lambda: state["w"] * 2, inputs=state)
+    original = state["w"]
+    assert (frozen().item(), live().item()) == (2, 2)
+    assert state["w"] is original
+    state["w"] = mx.array(5)
+    assert (frozen().item(), live().item()) == (2, 10)
+
+
+def test_a_lazy_captured_array_is_computed_once():
+    runs = []
+    weight = through(lambda x: runs.append(1) or [x], mx.ones(2))
+    f = mx.compile(lambda x: x + weight)
+    assert [f(mx.array(n)).tolist() for n in (1, 2)] == [[2, 2], [3, 3]]
+    assert runs == [1]
+
+
+def test_state_is_updated_and_may_grow():
+    model, moments = {"w": [mx.array(0.0)], "pair": (mx.array(1), "tag")}, {}
+    state = [model, moments]
+
+    def step(g):
+        moments["m"] = moments.get("m", 0) + g
+        model["w"][0] -= moments["m"]
+        model["pair"] = (model["pair"][0] * 2, "tag")
+
+    f = Counted(step, inputs=state, outputs=state)
+    before = model["w"][0]
+    for _ in range(4):
+        f(mx.array(1.0))
+    assert (model["w"][0].item(), model["pair"][0].item(), f.traces) == (-10, 16, 2)
+    assert before.item() == 0
+    moments.clear()
+    f(mx.array(1.0))
+    assert (model["w"][0].item(), moments["m"].item()) == (-11, 1)
+
+
+def test_outputs_alone_are_filled_on_each_call():
+    seen = []
+    f = mx.compile(lambda x: seen.append(x + 1), outputs=seen)
+    for value in 1, 2:
+        f(mx.array(value))
+        assert [a.item() for a in seen] == [value + 1]
+
+
+def test_evaluating_inside_raises_and_leaves_the_state_whole():
+    state = [mx.array(1.0)]
+    with pytest.raises(ValueError, match=r"\[eval\].*compile or vmap"):
+        mx.compile(lambda x: (x * state[0]).item(), inputs=state, outputs=state)(mx.array(2.0))
+    assert state[0].item() == 1
+
+
+def draws(x):
+    return x + mx.random.normal(x.shape) * mx.random.uniform(shape=x.shape)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_draws_equal_those_of_the_plain_function(nested):
+    inner = mx.compile(draws) if nested else draws
+    f = Counted(lambda x: inner(inner(x)), inputs=mx.random.state, outputs=[mx.random.state])
+    results = []
+    for function in f, lambda x: draws(draws(x)):
+        mx.random.seed(3)
+        results.append([function(mx.zeros(3)).tolist() for _ in range(3)])
+        results[-1].append(mx.random.state[0].tolist())
+    assert results[0] == results[1]
+    assert results[0][0] != results[0][1]
+    assert f.traces == 1
+
+
+def test_a_function_that_seeds_does_so_on_each_call():
+    f = mx.compile(lambda: mx.random.seed(1) or mx.random.uniform())
+    assert len({(f().item(), mx.random.uniform().item()) for _ in range(3)}) == 1
+
+
+def test_each_thread_draws_from_its_own_state():
+    f = mx.compile(draws, inputs=mx.random.state, outputs=mx.random.state)
+
+    def run(function, seed):
+        mx.random.seed(seed)
+        return [function(mx.zeros(2)).tolist() for _ in range(20)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(partial(run, f), range(8))) == list(pool.map(partial(run, draws), range(8)))
+
+
+def test_a_replay_uses_the_streams_that_the_function_would(device, capsys):
+    fixed = mx.new_stream(device)
+
+    def function(x):
+        return mx.exp(mx.sin(mx.cos(x + mx.arange(2), stream=fixed), stream=mx.cpu))
+
+    f = mx.compile(function)
+    x = mx.array([1.0, 2.0])
+    for cpu in mx.new_stream(mx.cpu), mx.new_stream(mx.cpu):
+        for default in fixed, mx.new_stream(device), fixed:
+            with mx.stream(cpu), mx.stream(default):
+                mx.explain(f(x))
+                replayed = capsys.readouterr().out
+                mx.explain(function(x))
+                assert replayed == capsys.readouterr().out
+                assert repr(default) in replayed
+
+
+FREE_OF_EXTENTS = {
+    "swiglu": lambda x: x * mx.sigmoid(x) * x.astype(mx.float16),
+    "reductions": lambda x: mx.softmax(x, axis=-1) + x.sum(0) - mx.logsumexp(x, 1, keepdims=True),
+    "views": lambda x: mx.concatenate([x.T, x.T], axis=1)[None, ..., None].squeeze(0),
+    "matmul": lambda x: x @ x.T,
+    "gather": lambda x: x[mx.argmax(x, 0)],
+    "nested": mx.compile(lambda x: mx.where(x > 0.3, x, 0), shapeless=True),
+}
+WITH_EXTENTS = {
+    "mean": lambda x: x.mean(-1),
+    "norm": lambda x: mx.fast.rms_norm(x, None, 1e-3),
+    "reshape": lambda x: x.reshape(-1),
+    "a reshape that changed nothing": lambda x: x.reshape(-1, 2 if x.size % 2 == 0 else 1),
+    "a slice that took everything": lambda x: x[:1],
+    "the only row": lambda x: x[-1],
+    "squeeze": lambda x: x.T[None].squeeze(),
+    "zeros_like": mx.zeros_like,
+    "a draw": lambda x: mx.random.uniform(shape=x.shape, key=mx.random.key(0)),
+    "a gradient": mx.grad(lambda x: (x * x.T.sum(0, keepdims=True).T).sum()),
+    "nested": mx.compile(lambda x: x * len(x)),
+}
+SHAPES = [(1, 2), (3, 2), (4, 5), (2, 1), (3, 2)]
+
+
+@pytest.mark.parametrize("name", FREE_OF_EXTENTS)
+def test_a_shapeless_function_is_traced_once_for_all_extents(name):
+    f = Counted(FREE_OF_EXTENTS[name], shapeless=True)
+    for shape in SHAPES:
+        assert mx.array_equal(f(ramp(*shape)), FREE_OF_EXTENTS[name](ramp(*shape)))
+    assert f.traces == 1
+
+
+@pytest.mark.parametrize("name", WITH_EXTENTS)
+def test_a_shapeless_function_that_holds_an_extent_is_traced_again(name):
+    f = mx.compile(WITH_EXTENTS[name], shapeless=True)
+    for shape in SHAPES:
+        assert mx.array_equal(f(ramp(*shape)), WITH_EXTENTS[name](ramp(*shape)))
+
+
+def test_shapes_that_do_not_fit_raise_the_error_of_the_op():
+    f = mx.compile(mx.add, shapeless=True)
+    assert f(mx.ones(2), mx.ones(2)).shape == (2,)
+    assert f(mx.ones(0), mx.ones(1)).shape == (0,)
+    with pytest.raises(ValueError, match=r"\[add\]"):
+        f(mx.ones(2), mx.ones(3))
+
+
+def test_a_captured_tracer_is_never_kept():
+    weight = [None]
+    f = mx.compile(lambda x: x * weight[0])
+
+    def loss(w):
+        weight[0] = w
+        return f(mx.array(3.0)) * w
+
+    assert [mx.grad(loss)(mx.array(w)).item() for w in (1.0, 2.0)] == [6, 12]
+
+
+def test_the_cache_is_bounded():
+    f = Counted(lambda x, n: x + n)
+    for n in [*range(200), 199, 0]:
+        f(mx.array(0), n)
+    assert f.traces == 201
+
+
+def test_a_model_that_holds_its_compiled_method_is_collected():
+    class Model(dict):
+        def run(self, x):
+            return x, self
+
+    model = Model()
+    model.step = mx.compile(model.run, inputs=model)
+    model.step(mx.ones(1))
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+def test_it_can_be_disabled(run_python):
+    run_python("""
+        import os
+        os.environ["MLX_DISABLE_COMPILE"] = "1"
+        calls = []
+        f = mx.compile(lambda: calls.append(1))
+        for switch, count in (int, 2), (mx.enable_compile, 3), (mx.disable_compile, 5):
+            switch(), f(), f()
+            assert len(calls) == count
+    """)
