@@ -5,6 +5,7 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/live_nodes.h"
+#include "mlx_like/graph/open_calls.h"
 #include "mlx_like/graph/trace.h"
 #include "mlx_like/runtime/debug.h"
 
@@ -80,7 +81,12 @@ NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream s
                                           .inputs = std::move(inputs),
                                           .attributes = std::move(attributes),
                                           .parameters = std::move(parameters)});
-  if (debug::mode() != debug::Mode::off) node->origin = origin_for(*node);
+  if (debug::mode() != debug::Mode::off) {
+    node->origin = origin_for(*node);
+  } else if (primitive.kind == Primitive::Kind::call && expanding == nullptr &&
+             OpenCalls::are_on() && trace >= Trace::oldest_active()) {
+    return expand_call(*node, node->inputs);
+  }
   const StreamState* state = node->stream.state();
   if (state != nullptr && state->is_foreign) list_node(*node);
   return node;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/graph/open_calls.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/transforms/backward.h"
 #include "mlx_like/transforms/forward.h"
@@ -23,6 +24,7 @@ std::pair<Arrays, Arrays> differentiate(const Function& function, Arrays argumen
     tracers.push_back(trace.tracer(arguments[position].node()));
     arguments[position] = array(tracers.back());
   }
+  const OpenCalls open_calls;
   Arrays outputs = function(arguments);
   const Arrays seeds = seeds_for(outputs);
 

@@ -5,6 +5,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/transforms/custom_rules.h"
 #include "mlx_like/transforms/rule_parts.h"
+#include "mlx_like/transforms/slice_cotangents.h"
 #include "mlx_like/transforms/subgraph.h"
 #include "mlx_like/transforms/vjp_rules.h"
 
@@ -34,7 +35,7 @@ class Backward {
   void run() {
     StreamOfNodes stream;
     for (size_t position = sums_.size(); position-- > subgraph_.source_count();) {
-      const std::optional<array> g = std::exchange(sums_[position], std::nullopt);
+      const std::optional<array> g = take(position);
       auto several = sums_of_outputs_.extract(position);
       if (!g && !several) continue;
       const NodeRef node(subgraph_.nodes()[position]);
@@ -49,8 +50,10 @@ class Backward {
 
   uint32_t position(const NodeRef& node) const { return subgraph_.position(node); }
 
-  std::optional<array> take(const NodeRef& source) {
-    return std::exchange(sums_[position(source)], std::nullopt);
+  std::optional<array> take(size_t position) {
+    std::optional<array> sum = std::exchange(sums_[position], std::nullopt);
+    auto slices = slices_.extract(position);
+    return slices ? add_slices(std::move(sum), std::move(slices.mapped())) : sum;
   }
 
  private:
@@ -61,6 +64,7 @@ class Backward {
       if (all != Subgraph::kAbsent) return add_to_output(all, node.attributes[0], g);
     }
     const uint32_t first = subgraph_.position(node, 0);
+    if (node.primitive->kind == Kind::slice) return slices_[first].push_back({y.node(), g});
     if (first != Subgraph::kAbsent && sums_[first]) {
       if (std::optional<array> sum = add_to_part(y, g, *sums_[first])) {
         sums_[first] = std::move(sum);
@@ -123,6 +127,8 @@ class Backward {
   Tangents sums_;
   /// For the nodes that stand for several outputs, by position.
   std::unordered_map<size_t, Tangents> sums_of_outputs_;
+  /// The cotangents of slices, by the position of what they are cut from.
+  std::unordered_map<size_t, std::vector<SliceCotangent>> slices_;
 };
 
 }  // namespace
@@ -137,7 +143,7 @@ Tangents sweep_backward(const Trace& trace, std::span<const NodeRef> outputs,
   }
   backward.run();
   Tangents results;
-  for (const NodeRef& source : sources) results.push_back(backward.take(source));
+  for (const NodeRef& source : sources) results.push_back(backward.take(backward.position(source)));
   return results;
 }
 

@@ -107,4 +107,15 @@ array other_factors(const Indices& indices, const array& target, const array& up
          where(other_zeros == 0, one, where(other_zeros == 1, lone_zero, zero));
 }
 
+array same_slice(const Node& node, const array& a, const Shape& counts) {
+  return array(make_node(primitives::slice, counts, a.dtype(), node.stream, nodes::inputs_of(a), {},
+                         node.parameters));
+}
+
+array with_same_slice(const Node& node, const array& a, const array& update) {
+  if (update.size() == 0) return a;
+  return array(make_node(primitives::slice_update, a.shape(), a.dtype(), node.stream,
+                         nodes::inputs_of(update, a), {}, node.parameters));
+}
+
 }  // namespace mlx_like::rule_parts

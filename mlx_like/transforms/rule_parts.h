@@ -39,4 +39,8 @@ struct Indices {
 /// For each update, its place in `target` times the other updates there, even where some are zero.
 array other_factors(const Indices& indices, const array& target, const array& updates);
 
+/// The slice that `node` reads or writes, of another array.
+array same_slice(const Node& node, const array& a, const Shape& counts);
+array with_same_slice(const Node& node, const array& a, const array& update);
+
 }  // namespace mlx_like::rule_parts

@@ -37,18 +37,6 @@ std::optional<array> elementwise_vjp(const array& y, size_t i, const array& g) {
                 x.dtype());
 }
 
-/// The slice that `node` reads or writes, of another array.
-array same_slice(const Node& node, const array& a, const Shape& counts) {
-  return array(make_node(primitives::slice, counts, a.dtype(), node.stream, nodes::inputs_of(a), {},
-                         node.parameters));
-}
-
-array with_same_slice(const Node& node, const array& a, const array& update) {
-  if (update.size() == 0) return a;
-  return array(make_node(primitives::slice_update, a.shape(), a.dtype(), node.stream,
-                         nodes::inputs_of(update, a), {}, node.parameters));
-}
-
 array reduce_vjp(const array& y, const array& g) {
   const Node& node = *y.node();
   const auto reduction = static_cast<Reduction>(node.attributes[0]);
@@ -106,8 +94,12 @@ array matmul_vjp(const Node& node, size_t i, const array& g) {
   const array b = input(node, 1);
   if (i == 0) return unbroadcast(matmul(g, adjoint(b)), a.shape());
   // For a weight that a batch shares, one deep product replaces a product each and their sum.
-  if (b.ndim() == 2) return matmul(adjoint(flatten(a, 0, -2)), flatten(g, 0, -2));
-  return unbroadcast(matmul(adjoint(a), g), b.shape());
+  if (b.ndim() != 2) return unbroadcast(matmul(adjoint(a), g), b.shape());
+  const array rows = flatten(a, 0, -2);
+  const array cotangents = flatten(g, 0, -2);
+  // The gradient of a weight that is used transposed comes to lie as that weight does.
+  if (b.node()->primitive->kind != Kind::transpose) return matmul(adjoint(rows), cotangents);
+  return transpose(matmul(transpose(cotangents), conjugate(rows)));
 }
 
 Tangents concatenate_vjp(const Node& node, const array& g, const std::vector<bool>& wanted) {
@@ -141,8 +133,6 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
       return nodes::insert_axes(g, node.attributes[0], {});
     case Kind::expand_dims:
       return nodes::drop_axes(g, node.attributes[0], {});
-    case Kind::slice:
-      return with_same_slice(node, zeros_like(x), g);
     case Kind::slice_update:
       return i == 0 ? same_slice(node, g, x.shape())
                     : with_same_slice(node, g, zeros_like(input(node, 0)));
@@ -176,9 +166,6 @@ Tangents input_cotangents(const array& y, const array& g, const std::vector<bool
 
 std::optional<array> add_to_part(const array& y, const array& g, const array& sum) {
   const Node& node = *y.node();
-  if (node.primitive->kind == Kind::slice) {
-    return with_same_slice(node, sum, same_slice(node, sum, g.shape()) + g);
-  }
   if (node.primitive->kind != Kind::gather || axis_of_row_picks(node)) return std::nullopt;
   const Indices indices(node, 1);
   return scatter_add(sum, indices.arrays, g, indices.axes);
