@@ -6,6 +6,7 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("device")
 
+
 def test_value_and_grad_follows_trees_and_passes_other_results_on():
     def loss(parameters, x):
         y = parameters["gain"] * x + parameters["offsets"][0]
@@ -95,19 +96,21 @@ def test_an_extreme_of_nan_has_a_gradient_of_nan(name):
 
 
 @pytest.mark.parametrize(
-    "rows_of",
+    ("rows_of", "updates"),
     [
-        mx.unstack,
-        lambda x: mx.split(x, len(x)),
-        lambda x: [x[i] for i in range(len(x))],
-        lambda x: [x[mx.array(i)] for i in range(len(x))],
+        (mx.unstack, 0),
+        (lambda x: mx.split(x, len(x)), 0),
+        (lambda x: [x[i] for i in reversed(range(len(x)))], 0),
+        (lambda x: [x[i::16] for i in range(len(x))], 0),
+        (lambda x: [x[i::8] for i in range(8)], 7),
+        (lambda x: [x[mx.array(i)] for i in range(len(x))], 15),
     ],
-    ids=["unstack", "split", "subscripts", "index arrays"],
+    ids=["unstack", "split", "subscripts", "single steps", "interleaved", "index arrays"],
 )
-def test_the_gradients_of_parts_are_added_to_one_array_in_place(counted, rows_of):
+def test_the_gradients_of_parts_are_joined_or_added_in_place(counted, rows_of, updates):
     x = mx.arange(16 * 8.0).reshape(16, 8)
     mx.eval(x)
     gradient = mx.grad(lambda x: sum((row * row).sum() for row in rows_of(x)))(x)
     counts = counted(gradient)
-    assert (counts["in_place_updates"], counts["bytes_copied"]) == (15, 0)
+    assert (counts["in_place_updates"], counts["bytes_copied"]) == (updates, 0)
     assert mx.array_equal(gradient, 2 * x)

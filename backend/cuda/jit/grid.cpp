@@ -17,6 +17,7 @@ constexpr int64_t kElementwiseBlockThreads = 128;
 constexpr int64_t kSectorBytes = 32;
 /// Up to this many vectors for each thread, a second launch costs more than splitting rows saves.
 constexpr int64_t kMaxUnsplitShare = 128;
+constexpr int64_t kMaxNarrowColumns = int64_t{1} << 23;
 
 int64_t power_of_two_from(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -64,7 +65,9 @@ class RowGrid {
       spread_along();
     }
     if (team_ == 1) abreast_ = kWarpSize;
-    if (problem.profile.can_split_rows() && length_ > team_ * kMaxUnsplitShare) split();
+    if (problem.profile.can_split_rows() &&
+        (length_ > team_ * kMaxUnsplitShare || has_many_narrow_columns()))
+      split();
   }
 
   Grid grid() const {
@@ -86,6 +89,12 @@ class RowGrid {
  private:
   bool fills_device(int64_t team) const {
     return rows_ * team >= multiprocessors_ * kThreadsPerMultiprocessor;
+  }
+
+  /// Splitting lets a warp read whole lines again.
+  bool has_many_narrow_columns() const {
+    return problem_.across && abreast_ < kWarpSize &&
+           problem_.row_count * problem_.row_length > kMaxNarrowColumns;
   }
 
   void spread_along() {
