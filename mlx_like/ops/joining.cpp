@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
@@ -70,6 +71,7 @@ array concatenate(const std::vector<array>& arrays, int axis, StreamOrDevice s) 
   for (const array& a : arrays) {
     if (a.size() > 0) inputs.push_back(astype(a, dtype, s).node());
   }
+  if (inputs.size() < arrays.size()) note_use_of_extents();
   if (inputs.empty()) return zeros(shape, dtype, s);
   if (inputs.size() == 1) return array(inputs[0]);
   return array(make_node(primitives::concatenate, std::move(shape), dtype, to_stream(s),

@@ -11,7 +11,9 @@ from functools import partial
 import mlx_like.core as mx
 import numpy as np
 import pytest
+
 from conftest import through
+from mlx_like import nn, optimizers
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -61,10 +63,16 @@ def test_an_argument_that_is_no_constant_is_refused():
 
 def test_trees_keep_their_form():
     Pair = collections.namedtuple("Pair", "a b")
-    f = mx.compile(lambda pair, *, scale: {"sum": [pair.a + pair.b * scale["s"]], "in": pair, "n": 3})
+    f = mx.compile(
+        lambda pair, *, scale: {"sum": [pair.a + pair.b * scale["s"]], "in": pair, "n": 3}
+    )
     for value in 1.0, 2.0:
         result = f(Pair(mx.array(value), mx.array(2.0)), scale={"s": mx.array(10.0)})
-        assert (result["sum"][0].item(), result["in"].a.item(), result["n"]) == (value + 20, value, 3)
+        assert (result["sum"][0].item(), result["in"].a.item(), result["n"]) == (
+            value + 20,
+            value,
+            3,
+        )
 
 
 def test_a_method_sees_its_own_instance():
@@ -139,6 +147,34 @@ def test_state_is_updated_and_may_grow():
     assert (model["w"][0].item(), moments["m"].item()) == (-11, 1)
 
 
+def test_a_compiled_training_step_equals_the_plain_one():
+    def losses(wrap, around_layer):
+        mx.random.seed(0)
+        model = nn.Sequential(nn.Linear(3, 8), nn.GELU(), nn.Dropout(0.2), nn.Linear(8, 4))
+        optimizer = optimizers.AdamW(optimizers.cosine_decay(0.1, 10))
+
+        def forward(parameters, x):
+            model.update(parameters)
+            return model(x)
+
+        def loss(x, y):
+            logits = around_layer(forward)(model.trainable_parameters(), x)
+            return nn.losses.cross_entropy(logits, y, reduction="mean")
+
+        def step(x, y):
+            value, gradients = nn.value_and_grad(model, loss)(x, y)
+            optimizer.update(model, gradients)
+            return value
+
+        state = [model.state, optimizer.state, mx.random.state]
+        step = wrap(step, inputs=state, outputs=state)
+        return [step(ramp(4, 3), mx.arange(4)).item() for _ in range(5)]
+
+    plain = losses(lambda f, **_: f, lambda f: f)
+    assert losses(mx.compile, lambda f: f) == plain
+    assert losses(mx.compile, mx.checkpoint) == pytest.approx(plain, rel=1e-4)
+
+
 def test_outputs_alone_are_filled_on_each_call():
     seen = []
     f = mx.compile(lambda x: seen.append(x + 1), outputs=seen)
@@ -185,7 +221,9 @@ def test_each_thread_draws_from_its_own_state():
         return [function(mx.zeros(2)).tolist() for _ in range(20)]
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(partial(run, f), range(8))) == list(pool.map(partial(run, draws), range(8)))
+        assert list(pool.map(partial(run, f), range(8))) == list(
+            pool.map(partial(run, draws), range(8))
+        )
 
 
 def test_a_replay_uses_the_streams_that_the_function_would(device, capsys):
@@ -220,6 +258,9 @@ WITH_EXTENTS = {
     "reshape": lambda x: x.reshape(-1),
     "a reshape that changed nothing": lambda x: x.reshape(-1, 2 if x.size % 2 == 0 else 1),
     "a slice that took everything": lambda x: x[:1],
+    "a part that was empty": lambda x: mx.concatenate([x, mx.split(x, [1])[1]]),
+    "a cumulative sum": lambda x: mx.cumsum(x, 0),
+    "a sort": lambda x: mx.sort(-x, 0),
     "the only row": lambda x: x[-1],
     "squeeze": lambda x: x.T[None].squeeze(),
     "zeros_like": mx.zeros_like,

@@ -1,8 +1,9 @@
-"""Every case of `transform_cases.py`: derivatives against central differences, vmap against loops."""
+"""The cases of `transform_cases.py`, against central differences and loops."""
 
 import mlx_like.core as mx
 import numpy as np
 import pytest
+
 from transform_cases import EVALUATING, FIRST_ORDER, FUNCTIONS, SINGLE
 
 pytestmark = pytest.mark.usefixtures("device")

@@ -1,6 +1,5 @@
 """The interfaces of jvp, vmap, custom_function, checkpoint, depends and export_to_dot."""
 
-import gc
 import io
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import mlx_like.core as mx
 import numpy as np
 import pytest
+
 from conftest import eventually, through
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -22,7 +22,9 @@ def same(actual, expected):
 
 def test_jvp_gives_each_output_a_tangent_of_its_own_dtype():
     x = mx.array([1.0, 2.0], mx.float16)
-    outputs, tangents = mx.jvp(lambda x: (x * x, x > 1, mx.argmax(x), mx.ones(1)), [x], [mx.ones(2)])
+    outputs, tangents = mx.jvp(
+        lambda x: (x * x, x > 1, mx.argmax(x), mx.ones(1)), [x], [mx.ones(2)]
+    )
     assert [t.dtype for t in tangents] == [y.dtype for y in outputs]
     assert [t.tolist() for t in tangents] == [[2, 4], [False, False], 0, [0]]
 
@@ -77,24 +79,24 @@ def test_vmap_over_keys_draws_what_each_key_would():
 
 
 @pytest.mark.parametrize(
-    ("call", "error", "message"),
+    ("function", "shapes", "error", "message"),
     [
-        (lambda m: mx.vmap(mx.exp, 2)(m), IndexError, "Axis 2 of `in_axes`"),
-        (lambda m: mx.vmap(mx.exp, 0, 2)(m), IndexError, "Axis 2 of `out_axes`"),
-        (lambda m: mx.vmap(mx.exp, None)(m), ValueError, "At least one"),
-        (lambda m: mx.vmap(mx.exp, 0, None)(m), ValueError, "needs an axis"),
-        (lambda m: mx.vmap(mx.exp, "0")(m), ValueError, "only ints and None"),
-        (lambda m: mx.vmap(mx.add)(m, m.T), ValueError, "2 and 3"),
-        (lambda m: mx.vmap(mx.add)(m, 1), ValueError, "only an array"),
-        (lambda m: mx.vmap(mx.add, (0, 0, 0))(m, m), ValueError, "3 entries"),
-        (lambda m: mx.vmap(len, {"b": 0})({"a": m}), ValueError, "another form"),
-        (lambda m: mx.vmap(lambda x: x)(x=m), TypeError, "by position"),
-        (lambda m: mx.vmap(lambda x: x.tolist())(m), ValueError, "compile or vmap"),
+        (mx.vmap(mx.exp, 2), [(2, 3)], IndexError, "Axis 2 of `in_axes`"),
+        (mx.vmap(mx.exp, 0, 2), [(2, 3)], IndexError, "Axis 2 of `out_axes`"),
+        (mx.vmap(mx.exp, None), [2], ValueError, "At least one"),
+        (mx.vmap(mx.exp, 0, None), [2], ValueError, "needs an axis"),
+        (mx.vmap(mx.exp, "0"), [2], ValueError, "only ints and None"),
+        (mx.vmap(mx.exp, {"a": 0}), [2], ValueError, "another form"),
+        (mx.vmap(mx.add), [2, 3], ValueError, "2 and 3"),
+        (mx.vmap(mx.add, (0, 0, 0)), [2, 2], ValueError, "3 entries"),
+        (mx.vmap(lambda x: (x, 1)), [2], ValueError, "only an array"),
+        (mx.vmap(lambda x: x.tolist()), [2], ValueError, "compile or vmap"),
+        (lambda x: mx.vmap(mx.exp)(a=x), [2], TypeError, "by position"),
     ],
 )
-def test_vmap_says_what_is_wrong(call, error, message):
+def test_vmap_says_what_is_wrong(function, shapes, error, message):
     with pytest.raises(error, match=message):
-        call(mx.array(M))
+        function(*map(mx.ones, shapes))
 
 
 def tripled_backwards():
@@ -160,7 +162,7 @@ def test_a_rule_is_released_once_another_thread_has_evaluated_its_graph():
     del f, rule
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(y.item).result() == 1
-    assert eventually(lambda: gc.collect() is None or alive() is None)
+    assert eventually(lambda: alive() is None)
 
 
 def test_a_host_call_has_no_tangent_but_can_be_mapped():
@@ -214,7 +216,9 @@ def test_checkpoint_lowers_the_peak_of_memory():
 
     x, weights = mx.random.normal((4096, 8)), [mx.random.normal((8, 8)) / 3 for _ in range(8)]
     mx.eval(x, weights)
-    (kept, expected), (recomputed, gradients) = map(peak_and_gradients, (block, mx.checkpoint(block)))
+    (kept, expected), (recomputed, gradients) = map(
+        peak_and_gradients, (block, mx.checkpoint(block))
+    )
     assert recomputed < kept / 2
     for gradient, wanted in zip(gradients, expected, strict=True):
         np.testing.assert_allclose(np.array(gradient), np.array(wanted), rtol=1e-4, atol=1e-4)
