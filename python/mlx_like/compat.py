@@ -11,7 +11,7 @@ import importlib.util
 import os
 import runpy
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -110,6 +110,7 @@ def _run_script(path: str) -> None:
 
 
 def _main() -> None:
+    run: Callable[[str], None]
     match sys.argv[1:]:
         case ["-h" | "--help", *_]:
             print(__doc__, end="")

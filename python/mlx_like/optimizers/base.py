@@ -10,6 +10,7 @@ from mlx_like.optimizers.schedulers import Schedule
 from mlx_like.utils import tree_flatten, tree_map_with_path, tree_unflatten
 
 LearningRate = float | array | Schedule
+Filter = Callable[[str, array], bool]
 State = dict[str, Any]
 T = TypeVar("T")
 
@@ -157,7 +158,7 @@ class MultiOptimizer(Optimizer):
     def __init__(
         self,
         optimizers: Sequence[Optimizer],
-        filters: Sequence[Callable[[str, array], bool]] = [],
+        filters: Sequence[Filter] = [],
     ) -> None:
         super().__init__()
         if len(filters) != len(optimizers) - 1:
@@ -166,7 +167,7 @@ class MultiOptimizer(Optimizer):
                 f"{len(optimizers)} and {len(filters)}."
             )
         self.optimizers = optimizers
-        self.filters = [*filters, lambda path, gradient: True]
+        self.filters: list[Filter] = [*filters, lambda path, gradient: True]
 
     def _shares(self, tree: Any) -> list[tuple[Optimizer, Any]]:
         shares: list[list[tuple[str, array]]] = [[] for _ in self.optimizers]

@@ -14,6 +14,7 @@ Keys = str | list[str] | None
 
 _BRANCHES = (dict, list)
 _MEMBERS = (array, dict, list, tuple)
+_member = dict.get
 
 
 class MissingMemberError(AttributeError, KeyError):
@@ -233,7 +234,7 @@ class Module(dict[str, Any]):
 
         With `strict`, a name that no module has is a KeyError.
         """
-        modules = self.modules() if recurse else [self]
+        modules: list[Module] = self.modules() if recurse else [self]
         names = _checked_keys("freeze", modules, keys, strict)
         for module in modules:
             module._no_grad.update(_own_parameter_paths(module) if names is None else names)
@@ -241,7 +242,7 @@ class Module(dict[str, Any]):
 
     def unfreeze(self, *, recurse: bool = True, keys: Keys = None, strict: bool = False) -> Self:
         """Undoes `freeze`, whose arguments it takes."""
-        modules = self.modules() if recurse else [self]
+        modules: list[Module] = self.modules() if recurse else [self]
         names = _checked_keys("unfreeze", modules, keys, strict)
         for module in modules:
             if names is None:
@@ -346,7 +347,7 @@ def _check_weights(weights: dict[str, Any], parameters: dict[str, array]) -> Non
             )
 
 
-def _matched(op: str, target: Any, tree: Any, strict: bool) -> Iterable[tuple[Any, Any]]:
+def _matched(op: str, target: Any, tree: Any, strict: bool) -> list[tuple[Any, Any]]:
     """The (key, value) of the tree's top level for which the target has a place."""
     if isinstance(tree, dict):
         places: Collection[Any] = target if isinstance(target, dict) else ()
@@ -365,7 +366,7 @@ def _matched(op: str, target: Any, tree: Any, strict: bool) -> Iterable[tuple[An
             f"{type(target).__name__}."
         )
     else:
-        return ()
+        return []
     if strict and (unknown := [key for key, _ in pairs if key not in places]):
         raise ValueError(f"[{op}] This {type(target).__name__} has no member {unknown[0]!r}.")
     return [pair for pair in pairs if pair[0] in places]
@@ -376,17 +377,31 @@ def _is_gap(tree: Any) -> bool:
 
 
 def _update(target: Any, tree: Any, strict: bool) -> None:
-    fits = type(tree) is dict and isinstance(target, dict) and tree.keys() <= dict.keys(target)
-    for key, new in tree.items() if fits else _matched("update", target, tree, strict):
-        old = target[key]
-        if type(old) is not array and not isinstance(old, array):
+    if type(tree) is not dict or not isinstance(target, dict):
+        for key, new in _matched("update", target, tree, strict):
+            _update_member(target, key, new, strict)
+        return
+    # Every training step comes through here twice, so the usual cases go first.
+    for key, new in tree.items():
+        old = _member(target, key)
+        if type(new) is array and type(old) is array:
+            target[key] = new
+        elif isinstance(old, _BRANCHES):
             _update(old, new, strict)
-        elif isinstance(new, array):
-            target[key] = new
-        elif not _is_gap(new):
-            if strict:
-                raise ValueError(f"[update] {key!r} must be an array, not {type(new).__name__}.")
-            target[key] = new
+        elif _matched("update", target, {key: new}, strict):
+            _update_member(target, key, new, strict)
+
+
+def _update_member(target: Any, key: Any, new: Any, strict: bool) -> None:
+    old = target[key]
+    if not isinstance(old, array):
+        _update(old, new, strict)
+    elif isinstance(new, array):
+        target[key] = new
+    elif not _is_gap(new):
+        if strict:
+            raise ValueError(f"[update] {key!r} must be an array, not {type(new).__name__}.")
+        target[key] = new
 
 
 def _update_modules(target: Any, tree: Any, strict: bool) -> None:

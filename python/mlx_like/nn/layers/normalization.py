@@ -26,7 +26,7 @@ def _standardised(x: array, mean: array, variance: array, eps: float) -> array:
 
 
 def _affine(layer: Module, x: array) -> array:
-    return x * layer["weight"] + layer["bias"] if "weight" in layer else x  # type: ignore[no-any-return]
+    return x * layer["weight"] + layer["bias"] if "weight" in layer else x
 
 
 class LayerNorm(Module):
