@@ -42,6 +42,11 @@ register(dead_device.simulated COMMAND test_simulated "[fatal]" ENVIRONMENT ${us
 set_tests_properties(runtime runtime.simulated plan.simulated faults.simulated dead_device.simulated
                      PROPERTIES LABELS concurrent)
 
+add_executable(train_mlp ${PROJECT_SOURCE_DIR}/examples/train_mlp.cpp)
+target_link_libraries(train_mlp PRIVATE mlx_like)
+register(train_mlp COMMAND train_mlp)
+register(train_mlp.simulated COMMAND train_mlp ENVIRONMENT ${use_simulated})
+
 if(TARGET mlx_like_cuda)
   add_subdirectory(cpp/cuda)
   register(cuda.host COMMAND test_cuda_host)
