@@ -9,6 +9,7 @@ import json
 import signal
 import sys
 import threading
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -168,7 +169,7 @@ def read_text(path: Path, encoding: str) -> str:
         raise ValueError(f"{path}: {error}. Name its encoding with --encoding.") from error
     if "\0" in text:
         raise ValueError(f"{path} has NUL characters. If it is UTF-16, say so with --encoding.")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 def start(arguments: argparse.Namespace, text: str) -> Run:
@@ -192,7 +193,7 @@ def train_and_sample(arguments: argparse.Namespace) -> None:
             f"{run.config.context}."
         )
     data = run.encode(text, str(arguments.text))
-    prompt = run.encode(arguments.prompt or text[0], "The prompt")
+    prompt = run.encode(unicodedata.normalize("NFC", arguments.prompt or text[0]), "The prompt")
 
     # Ctrl-C takes effect between two steps, where the run can be saved.
     stop = threading.Event()

@@ -59,6 +59,11 @@ def test_a_mistake_ends_with_its_cause(run, options, content, message):
         run(options, content)
 
 
+def test_a_letter_and_its_accent_are_one_character(run):
+    decomposed = TEXT.replace("é", "e\N{COMBINING ACUTE ACCENT}").encode()
+    assert run("--steps 2", decomposed) == run("--steps 2 --checkpoint other.safetensors")
+
+
 def test_an_earlier_run_is_not_overwritten(run):
     run("--steps 1")
     with pytest.raises(SystemExit, match="--resume"):
