@@ -1,7 +1,12 @@
 #include "mlx_like/plan/lowering.h"
+#include "mlx_like/runtime/routines/projection.h"
 
 namespace mlx_like::plan {
 namespace {
+
+/// Up to here a GPU's own kernels beat BLAS. They do not share one column's sum among blocks.
+constexpr int64_t kMaxProjectedRows = 32;
+constexpr int64_t kMaxProjectedDepth = 32768;
 
 /// The axes of a product's space: the batch, then m, n and k.
 struct ProductSpace {
@@ -83,6 +88,34 @@ void simplify_batch(Symbols& symbols, MatmulStep& step) {
   }
 }
 
+/// Whether it is one product of row-major `a`, and all its lines are whole, aligned vectors.
+bool has_whole_vectors(Symbols& symbols, const MatmulStep& step) {
+  if (!step.batch.empty() || !symbols.equal(step.a.strides, {step.k, symbols.one()})) return false;
+  const Sym pitch = step.b.strides[step.b.strides[0] == symbols.one() ? 1 : 0];
+  const int64_t vector = kVectorAlignment / static_cast<int64_t>(size_of(step.dtype));
+  for (const Sym count : {step.k, pitch, step.a.offset, step.b.offset}) {
+    if (!symbols.is_multiple(count, vector)) return false;
+  }
+  return true;
+}
+
+/// Whether the time goes into reading weights that lie along k, which a projection does faster.
+bool has_few_rows(Symbols& symbols, const MatmulStep& step) {
+  return is_half(step.dtype) && step.b.strides[0] == symbols.one() &&
+         has_whole_vectors(symbols, step) &&
+         !symbols.less(symbols.constant(kMaxProjectedRows), step.m) &&
+         !symbols.less(symbols.constant(kMaxProjectedDepth), step.k);
+}
+
+RoutineStep as_projection(const MatmulStep& step) {
+  const Access weights{step.b.buffer, step.b.offset, {step.b.strides[1], step.b.strides[0]}};
+  return {Routine::projection,
+          words_of(projection::Options{}),
+          {},
+          {{step.dtype, {step.m, step.k}, step.a}, {step.dtype, {step.n, step.k}, weights}},
+          {{step.out_dtype(), {step.m, step.n}, step.out}}};
+}
+
 }  // namespace
 
 Value lower_matmul(const Lowering& l) {
@@ -116,7 +149,11 @@ Value lower_matmul(const Lowering& l) {
     step.out.strides.insert(step.out.strides.begin(), stride);
     stride = l.symbols.multiply(stride, step.batch[axis]);
   }
-  l.draft.add_step(l.stream, std::move(step));
+  if (l.stream.device.type == Device::gpu && has_few_rows(l.symbols, step)) {
+    l.draft.add_step(l.stream, as_projection(step));
+  } else {
+    l.draft.add_step(l.stream, std::move(step));
+  }
   return l.whole(out, shape);
 }
 

@@ -11,6 +11,7 @@ namespace mlx_like::cuda {
 /// Calls the one of the functions below that the step is for.
 std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep& step);
 
+std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_scan_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_sort_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_convolution_launcher(const Target& target, const RoutineStep& step);

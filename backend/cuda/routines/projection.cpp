@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "backend/cuda/jit/kernel.h"
+#include "backend/cuda/libraries/product.h"
+#include "backend/cuda/routines/projection_kernels.h"
+#include "backend/cuda/routines/routines.h"
+
+namespace mlx_like::cuda {
+namespace projection {
+namespace {
+
+/// Multiplies by the weights as they are stored.
+class DirectLauncher final : public Launcher {
+ public:
+  DirectLauncher(const Target& target, const RoutineStep& step)
+      : gpu_(target.gpu), multiprocessors_(target.multiprocessors), step_(step) {}
+
+  size_t scratch_bytes(const Arguments& arguments) override {
+    if (options_from<mlx_like::projection::Options>(step_.options).selection !=
+        Selection::gathered) {
+      return 0;
+    }
+    const Problem problem(RoutineRun(step_, arguments));
+    const int64_t groups = choose(problem, arguments).groups;
+    return groups == 0 ? 0
+                       : groups * sizeof(RowGroup) + problem.batch * problem.m * sizeof(int64_t);
+  }
+
+  void warm(const Arguments& arguments) override {
+    const Problem problem(RoutineRun(step_, arguments));
+    find_kernels(problem, choose(problem, arguments));
+  }
+
+  bool can_replay() const override { return true; }
+
+  bool launch(const Launch& launch) override {
+    const Problem problem(RoutineRun(step_, launch.arguments));
+    const Choice choice = choose(problem, launch.arguments);
+    Kernel& kernel = find_kernels(problem, choice);
+    Parameters parameters = parameters_of(problem);
+    parameters.prefetched = choice.prefetched;
+    if (choice.groups > 0) {
+      parameters.groups = reinterpret_cast<RowGroup*>(launch.arguments.scratch);
+      parameters.order = reinterpret_cast<int64_t*>(parameters.groups + choice.groups);
+      grouping_->launch_with(
+          launch, {.blocks_x = checked_blocks(problem.matrices), .threads_x = kGroupingThreads},
+          parameters);
+    }
+    kernel.launch_with(launch, choice.grid, parameters);
+    return false;
+  }
+
+ private:
+  Choice choose(const Problem& problem, const Arguments& arguments) const {
+    const RoutineStep::Operand& weights = step_.inputs[1];
+    const bool is_aligned = arguments[weights.access.offset] * size_of(weights.dtype) % 16 == 0;
+    return choose_kernel(problem, is_aligned, multiprocessors_);
+  }
+
+  Kernel& find_kernels(const Problem& problem, const Choice& choice) {
+    if (choice.groups > 0 && !grouping_) grouping_ = Kernel::find(gpu_, grouping_source());
+    for (const auto& [variant, kernel] : kernels_) {
+      if (variant == choice.variant) return *kernel;
+    }
+    kernels_.emplace_back(choice.variant, Kernel::find(gpu_, source_of(problem, choice.variant)));
+    return *kernels_.back().second;
+  }
+
+  Gpu& gpu_;
+  const int multiprocessors_;
+  const RoutineStep& step_;
+  std::vector<std::pair<Variant, std::shared_ptr<Kernel>>> kernels_;
+  std::shared_ptr<Kernel> grouping_;
+};
+
+/// Unpacks one shared matrix into the scratch, some columns at a time, for cuBLASLt.
+class UnpackingLauncher final : public Launcher {
+ public:
+  UnpackingLauncher(const Target& target, const RoutineStep& step)
+      : gpu_(target.gpu), multiprocessors_(target.multiprocessors), step_(step) {}
+
+  size_t scratch_bytes(const Arguments& arguments) override {
+    const Problem p(RoutineRun(step_, arguments));
+    const int64_t width = piece_width(p);
+    const int64_t rest = (p.n - 1) % width + 1;
+    return piece_bytes(p) + std::max(product_of(p, width)->workspace_bytes(),
+                                     product_of(p, rest)->workspace_bytes());
+  }
+
+  void warm(const Arguments& /*arguments*/) override {
+    if (unpacking_) return;
+    const WeightFormat format = options_from<mlx_like::projection::Options>(step_.options).format;
+    unpacking_ = Kernel::find(gpu_, unpacking_source(format, step_.inputs[0].dtype));
+  }
+
+  bool launch(const Launch& launch) override {
+    warm(launch.arguments);
+    const Problem p(RoutineRun(step_, launch.arguments));
+    std::byte* const piece = launch.arguments.scratch;
+    const bool along_k = p.options.along_k;
+    for (int64_t column = 0; column < p.n; column += piece_width(p)) {
+      const int64_t width = std::min(piece_width(p), p.n - column);
+      const int64_t chunks = width * p.k / least_chunk(p.options.format.bits);
+      unpacking_->launch_with(launch,
+                              {.blocks_x = checked_blocks(divide_up(chunks, kUnpackingThreads)),
+                               .threads_x = kUnpackingThreads},
+                              UnpackingParameters{.from = parameters_of(p),
+                                                  .to = piece,
+                                                  .first = column * p.n_stride,
+                                                  .lines = along_k ? width : p.k,
+                                                  .length = along_k ? p.k : width,
+                                                  .stride = along_k ? p.k : p.n});
+      product_of(p, width)->launch(launch.stream, p.x, piece, p.out + column * size_of(p.out_dtype),
+                                   piece + piece_bytes(p));
+    }
+    return false;
+  }
+
+ private:
+  static constexpr int64_t kMaxPieceBytes = 256 << 20;
+  /// A multiple of every group size, which also keeps the pieces of the output aligned.
+  static constexpr int64_t kColumnMultiple = 128;
+
+  static int64_t piece_width(const Problem& p) {
+    const int64_t pieces =
+        divide_up(p.n * p.k * static_cast<int64_t>(size_of(p.dtype)), kMaxPieceBytes);
+    return std::min(p.n, divide_up(p.n, pieces * kColumnMultiple) * kColumnMultiple);
+  }
+
+  static size_t piece_bytes(const Problem& p) {
+    const size_t bytes = piece_width(p) * p.k * size_of(p.dtype);
+    return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  }
+
+  std::shared_ptr<const Product> product_of(const Problem& p, int64_t width) const {
+    const bool along_k = p.options.along_k;
+    const bool is_partition = multiprocessors_ < gpu_.multiprocessor_count();
+    return Product::of(gpu_, {.dtype = p.dtype,
+                              .out_dtype = p.out_dtype,
+                              .m = p.m,
+                              .n = width,
+                              .k = p.k,
+                              .a = {.leading = p.k, .alignment = 16},
+                              .b = {.column_major = along_k,
+                                    .leading = along_k ? p.k : width,
+                                    .alignment = kBufferAlignment},
+                              .out = {.leading = p.n, .alignment = kBufferAlignment},
+                              .multiprocessors = is_partition ? multiprocessors_ : 0});
+  }
+
+  Gpu& gpu_;
+  const int multiprocessors_;
+  const RoutineStep& step_;
+  std::shared_ptr<Kernel> unpacking_;
+};
+
+}  // namespace
+}  // namespace projection
+
+std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
+  const auto options = options_from<mlx_like::projection::Options>(step.options);
+  const bool unpacks = options.selection == projection::Selection::shared &&
+                       !options.format.is_dense() && (options.has_many_rows || !options.along_k);
+  if (unpacks) return std::make_unique<projection::UnpackingLauncher>(target, step);
+  return std::make_unique<projection::DirectLauncher>(target, step);
+}
+
+}  // namespace mlx_like::cuda

@@ -1,0 +1,160 @@
+#include "backend/cuda/routines/projection_kernels.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "backend/cuda/jit/kernel_text.h"
+#include "mlx_like/base/error.h"
+
+namespace mlx_like::cuda::projection {
+namespace {
+
+using Family = Variant::Family;
+
+constexpr int64_t kMaxBlocksZ = 65535;
+/// So few products leave multiprocessors idle if they share tiles.
+constexpr int64_t kFewProducts = 32;
+/// Grouping compares every index with every matrix's number.
+constexpr int64_t kMaxComparisons = int64_t{1} << 28;
+
+constexpr int kMaxStripWarps = 16;
+constexpr int64_t kMaxStripSharedBytes = 40 << 10;
+/// More would push the weights of the kernel that still runs out of the second-level cache.
+constexpr int64_t kMaxPrefetchedBytes = 12 << 20;
+
+int bits_of(WeightFormat format, Dtype dtype) {
+  return format.is_dense() ? 8 * static_cast<int>(size_of(dtype)) : format.bits;
+}
+
+std::string format_type(WeightFormat format, Dtype dtype) {
+  if (format.is_dense()) return concat("projection::Dense<", type_of(dtype), ">");
+  return concat("projection::Format<", type_of(dtype), ", Encoding{",
+                static_cast<int>(format.encoding), "}, ", int{format.bits}, ", ",
+                int{format.group_size}, ">");
+}
+
+/// Whether each product is best served by reading its matrix once, straight into registers.
+bool streams_weights(const Problem& p, bool has_aligned_weights) {
+  const int64_t vector = 16 / static_cast<int64_t>(size_of(p.dtype));
+  const bool has_vectors = has_aligned_weights && p.k_stride == 1 &&
+                           (p.k | p.n_stride | p.matrix_stride) % vector == 0 &&
+                           p.k <= std::numeric_limits<int32_t>::max();
+  return has_vectors && p.options.selection != Selection::segments &&
+         p.m <= mlx_like::projection::kFewRows &&
+         p.batch <= std::clamp(2 * p.matrices, kFewProducts, kMaxBlocksZ);
+}
+
+Choice choose_strips(const Problem& p, int multiprocessors) {
+  const WeightFormat format = p.options.format;
+  const int bits = bits_of(format, p.dtype);
+  const int row_tiles = p.m <= 8 ? 1 : p.m <= 16 ? 2 : 4;
+  const int64_t row_groups = divide_up(p.m, int64_t{8} * row_tiles);
+  const auto blocks = [&](int64_t tiles) {
+    return divide_up(p.n, 16 * tiles) * row_groups * p.batch;
+  };
+  // Wider strips read x less often, as long as nearly every multiprocessor still has one.
+  int column_tiles = format.is_dense() ? row_tiles : std::min(row_tiles, 2);
+  while (column_tiles > 1 && 8 * blocks(column_tiles) < int64_t{7} * multiprocessors) {
+    column_tiles /= 2;
+  }
+  const int steps = (format.is_dense() ? 4 : 2) / std::min(column_tiles, 2);
+
+  const int64_t rounds = divide_up(p.k, int64_t{4} * steps * lane_chunk(bits, format.group_size));
+  const int64_t warp_bytes = int64_t{8} * row_tiles * (16 * column_tiles + kStripPadding) * 4;
+  const int64_t filling =
+      divide_up(int64_t{kMaxStripWarps} * multiprocessors, blocks(column_tiles));
+  const auto warps = static_cast<uint32_t>(std::bit_floor(
+      static_cast<uint64_t>(std::min({rounds, std::clamp<int64_t>(filling, 4, kMaxStripWarps),
+                                      kMaxStripSharedBytes / warp_bytes}))));
+  const int64_t prefetched = std::min(p.k, kMaxPrefetchedBytes * 8 / bits / p.n / 256 * 256);
+  return {.variant = {Family::strips, true, row_tiles, column_tiles, steps},
+          .grid = {.blocks_x = checked_blocks(divide_up(p.n, int64_t{16} * column_tiles)),
+                   .blocks_y = static_cast<uint32_t>(row_groups),
+                   .blocks_z = static_cast<uint32_t>(p.batch),
+                   .threads_x = warps * kWarpSize,
+                   .shared_bytes = static_cast<uint32_t>(warps * warp_bytes)},
+          .prefetched = p.options.selection == Selection::shared ? prefetched : 0};
+}
+
+Choice choose_dots(const Problem& p) {
+  return {.variant = {Family::dots},
+          .grid = {.blocks_x = checked_blocks(divide_up(p.n, kDotSide)),
+                   .blocks_y = static_cast<uint32_t>(divide_up(p.m, kDotSide)),
+                   .blocks_z = static_cast<uint32_t>(p.batch),
+                   .threads_x = kDotThreads}};
+}
+
+Choice choose_tiles(const Problem& p) {
+  const int64_t apart = p.batch * divide_up(p.m, kTileRows);
+  const int64_t together = p.batch * p.m / kTileRows + p.matrices;
+  const bool groups = p.options.selection == Selection::gathered && together < apart &&
+                      p.matrices <= kMaxComparisons / p.batch;
+  const bool along_k = p.options.format.is_dense() ? p.k_stride == 1 : p.options.along_k;
+  return {.variant = {Family::tiles, along_k},
+          .grid = {.blocks_x =
+                       checked_blocks((groups ? together : apart) * divide_up(p.n, kTileColumns)),
+                   .threads_x = kTileThreads},
+          .groups = groups ? together : 0};
+}
+
+}  // namespace
+
+Choice choose_kernel(const Problem& problem, bool has_aligned_weights, int multiprocessors) {
+  if (!streams_weights(problem, has_aligned_weights)) return choose_tiles(problem);
+  return is_half(problem.dtype) ? choose_strips(problem, multiprocessors) : choose_dots(problem);
+}
+
+Parameters parameters_of(const Problem& p) {
+  return {p.x, p.weights, p.scales, p.biases,  p.selector,      p.out,      p.m,
+          p.n, p.k,       p.batch,  p.repeats, p.matrix_stride, p.n_stride, p.k_stride};
+}
+
+std::string source_of(const Problem& problem, const Variant& variant) {
+  const std::string format = format_type(problem.options.format, problem.dtype);
+  const std::string types = concat(format, ", ", type_of(problem.out_dtype));
+  const auto text = [](std::string header, std::string bounds, std::string body) {
+    return KernelText{.header = std::move(header),
+                      .bounds = std::move(bounds),
+                      .parameters = "projection::Parameters",
+                      .body = std::move(body)};
+  };
+  if (variant.family == Family::dots) {
+    return text("projection_dots.cuh", concat(kDotThreads),
+                concat("  projection::dots<", format, ">(p);\n"))
+        .source();
+  }
+  if (variant.family == Family::tiles) {
+    const bool has_segments = problem.options.selection == Selection::segments;
+    return text("projection_tiles.cuh", concat(kTileThreads, is_half(problem.dtype) ? ", 3" : ""),
+                concat("  projection::Tile<", types, ", ", variant.along_k, ", ", has_segments,
+                       ">::run(p);\n"))
+        .source();
+  }
+  // Half of the registers stay free where they can, so that the next kernel's blocks may prefetch.
+  const int blocks = variant.row_tiles == 1 ? 2 : 1;
+  KernelText strips = text("projection_strips.cuh",
+                           concat(kMaxStripWarps * kWarpSize, ", ", blocks), "  Own::run(p);\n");
+  strips.declarations = concat("using Own = projection::Strip<", types, ", ", variant.row_tiles,
+                               ", ", variant.column_tiles, ", ", variant.steps, ">;\n");
+  strips.early = "  Own::prefetch_weights(p);\n";
+  return strips.source();
+}
+
+std::string grouping_source() {
+  return KernelText{.header = "projection_grouping.cuh",
+                    .bounds = concat(kGroupingThreads),
+                    .parameters = "projection::Parameters",
+                    .body = "  projection::group_rows(p);\n"}
+      .source();
+}
+
+std::string unpacking_source(WeightFormat format, Dtype dtype) {
+  return KernelText{.header = "projection_weights.cuh",
+                    .bounds = concat(kUnpackingThreads),
+                    .parameters = "projection::UnpackingParameters",
+                    .body = concat("  projection::unpack<", format_type(format, dtype), ">(p);\n")}
+      .source();
+}
+
+}  // namespace mlx_like::cuda::projection
