@@ -15,6 +15,17 @@ array rms_norm(const array& x, const std::optional<array>& weight, double eps,
 array layer_norm(const array& x, const std::optional<array>& weight,
                  const std::optional<array>& bias, double eps, StreamOrDevice s = {});
 
+/// Rotates pairs among the first `dims` features of an array of shape (batch, …, length, features):
+/// neighbours if `traditional`, and else features dims / 2 apart.
+///
+/// At position t, pair i turns by scale (t + offset) / freqs[i]. Give either `freqs` or `base`,
+/// which stands for freqs[i] = base^(2i / dims). An array of offsets has one, or one for each
+/// example.
+array rope(const array& x, int64_t dims, bool traditional, std::optional<double> base, double scale,
+           int64_t offset, const std::optional<array>& freqs = {}, StreamOrDevice s = {});
+array rope(const array& x, int64_t dims, bool traditional, std::optional<double> base, double scale,
+           const array& offset, const std::optional<array>& freqs = {}, StreamOrDevice s = {});
+
 /// softmax(scale q kᵀ + mask) v, on arrays of shape (batch, heads, length, features), with the
 /// scores in float32 or wider. Consecutive query heads share a key head if there are fewer of them.
 ///
@@ -25,5 +36,13 @@ array scaled_dot_product_attention(const array& queries, const array& keys, cons
                                    double scale, std::string_view mask_mode = "",
                                    const std::optional<array>& mask = {},
                                    const std::optional<array>& sinks = {}, StreamOrDevice s = {});
+
+/// The same, where a query sees only the keys less than `window_size` positions from it, unless
+/// that is -1. With `force_fused` it throws rather than store the scores.
+array scaled_dot_product_attention(const array& queries, const array& keys, const array& values,
+                                   double scale, std::string_view mask_mode,
+                                   const std::optional<array>& mask,
+                                   const std::optional<array>& sinks, int64_t window_size,
+                                   bool force_fused = false, StreamOrDevice s = {});
 
 }  // namespace mlx_like::fast

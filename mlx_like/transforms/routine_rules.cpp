@@ -10,6 +10,8 @@ const RoutineRules& rules_of(Routine routine) {
   if (routine == Routine::scan) return kScanRules;
   if (routine == Routine::sort) return kSortRules;
   if (routine == Routine::projection) return kProjectionRules;
+  if (routine == Routine::attention) return kAttentionRules;
+  if (routine == Routine::attention_gradients) return kAttentionGradientsRules;
   fail<std::logic_error>(name_of(routine), "This routine has no rules.");
 }
 

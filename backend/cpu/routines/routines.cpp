@@ -10,6 +10,8 @@ void run_routine(const RoutineRun& run) {
   if (routine == Routine::scan) return run_scan(run);
   if (routine == Routine::sort) return run_sort(run);
   if (routine == Routine::projection) return run_projection(run);
+  if (routine == Routine::attention) return run_attention(run);
+  if (routine == Routine::attention_gradients) return run_attention_gradients(run);
   fail<DeviceError>(name_of(routine), "The CPU backend does not have this routine.");
 }
 

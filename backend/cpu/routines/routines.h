@@ -11,5 +11,7 @@ void run_convolution(const RoutineRun& run);
 void run_scan(const RoutineRun& run);
 void run_sort(const RoutineRun& run);
 void run_projection(const RoutineRun& run);
+void run_attention(const RoutineRun& routine);
+void run_attention_gradients(const RoutineRun& routine);
 
 }  // namespace mlx_like::cpu

@@ -15,5 +15,7 @@ std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const R
 std::unique_ptr<Launcher> make_scan_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_sort_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_convolution_launcher(const Target& target, const RoutineStep& step);
+/// For the gradients too.
+std::unique_ptr<Launcher> make_attention_launcher(const Target& target, const RoutineStep& step);
 
 }  // namespace mlx_like::cuda

@@ -4,10 +4,11 @@
 //   inputs   queries (batch, heads, length, width)
 //            keys    (batch, key heads, key count, width)
 //            values  (batch, key heads, key count, value width)
-//            mask    (batch, heads, length, key count), if there is one
-//            sinks   (heads), float32 and row-major, if there are any
+//            mask    if there is one: it broadcasts to (batch, heads, length, key count)
+//            sinks   (heads), if there are any
 //   outputs  result  (batch, length, heads, value width)
-//            totals  (batch, heads, length), float32, if they are kept: the natural logarithm of the
+//            totals  (batch, heads, length), float32, if they are kept: the natural logarithm of
+//            the
 //                    sum of exp(score) over each query's keys and sink
 //
 // Routine::attention_gradients
@@ -15,15 +16,17 @@
 //   outputs  the cotangents of the queries (batch, length, heads, width), of the keys (batch, key
 //            count, key heads, width) and of the values (batch, key count, key heads, value width)
 //
-// Parameters of both: the bits of the scale as a double, and the window.
+// Parameters of both: the bits of the scale as a double, which is positive, and the window.
 //
 // Queries, keys, values, the result and the cotangents have one dtype, float32 or a half. As inputs
-// they lie in rows, so any stride but the last may be zero. The totals are row-major. The mask lies
-// anyhow. Consecutive heads share a key head.
+// they lie in rows, so any stride but the last may be zero. The totals are row-major. The mask and
+// the sinks lie anyhow, and have that dtype or float32; the mask may be bool. Consecutive heads
+// share a key head.
 //
-// Query i stands at position i + key count − length. A key is hidden from it if it is later and the
-// attention is causal, if it is a window or more away, or if a bool mask is false there. A hidden
-// key scores the lowest float32, so a query that sees no key gives the mean of the values.
+// Query i stands at position i + key count − length. It does not see a key that is a window or more
+// away, or that is later if the attention is causal. With either of those there is no mask, and no
+// more queries than keys. Where a bool mask is false the score is the lowest float32, so a query
+// that sees no key gives the mean of the values.
 #pragma once
 
 #include <bit>
@@ -36,7 +39,7 @@ namespace mlx_like {
 struct AttentionOptions {
   /// What suits the extents. A backend may use another method, as it does if it lacks a library.
   enum class Method : uint8_t {
-    /// Few queries for each key head.
+    /// Few queries for each key head, and no totals.
     decode,
     tiled,
     /// Large enough to be worth a plan for these very extents. The dtype is a half, there is no
@@ -46,10 +49,18 @@ struct AttentionOptions {
 
   enum class Mask : uint8_t { none, keeps, adds };
 
+  /// Widths are multiples of the first, up to the second. For gradients they add up to no more.
+  static constexpr int64_t kWidthMultiple = 8;
+  static constexpr int64_t kMaxWidth = 256;
+  /// Of the queries and of the keys, so that sums of a few positions fit 32 bits.
+  static constexpr int64_t kMaxCount = int64_t{1} << 28;
+
   int16_t width = 0;
   int16_t value_width = 0;
+  /// For decoding: batch × key heads, rounded up to a power of two, or 1,024 if that is less.
+  int16_t sequences = 0;
   Method method = Method::tiled;
-  /// One that keeps is bool. One that adds is float32 or has the dtype of the queries.
+  /// One that keeps is bool.
   Mask mask = Mask::none;
   bool is_causal = false;
   bool has_window = false;
@@ -83,9 +94,21 @@ class AttentionRun {
   int64_t key_heads() const { return keys().shape[1]; }
   int64_t key_count() const { return keys().shape[2]; }
 
+  /// Along one of the four axes that the mask broadcasts to.
+  int64_t mask_stride(size_t axis) const {
+    const size_t rank = mask().strides.size();
+    return axis + rank < 4 ? 0 : mask().strides[axis + rank - 4];
+  }
+
   float scale() const { return static_cast<float>(std::bit_cast<double>(run_.parameters[0])); }
-  /// With no window, one so wide that it hides nothing.
+  /// At most kMaxCount, which hides nothing.
   int64_t window() const { return run_.parameters[1]; }
+
+  /// As far as there are keys, query i sees those from i + first_seen() to i + last_seen().
+  int64_t first_seen() const { return key_count() - length() - (window() - 1); }
+  int64_t last_seen() const {
+    return key_count() - length() + (options.is_causal ? 0 : window() - 1);
+  }
 
   const AttentionOptions options;
 

@@ -8,5 +8,7 @@ extern const RoutineRules kConvolutionRules;
 extern const RoutineRules kScanRules;
 extern const RoutineRules kSortRules;
 extern const RoutineRules kProjectionRules;
+extern const RoutineRules kAttentionRules;
+extern const RoutineRules kAttentionGradientsRules;
 
 }  // namespace mlx_like
