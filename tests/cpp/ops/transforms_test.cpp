@@ -1,7 +1,6 @@
 #include <sstream>
 
 #include "tests/cpp/ops/checks.h"
-#include "tests/cpp/support/helpers.h"
 
 using namespace mlx_like;
 using namespace mlx_like::testing;
@@ -23,13 +22,13 @@ int depth_of(const array& a) {
 TEST_CASE("jvp and vmap take functions of one array, of two and of a list") {
   const UnaryFunction cube = [](const array& x) { return x * x * x; };
   CHECK(values(jvp(cube, array({1.0f, 2.0f}), ones({2})).second) == Values{3, 12});
-  CHECK(values(vmap(grad(cube))(arange(3.0))) == Values{0, 3, 12});
+  CHECK(values(vmap(grad(cube))(counting({3}))) == Values{0, 3, 12});
 
   const auto dot = [](const array& a, const array& b) { return sum(a * b); };
-  CHECK(values(vmap(dot, 1, -1)(counting(Shape{2, 3}), ones({2}))) == Values{3, 5, 7});
+  CHECK(values(vmap(dot, 1, -1)(counting({2, 3}), ones({2}))) == Values{3, 5, 7});
 
   const auto both = [](const Arrays& x) { return Arrays{x[0] + x[1], x[1]}; };
-  const Arrays results = vmap(both, {0, -1}, {1, -1})({counting(Shape{2, 3}), ones({3})});
+  const Arrays results = vmap(both, {0, -1}, {1, -1})({counting({2, 3}), ones({3})});
   CHECK(type(results[0]) == "float32(3, 2)");
   CHECK(type(results[1]) == "float32(3,)");
   CHECK_THROWS_AS(vmap(cube, 1)(ones({2})), AxisError);
@@ -44,11 +43,11 @@ TEST_CASE("a compiled function is called once, unless compilation is disabled") 
       },
       /*shapeless=*/true);
   enable_compile();
-  CHECK(values(doubled({arange(2.0)})[0]) == Values{0, 2});
-  CHECK(values(doubled({arange(3.0)})[0]) == Values{0, 2, 4});
+  CHECK(values(doubled({counting({2})})[0]) == Values{0, 2});
+  CHECK(values(doubled({counting({3})})[0]) == Values{0, 2, 4});
   CHECK(calls == 1);
   disable_compile();
-  doubled({arange(3.0)});
+  doubled({counting({3})});
   enable_compile();
   CHECK(calls == 2);
 }
@@ -72,7 +71,7 @@ TEST_CASE("each transform uses its own rule of a custom function") {
   CHECK(values(stack(vjp(f, {two, three}, {two}).second)) == Values{20, 6});
   const UnaryFunction of_second = [&](const array& y) { return f({two, y})[0]; };
   CHECK(values(jvp(of_second, three, two).second) == Values{40});
-  CHECK(values(vmap(f, {0, -1})({arange(2.0), three})[0]) == Values{3, 4});
+  CHECK(values(vmap(f, {0, -1})({counting({2}), three})[0]) == Values{3, 4});
   CHECK(values(vjp(custom_vjp(product, backwards), {two, three}, {two}).second[0]) == Values{20});
 }
 
@@ -86,16 +85,16 @@ TEST_CASE("a graph is written with the names that it is given") {
 }
 
 TEST_CASE("no transform recurses over a chain of a million ops") {
-  const int length = static_cast<int>(setting("MLX_LIKE_TEST_CHAIN", 1'000'000));
-  const Function chain = [length](const Arrays& x) {
+  constexpr int kLength = 1'000'000;
+  const Function chain = [](const Arrays& x) {
     array y = x[0];
-    for (int i = 0; i < length; ++i) y = -y;
+    for (int i = 0; i < kLength; ++i) y = -y;
     return Arrays{y};
   };
   const Arrays x{ones({2})};
-  CHECK(depth_of(vjp(chain, x, x).second[0]) >= length);
-  CHECK(depth_of(jvp(chain, x, x).second[0]) >= length);
-  CHECK(depth_of(vmap(chain)(x)[0]) >= length);
-  CHECK(depth_of(compile(chain, /*shapeless=*/true)(x)[0]) >= length);
-  CHECK(depth_of(vjp(checkpoint(chain), x, x).second[0]) >= length);
+  CHECK(depth_of(vjp(chain, x, x).second[0]) >= kLength);
+  CHECK(depth_of(jvp(chain, x, x).second[0]) >= kLength);
+  CHECK(depth_of(vmap(chain)(x)[0]) >= kLength);
+  CHECK(depth_of(compile(chain, /*shapeless=*/true)(x)[0]) >= kLength);
+  CHECK(depth_of(vjp(checkpoint(chain), x, x).second[0]) >= kLength);
 }
