@@ -113,6 +113,14 @@ FUNCTIONS = {
     "rms_norm": (lambda x, w: mx.fast.rms_norm(x, w, 1e-3), (2, 5), (5,)),
     "attention": (attention(None), (1, 2, 2, 4), (1, 2, 3, 4), (1, 2, 3, 2)),
     "grouped causal attention": (attention("causal"), (1, 4, 3, 2), (1, 2, 3, 2), (1, 2, 3, 2)),
+    "fused attention": (attention("causal"), (1, 2, 5, 8), (1, 1, 6, 8), (1, 1, 6, 8)),
+    "rope": (
+        lambda x, f: mx.fast.rope(
+            x, 4, traditional=False, base=None, scale=0.5, offset=3, freqs=mx.exp(f)
+        ),
+        (2, 3, 5),
+        (2,),
+    ),
     "an eval inside": (evaluating, (2, 3), (3, 2)),
     "two streams": (across_streams, (2, 3), (3, 2)),
     "take by a computed index": (lambda x, y: x[mx.argmax(y, 0)], (3, 2), (3, 4)),
@@ -137,7 +145,7 @@ FUNCTIONS = {
 }
 
 # The functions that have no float64 form, and are checked in float32, more loosely.
-SINGLE: set[str] = set()
+SINGLE = {"fused attention"}
 # Those that cannot be mapped or compiled.
 EVALUATING = {"an eval inside"}
 # Those that have no second derivative.
