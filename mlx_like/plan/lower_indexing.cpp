@@ -62,7 +62,14 @@ Value lower_gather(const Lowering& l) {
   shape.append(indexed.begin() + indices.size(), indexed.end());
   if (l.values.is_empty(shape)) return l.zeros(shape);
 
-  if (!only_load(l, l.values.on(source, l.stream).expr)) l.values.in_memory(source, l.stream);
+  // A gather from 0, 1, 2 … only checks its indices, and needs no source in memory.
+  const ExprId origin = l.values.on(source, l.stream).expr;
+  if (origin == l.expressions.iota(l.node.dtype, {l.symbols.zero(), {l.symbols.one()}})) {
+    const ExprId checked = displacement(l, indices, indexed, {l.symbols.one()}, shape);
+    return {shape, l.expressions.cast(checked, l.node.dtype), {}};
+  }
+
+  if (!only_load(l, origin)) l.values.in_memory(source, l.stream);
   const ExprId value = l.values[source].expr;
   const Expr& load = l.expressions[only_load(l, value).value()];
   strides.append(load.layout.strides.begin() + indices.size(), load.layout.strides.end());
