@@ -88,13 +88,14 @@ void simplify_batch(Symbols& symbols, MatmulStep& step) {
   }
 }
 
+int64_t vector_of(Dtype dtype) { return kVectorAlignment / static_cast<int64_t>(size_of(dtype)); }
+
 /// Whether it is one product of row-major `a`, and all its lines are whole, aligned vectors.
 bool has_whole_vectors(Symbols& symbols, const MatmulStep& step) {
   if (!step.batch.empty() || !symbols.equal(step.a.strides, {step.k, symbols.one()})) return false;
   const Sym pitch = step.b.strides[step.b.strides[0] == symbols.one() ? 1 : 0];
-  const int64_t vector = kVectorAlignment / static_cast<int64_t>(size_of(step.dtype));
   for (const Sym count : {step.k, pitch, step.a.offset, step.b.offset}) {
-    if (!symbols.is_multiple(count, vector)) return false;
+    if (!symbols.is_multiple(count, vector_of(step.dtype))) return false;
   }
   return true;
 }
@@ -116,6 +117,50 @@ RoutineStep as_projection(const MatmulStep& step) {
           {{step.out_dtype(), {step.m, step.n}, step.out}}};
 }
 
+/// Gives the step a new buffer to fill.
+void add_output(const Lowering& l, MatmulStep& step, const Syms& shape) {
+  step.out = {
+      l.draft.new_buffer(shape, step.out_dtype()), l.symbols.zero(), {step.n, l.symbols.one()}};
+  Sym stride = l.symbols.multiply(step.m, step.n);
+  for (size_t axis = step.batch.size(); axis-- > 0;) {
+    step.out.strides.insert(step.out.strides.begin(), stride);
+    stride = l.symbols.multiply(stride, step.batch[axis]);
+  }
+}
+
+/// See epilogues.h.
+bool adds_vector(const Lowering& l) { return l.item.inputs.size() == 3; }
+
+/// Adds the item's vector, if it has one, as the elementwise ops would have.
+Value with_vector(const Lowering& l, Value product, Dtype dtype) {
+  if (!adds_vector(l)) return product;
+  const ItemId vector = l.item.inputs[2];
+  const Syms shape = l.broadcast_shapes(product.shape, l.values[vector].shape);
+  if (l.values.is_empty(shape)) return {shape, l.expressions.scalar(dtype, l.symbols.zero()), {}};
+  l.values.make_room_for({vector}, l.stream);
+  const ExprId term = l.expressions.cast(l.values.broadcast(vector, l.stream, shape), l.node.dtype);
+  const ExprId sum = l.expressions.apply(Op::add, l.node.dtype, {product.expr, term});
+  return {shape, l.expressions.cast(sum, dtype), {}};
+}
+
+/// Has the product add the item's vector before it stores, if it can.
+std::optional<Value> lower_with_biases(const Lowering& l, MatmulStep step, const Syms& shape) {
+  if (!adds_vector(l) || !has_whole_vectors(l.symbols, step) ||
+      !l.symbols.equal(l.values[l.item.inputs[2]].shape[0], step.n) ||
+      !l.symbols.is_multiple(step.n, vector_of(step.dtype))) {
+    return {};
+  }
+  const Expr& biases = l.values.in_memory(l.item.inputs[2], l.stream, Lying::row_major);
+  step.widens = false;
+  add_output(l, step, shape);
+  RoutineStep routine = as_projection(step);
+  routine.inputs.push_back(
+      {step.dtype, {step.n}, {biases.buffer, biases.layout.offset, {l.symbols.one()}}});
+  l.draft.add_step(l.stream, std::move(routine));
+  return Value{
+      shape, l.expressions.load(step.out.buffer, step.dtype, row_major(l.symbols, shape)), {}};
+}
+
 }  // namespace
 
 Value lower_matmul(const Lowering& l) {
@@ -124,37 +169,33 @@ Value lower_matmul(const Lowering& l) {
   const ProductSpace p{l.broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}),
                        a[a.size() - 2], b.back(), a.back()};
   const Syms shape = p.with({p.m, p.n});
-  if (l.values.is_empty(shape) || p.k == l.symbols.zero()) return l.zeros(shape);
-
   const Dtype dtype = l.expressions[l.values[l.item.inputs[0]].expr].dtype;
-  MatmulStep step{dtype, p.batch, p.m, p.n, p.k, {}, {}, {}, /*widens=*/dtype != l.node.dtype};
+  if (l.values.is_empty(shape) || p.k == l.symbols.zero())
+    return with_vector(l, l.zeros(shape), dtype);
+
+  const bool is_on_gpu = l.stream.device.type == Device::gpu;
   const bool is_vector = p.m == l.symbols.one() || p.n == l.symbols.one();
   // With a batch of vectors against one matrix, BLAS reads that matrix once.
   const auto is_shared = [&](const Syms& matrix) {
     return l.symbols.product(p.batch) != l.symbols.one() &&
            l.symbols.product({matrix.begin(), matrix.end() - 2}) == l.symbols.one();
   };
-  if (l.stream.device.type == Device::gpu && is_vector && shape.size() < kMaxRank &&
+  if (is_on_gpu && is_vector && shape.size() < kMaxRank &&
       !(p.n != l.symbols.one() && is_shared(b))) {
-    return lower_as_reduction(l, p);
+    return with_vector(l, lower_as_reduction(l, p), dtype);
   }
 
+  MatmulStep step{dtype, p.batch, p.m, p.n, p.k, {}, {}, {}, /*widens=*/dtype != l.node.dtype};
   step.a = matrix_operand(l, l.item.inputs[0], p.batch.size());
   step.b = matrix_operand(l, l.item.inputs[1], p.batch.size());
   simplify_batch(l.symbols, step);
-  const BufferId out = l.draft.new_buffer(shape, l.node.dtype);
-  step.out = {out, l.symbols.zero(), {step.n, l.symbols.one()}};
-  Sym stride = l.symbols.multiply(step.m, step.n);
-  for (size_t axis = step.batch.size(); axis-- > 0;) {
-    step.out.strides.insert(step.out.strides.begin(), stride);
-    stride = l.symbols.multiply(stride, step.batch[axis]);
+  const bool projects = is_on_gpu && has_few_rows(l.symbols, step);
+  if (!projects) {
+    if (std::optional<Value> sum = lower_with_biases(l, step, shape)) return *sum;
   }
-  if (l.stream.device.type == Device::gpu && has_few_rows(l.symbols, step)) {
-    l.draft.add_step(l.stream, as_projection(step));
-  } else {
-    l.draft.add_step(l.stream, std::move(step));
-  }
-  return l.whole(out, shape);
+  add_output(l, step, shape);
+  l.draft.add_step(l.stream, projects ? Step(as_projection(step)) : Step(step));
+  return with_vector(l, l.whole(step.out.buffer, shape), dtype);
 }
 
 }  // namespace mlx_like::plan

@@ -2,6 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/plan/debugging.h"
+#include "mlx_like/plan/epilogues.h"
 #include "mlx_like/plan/recompute.h"
 
 namespace mlx_like::plan {
@@ -91,7 +92,8 @@ Value lower_item(const Lowering& l) {
 
 Draft lower(const Walk& walk) {
   Draft draft(walk.parameters);
-  const FlatGraph graph = flatten(walk, draft.symbols);
+  FlatGraph graph = flatten(walk, draft.symbols);
+  if (!walk.is_debugged()) fold_epilogues(graph);
   Values values(draft, graph.items);
   for (const Item& item : graph.items) {
     const Node& node = *item.node;

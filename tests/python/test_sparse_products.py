@@ -77,6 +77,51 @@ def test_few_dense_rows_against_one_matrix(device, dtype, rows, n, k):
     assert_close(mx.addmm(bias, x, w.T), exact(x) @ exact(w).T + exact(bias), dtype)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=named)
+def test_a_product_adds_a_vector_in_the_same_kernel(gpu, counted, dtype):
+    x, w = normal(2, 20, 16, dtype=dtype), normal(24, 16, dtype=dtype)
+    bias, turned = normal(24, dtype=dtype), mx.contiguous(w.T)
+    mx.eval(x, w, turned, bias)
+    for result in (mx.addmm(bias, x, w.T), x @ w.T + bias, bias + x @ turned):
+        assert counted(result)["kernels"] == 1
+        assert_close(result, exact(x) @ exact(w).T + exact(bias), dtype)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "length"),
+    [(40, 8, 8, 1), (40, 1, 8, 5), (40, 7, 8, 7), (1, 8, 8, 8), (3, 8, 0, 8), (0, 8, 8, 8)],
+)
+def test_a_vector_that_the_product_cannot_add_is_added_after_it(device, m, n, k, length):
+    x, w, bias = (normal(*shape, dtype=mx.float16) for shape in [(m, k), (k, n), (length,)])
+    expected = exact(x) @ exact(w) + exact(bias)
+    assert_close(x @ w + bias, expected, mx.float16)
+    if length <= n:
+        assert_close(mx.addmm(bias, x, w), expected, mx.float16)
+
+
+def test_a_product_that_is_also_kept_has_no_vector_added(device):
+    x, w, bias = normal(40, 8), normal(8, 16), normal(16)
+    product = x @ w
+    results = [product + bias, product]
+    mx.eval(results)
+    assert_close(results[0], exact(x) @ exact(w) + exact(bias))
+    assert_close(results[1], exact(x) @ exact(w))
+
+
+def test_a_half_product_is_stored_as_float32_at_once(gpu, counted):
+    x, g = normal(50, 16, dtype=mx.bfloat16), normal(50, 8, dtype=mx.bfloat16)
+    mx.eval(x, g)
+    gradient = (x.T @ g).T.astype(mx.float32)
+    assert counted(gradient)["kernels"] == 1
+    assert_close(gradient, exact(g).T @ exact(x))
+
+
+def test_checking_the_experts_takes_one_kernel(device, counted):
+    x, w, indices = normal(2, 1, 1, 8), normal(3, 8, 4), mx.array(experts(3, 2, 2))
+    mx.eval(x, w, indices)
+    assert counted(mx.gather_mm(x, w, rhs_indices=indices))["kernels"] == 2
+
+
 @pytest.mark.parametrize("transpose", [True, False])
 @pytest.mark.parametrize(
     ("x_shape", "w_batch"),

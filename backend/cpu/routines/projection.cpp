@@ -76,6 +76,10 @@ class Blocks {
     std::byte* const inputs = tile + width_ * depth_ * size;
     const Matrix sums{inputs + height_ * depth_ * size, rows.count, width, width, false};
     std::memset(sums.data, 0, rows.count * width * size);
+    for (int64_t i = 0; i < rows.count && p_.options.format.is_dense() && p_.biases; ++i) {
+      convert(sums.data + i * width * size, wide_, p_.biases + column * bytes(p_.dtype), p_.dtype,
+              width);
+    }
     for (int64_t l = first; l < last; l += depth_) {
       const int64_t depth = std::min(depth_, last - l);
       for (int64_t i = 0; i < rows.count; ++i) {

@@ -73,7 +73,7 @@ void take_longest_axis(ProductShape& product, BatchAxes& axes) {
 size_t hash_of(const ProductShape& shape) {
   Hasher hasher;
   hasher.add(shape.dtype, shape.out_dtype, shape.m, shape.n, shape.k, shape.batch,
-             shape.multiprocessors);
+             shape.multiprocessors, shape.adds_bias);
   for (const MatrixLayout* matrix : {&shape.a, &shape.b, &shape.out}) {
     hasher.add(matrix->column_major, matrix->leading, matrix->batch_stride, matrix->alignment);
   }

@@ -29,6 +29,8 @@ struct ProductShape {
   MatrixLayout a, b, out;
   /// Those of the partition that it runs in; zero for the whole device.
   int multiprocessors = 0;
+  /// Whether a vector of `out_dtype` is added to each row before it is rounded.
+  bool adds_bias = false;
 
   bool operator==(const ProductShape&) const = default;
 };

@@ -109,17 +109,23 @@ Product::Product(cublasLtHandle_t handle, const ProductShape& shape)
       out_(describe(shape.out, shape.out_dtype, shape.m, shape.n)),
       choice_(choose_algorithm()) {}
 
-void Product::launch(CUstream stream, const void* a, const void* b, void* out,
-                     void* workspace) const {
+void Product::launch(CUstream stream, const void* a, const void* b, void* out, void* workspace,
+                     const void* bias) const {
   // Two floats are a complex number, or a real one and padding. Zero is the same in every type.
   alignas(16) static constexpr std::array<float, 2> kSingleOne{1, 0};
   alignas(16) static constexpr double kDoubleOne = 1;
   alignas(16) static constexpr double kZero = 0;
   const void* one = kSingleOne.data();
   if (shape_.dtype == float64) one = &kDoubleOne;
-  check(cublaslt().cublasLtMatmul(handle_, operation_.get(), one, b, b_.get(), a, a_.get(), &kZero,
-                                  out, out_.get(), out, out_.get(), &choice_.algo, workspace,
-                                  choice_.workspaceSize, stream),
+  // The bias is a part of the description, which other threads share.
+  Owned<cublasLtMatmulDesc_t> own;
+  if (shape_.adds_bias) {
+    own = describe_operation();
+    set(own.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
+  check(cublaslt().cublasLtMatmul(handle_, own ? own.get() : operation_.get(), one, b, b_.get(), a,
+                                  a_.get(), &kZero, out, out_.get(), out, out_.get(), &choice_.algo,
+                                  workspace, choice_.workspaceSize, stream),
         "cublasLtMatmul");
 }
 
@@ -134,6 +140,8 @@ Product::Owned<cublasLtMatmulDesc_t> Product::describe_operation() const {
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB,
                shape_.a.column_major ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, shape_.multiprocessors);
+  if (shape_.adds_bias)
+    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
   return owner;
 }
 

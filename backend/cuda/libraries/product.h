@@ -20,7 +20,8 @@ class Product {
   const ProductShape& shape() const { return shape_; }
   size_t workspace_bytes() const { return choice_.workspaceSize; }
 
-  void launch(CUstream stream, const void* a, const void* b, void* out, void* workspace) const;
+  void launch(CUstream stream, const void* a, const void* b, void* out, void* workspace,
+              const void* bias = nullptr) const;
 
  private:
   struct Destroy {

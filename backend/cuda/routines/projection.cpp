@@ -11,6 +11,8 @@ namespace mlx_like::cuda {
 namespace projection {
 namespace {
 
+constexpr uint32_t kVectorBytes = 16;
+
 /// Multiplies by the weights as they are stored.
 class DirectLauncher final : public Launcher {
  public:
@@ -55,7 +57,8 @@ class DirectLauncher final : public Launcher {
  private:
   Choice choose(const Problem& problem, const Arguments& arguments) const {
     const RoutineStep::Operand& weights = step_.inputs[1];
-    const bool is_aligned = arguments[weights.access.offset] * size_of(weights.dtype) % 16 == 0;
+    const bool is_aligned =
+        arguments[weights.access.offset] * size_of(weights.dtype) % kVectorBytes == 0;
     return choose_kernel(problem, is_aligned, multiprocessors_);
   }
 
@@ -73,6 +76,51 @@ class DirectLauncher final : public Launcher {
   const RoutineStep& step_;
   std::vector<std::pair<Variant, std::shared_ptr<Kernel>>> kernels_;
   std::shared_ptr<Kernel> grouping_;
+};
+
+/// cuBLASLt's product of all the rows by `width` columns of dense weights.
+std::shared_ptr<const Product> library_product(Gpu& gpu, int multiprocessors, const Problem& p,
+                                               int64_t width, const MatrixLayout& weights) {
+  const bool is_partition = multiprocessors < gpu.multiprocessor_count();
+  return Product::of(gpu, {.dtype = p.dtype,
+                           .out_dtype = p.out_dtype,
+                           .m = p.m,
+                           .n = width,
+                           .k = p.k,
+                           .a = {.leading = p.k, .alignment = kVectorBytes},
+                           .b = weights,
+                           .out = {.leading = p.n, .alignment = kBufferAlignment},
+                           .multiprocessors = is_partition ? multiprocessors : 0,
+                           .adds_bias = p.options.format.is_dense()});
+}
+
+/// Shared dense weights with biases, which cuBLASLt adds before it stores.
+class BiasedLauncher final : public Launcher {
+ public:
+  BiasedLauncher(const Target& target, const RoutineStep& step)
+      : gpu_(target.gpu), multiprocessors_(target.multiprocessors), step_(step) {}
+
+  size_t scratch_bytes(const Arguments& arguments) override {
+    return product_of(Problem(RoutineRun(step_, arguments)))->workspace_bytes();
+  }
+
+  bool launch(const Launch& launch) override {
+    const Problem p(RoutineRun(step_, launch.arguments));
+    product_of(p)->launch(launch.stream, p.x, p.weights, p.out, launch.arguments.scratch, p.biases);
+    return false;
+  }
+
+ private:
+  std::shared_ptr<const Product> product_of(const Problem& p) const {
+    return library_product(gpu_, multiprocessors_, p, p.n,
+                           {.column_major = p.k_stride == 1,
+                            .leading = std::max(p.n_stride, p.k_stride),
+                            .alignment = kVectorBytes});
+  }
+
+  Gpu& gpu_;
+  const int multiprocessors_;
+  const RoutineStep& step_;
 };
 
 /// Unpacks one shared matrix into the scratch, some columns at a time, for cuBLASLt.
@@ -136,18 +184,9 @@ class UnpackingLauncher final : public Launcher {
 
   std::shared_ptr<const Product> product_of(const Problem& p, int64_t width) const {
     const bool along_k = p.options.along_k;
-    const bool is_partition = multiprocessors_ < gpu_.multiprocessor_count();
-    return Product::of(gpu_, {.dtype = p.dtype,
-                              .out_dtype = p.out_dtype,
-                              .m = p.m,
-                              .n = width,
-                              .k = p.k,
-                              .a = {.leading = p.k, .alignment = 16},
-                              .b = {.column_major = along_k,
-                                    .leading = along_k ? p.k : width,
-                                    .alignment = kBufferAlignment},
-                              .out = {.leading = p.n, .alignment = kBufferAlignment},
-                              .multiprocessors = is_partition ? multiprocessors_ : 0});
+    return library_product(
+        gpu_, multiprocessors_, p, width,
+        {.column_major = along_k, .leading = along_k ? p.k : width, .alignment = kBufferAlignment});
   }
 
   Gpu& gpu_;
@@ -161,9 +200,14 @@ class UnpackingLauncher final : public Launcher {
 
 std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
   const auto options = options_from<mlx_like::projection::Options>(step.options);
-  const bool unpacks = options.selection == projection::Selection::shared &&
-                       !options.format.is_dense() && (options.has_many_rows || !options.along_k);
-  if (unpacks) return std::make_unique<projection::UnpackingLauncher>(target, step);
+  if (options.selection == projection::Selection::shared) {
+    if (options.format.is_dense() && step.inputs.size() > 2) {
+      return std::make_unique<projection::BiasedLauncher>(target, step);
+    }
+    if (!options.format.is_dense() && (options.has_many_rows || !options.along_k)) {
+      return std::make_unique<projection::UnpackingLauncher>(target, step);
+    }
+  }
   return std::make_unique<projection::DirectLauncher>(target, step);
 }
 

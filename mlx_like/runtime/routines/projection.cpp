@@ -21,6 +21,8 @@ Problem::Problem(const RoutineRun& run)
     if (rank == 3) matrix_stride = stored.strides[0];
     n_stride = stored.strides[rank - 2];
     k_stride = stored.strides.back();
+    if (options.selection == Selection::shared && run.inputs.size() > 2)
+      biases = run.inputs[2].data;
   } else {
     matrix_stride = n * k;
     scales = run.inputs[2].data;

@@ -7,7 +7,8 @@
 //   weights   dense: (n, k), or (matrices, n, k) if gathered, of x's dtype and with any strides;
 //             quantized: uint32, (…, n, k·bits/32) if `along_k`, else (…, k, n·bits/32)
 //   scales    if quantized: one for each group of the packed axis; of x's dtype, or uint8 codes
-//   biases    if affine: like the scales
+//   biases    if affine: like the scales. The planner may also give shared dense weights an (n),
+//             which is added to each row; then all of their lines are whole, aligned vectors
 //   selector  int64, unless the Selection is `shared`
 // The output has x's dtype or its accumulator.
 #pragma once
