@@ -3,6 +3,7 @@
 #include "mlx_like/ops/sparse_products.h"
 #include "python/src/function.h"
 #include "python/src/module.h"
+#include "python/src/unsupported.h"
 
 namespace mlx_like::python {
 namespace {
@@ -11,9 +12,8 @@ using MaybeArray = const std::optional<array>&;
 using MaybeInt = std::optional<int>;
 
 [[noreturn]] void refuse(const char* op, const char* instead) {
-  PyErr_Format(PyExc_NotImplementedError,
-               "[%s] Products of two quantized operands are not implemented. Use %s.", op, instead);
-  throw nb::python_error();
+  fail_as_unsupported(
+      op, concat("Products of two quantized operands are not implemented. Use ", instead, "."));
 }
 
 void bind_formats(nb::module_& m) {
