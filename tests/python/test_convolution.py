@@ -87,6 +87,7 @@ PROBLEMS = {
     "uneven padding": Problem((2, 8, 8, 8), (8, 3, 3, 8), stride=2, high=1),
     "cropped": Problem((2, 12, 9, 4), (4, 2, 3, 4), low=(-2, 4), high=(1, -3)),
     "grouped volume": Problem((2, 5, 6, 7, 8), (6, 2, 3, 2, 4), (1, 2, 3), 1, 1, (2, 1, 1)),
+    "cropped away": Problem((2, 3, 2), (2, 2, 2), low=-5, high=6),
     "transposed": Problem((2, 6, 5, 8), (8, 4, 4, 4), low=2, high=2, spread=2, flip=True),
     "depthwise": Problem((2, 9, 9, 24), (24, 3, 3, 1), stride=(1, 2), low=1, high=1),
     "multiplied depthwise": Problem((2, 11, 3), (6, 4, 1), low=3),

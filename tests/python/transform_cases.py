@@ -109,6 +109,8 @@ FUNCTIONS = {
     "matmul of vectors": (lambda a, m, b: a @ m @ b, (3,), (3, 4), (4,)),
     "addmm": (lambda c, a, b: mx.addmm(c, a, b, 0.5, -2), (2,), (3, 4), (4, 2)),
     "tensordot": (mx.tensordot, (2, 3, 2), (3, 2, 2)),
+    "conv2d": (lambda x, w: mx.conv2d(x, w, (2, 1), 1, groups=2), (2, 3, 2, 4), (2, 2, 2, 2)),
+    "conv_transpose1d": (lambda x, w: mx.conv_transpose1d(x, w, 2, -1), (1, 3, 2), (2, 2, 2)),
     "layer_norm": (lambda x, w, b: mx.fast.layer_norm(x, w, b, 1e-3), (2, 5), (5,), (5,)),
     "rms_norm": (lambda x, w: mx.fast.rms_norm(x, w, 1e-3), (2, 5), (5,)),
     "attention": (attention(None), (1, 2, 2, 4), (1, 2, 3, 4), (1, 2, 3, 2)),

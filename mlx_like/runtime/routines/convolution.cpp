@@ -1,6 +1,13 @@
 #include "mlx_like/runtime/routines/convolution.h"
 
+#include <algorithm>
+
 namespace mlx_like {
+
+int64_t Convolution::Axis::far_padding() const {
+  const int64_t least = (result - 1) * stride + (taps - 1) * dilation + 1 - image - padding;
+  return std::clamp(padding, least, least + stride - 1);
+}
 
 Convolution::Convolution(const RoutineRun& run)
     : made(run.options<Options>().made), dtype(run.outputs[0].dtype) {

@@ -31,6 +31,12 @@ struct Convolution {
   };
 
   struct Axis {
+    /// The padding at the far end that gives the result its extent. If several do, the one nearest
+    /// to that of the near end.
+    int64_t far_padding() const;
+    /// Libraries take only an axis that is padded alike at both ends.
+    bool is_even() const { return padding >= 0 && far_padding() == padding; }
+
     int64_t image = 1, taps = 1, result = 1;
     int64_t stride = 1, padding = 0, dilation = 1;
   };

@@ -38,13 +38,6 @@ Numbers along_axes(const Convolution& c, int64_t Axis::*field) {
   return values;
 }
 
-/// A padding at the far end that gives the result its extent. Most engines want that of the near.
-int64_t far_padding(const Axis& axis) {
-  const int64_t span = (axis.result - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
-  const int64_t least = span - axis.image - axis.padding;
-  return std::clamp(axis.padding, least, least + axis.stride - 1);
-}
-
 /// cuDNN names the channels second, wherever they lie.
 Descriptor describe_tensor(Dtype dtype, Part part, int64_t count, const Numbers& positions,
                            int64_t channels) {
@@ -64,15 +57,14 @@ Descriptor describe_tensor(Dtype dtype, Part part, int64_t count, const Numbers&
 }
 
 Descriptor describe_geometry(const Convolution& c) {
-  Numbers far;
-  for (const Axis& axis : axes_of(c)) far.push_back(far_padding(axis));
+  const Numbers padding = along_axes(c, &Axis::padding);
   return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
       .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
            data_type_of(accumulator_of(c.dtype)))
       .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {static_cast<int64_t>(far.size())})
-      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, along_axes(c, &Axis::padding))
-      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, far)
+      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {static_cast<int64_t>(padding.size())})
+      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding)
+      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding)
       .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, along_axes(c, &Axis::dilation))
       .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, along_axes(c, &Axis::stride))
       .finish("Describing a convolution");
@@ -163,7 +155,9 @@ bool is_faithful(const Descriptor& configuration, Dtype dtype) {
     return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
            note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
+           note == CUDNN_NUMERICAL_NOTE_FFT ||
+           (note >= CUDNN_NUMERICAL_NOTE_WINOGRAD &&
+            note <= CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13) ||
            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype == float32 && !allow_tf32);
   });
 }
@@ -234,7 +228,8 @@ std::shared_ptr<CudnnPlan> cudnn_plan(Gpu& gpu, const Convolution& c) {
   PlanKey key{kConvolutionKey, static_cast<int64_t>(c.made), static_cast<int64_t>(c.dtype)};
   key.insert(key.end(), {c.batch, c.groups, c.image_channels, c.result_channels});
   for (const Axis& axis : c.axes) {
-    if (axis.padding < 0 || far_padding(axis) < 0) return nullptr;
+    // cuDNN 9.19 accepts uneven padding, but with it gets some grouped gradients wrong.
+    if (!axis.is_even()) return nullptr;
     key.insert(key.end(),
                {axis.image, axis.taps, axis.result, axis.stride, axis.padding, axis.dilation});
   }
