@@ -38,6 +38,20 @@ else()
                                                             ${zlib_SOURCE_DIR}/contrib)
 endif()
 
+# Only KISS FFT's C++ header is used.
+find_path(KISSFFT_INCLUDE_DIR kissfft.hh PATH_SUFFIXES kissfft)
+if(NOT KISSFFT_INCLUDE_DIR)
+  message(STATUS "KISS FFT is not installed (Debian: libkissfft-dev), so it is downloaded")
+  # Naming a folder without a CMakeLists.txt keeps its own targets out.
+  FetchContent_Declare(
+    kissfft SOURCE_SUBDIR cmake
+    GIT_REPOSITORY https://github.com/mborgerding/kissfft.git
+    GIT_TAG 131.1.0
+    GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(kissfft)
+  set(KISSFFT_INCLUDE_DIR ${kissfft_SOURCE_DIR})
+endif()
+
 if(MLX_LIKE_BUILD_TESTS)
   find_package(Catch2 2.13 QUIET)
   if(NOT Catch2_FOUND)

@@ -14,3 +14,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp fused/*.cpp routines/*.cpp)
 target_sources(mlx_like PRIVATE $<TARGET_OBJECTS:mlx_like_cpu_loops> ${sources})
 set_source_files_properties(openblas.cpp TARGET_DIRECTORY mlx_like PROPERTIES COMPILE_DEFINITIONS
   "MLX_LIKE_OPENBLAS_PATH=\"$<$<BOOL:${MLX_LIKE_OPENBLAS}>:${MLX_LIKE_OPENBLAS}>\"")
+# Otherwise each complex product checks its result for NaN, and may call the runtime library.
+set_source_files_properties(routines/fourier.cpp TARGET_DIRECTORY mlx_like PROPERTIES
+  COMPILE_OPTIONS "-isystem${KISSFFT_INCLUDE_DIR};$<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>")

@@ -95,15 +95,12 @@ void* open_first_candidate() {
 }
 
 std::unique_ptr<OpenBlas> load() {
-  void* const handle = open_first_candidate();
-  const std::string_view prefix = dlsym(handle, "scipy_cblas_sgemm") != nullptr ? "scipy_" : "";
-  const auto bind = [&]<class Function>(Function*& function, std::string_view name) {
-    function = reinterpret_cast<Function*>(dlsym(handle, concat(prefix, name).c_str()));
-    if (function == nullptr) {
-      fail<DeviceError>("matmul", "OpenBLAS lacks ", name, ". Install a build that has CBLAS.");
-    }
-  };
   auto library = std::make_unique<OpenBlas>();
+  library->handle = open_first_candidate();
+  library->prefix = dlsym(library->handle, "scipy_cblas_sgemm") != nullptr ? "scipy_" : "";
+  const auto bind = [&]<class Function>(Function*& function, std::string_view name) {
+    function = reinterpret_cast<Function*>(library->find(name));
+  };
   bind(library->float32.gemm, "cblas_sgemm");
   bind(library->float32.gemv, "cblas_sgemv");
   bind(library->float64.gemm, "cblas_dgemm");
@@ -138,6 +135,15 @@ const OpenBlas* library() {
 }
 
 }  // namespace
+
+void* OpenBlas::find(std::string_view name) const {
+  void* const function = dlsym(handle, concat(prefix, name).c_str());
+  if (function == nullptr) {
+    fail<DeviceError>("cpu", "OpenBLAS lacks ", name,
+                      ". Install a build that has CBLAS and LAPACK.");
+  }
+  return function;
+}
 
 OpenBlasUse::OpenBlasUse() : library_(library()) {
   pthread_rwlock_rdlock(&gate);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace mlx_like::cpu {
 
@@ -15,11 +16,17 @@ struct OpenBlas {
                  const void* x, int incx, Factor beta, void* y, int incy);
   };
 
+  /// Any other function, by its name in the reference library. Throws DeviceError if it is missing.
+  void* find(std::string_view name) const;
+
   Products<float> float32;
   Products<double> float64;
   Products<const void*> complex64;
   int (*thread_count)();
   std::string description;
+  void* handle;
+  /// What this build puts before every name.
+  std::string_view prefix;
 };
 
 /// Access to the library, which it opens if need be. Throws DeviceError if there is none.

@@ -46,6 +46,11 @@ array normal(const Shape& shape, Dtype dtype, double loc, double scale, const Op
 array normal(const Shape& shape, Dtype dtype = float32, const OptionalKey& key = {},
              StreamOrDevice s = {});
 
+/// Normal vectors. `shape` broadcasts with the leading axes of the mean and of the covariance.
+array multivariate_normal(const array& mean, const array& cov, const Shape& shape = {},
+                          Dtype dtype = float32, const OptionalKey& key = {},
+                          StreamOrDevice s = {});
+
 /// Integers from `low` up to but without `high`.
 array randint(const array& low, const array& high, const Shape& shape, Dtype dtype = int32,
               const OptionalKey& key = {}, StreamOrDevice s = {});

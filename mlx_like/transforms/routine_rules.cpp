@@ -7,6 +7,8 @@ namespace mlx_like {
 
 const RoutineRules& rules_of(Routine routine) {
   if (routine == Routine::convolution) return kConvolutionRules;
+  if (routine == Routine::factorisation) return kFactorisationRules;
+  if (routine == Routine::fourier) return kFourierRules;
   if (routine == Routine::scan) return kScanRules;
   if (routine == Routine::sort) return kSortRules;
   if (routine == Routine::projection) return kProjectionRules;

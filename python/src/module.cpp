@@ -7,6 +7,13 @@
 #include "python/src/observing.h"
 #include "python/src/support.h"
 
+namespace mlx_like::python {
+
+void bind_fft(nb::module_& m);
+void bind_linalg(nb::module_& m);
+
+}  // namespace mlx_like::python
+
 NB_MODULE(core, m) {
   using namespace mlx_like::python;
 
@@ -39,6 +46,8 @@ NB_MODULE(core, m) {
   bind_convolution(m);
   bind_einsum(m);
   bind_quantization(m);
+  bind_fft(m);
+  bind_linalg(m);
   bind_random(m);
   bind_fast(m);
   bind_custom_kernels(m);

@@ -68,6 +68,12 @@ void bind_random(nb::module_& core) {
       "normal(shape=(), dtype=float32, loc: Operand | None = None, scale: Operand | None = None, "
       "key=None, stream=None)",
       "Normal with mean `loc` and standard deviation `scale`, by default 0 and 1.", draw_normal);
+  def(m, "multivariate_normal(mean, cov, shape=(), dtype=float32, key=None, stream=None)",
+      "Normal vectors. `shape` broadcasts with the leading axes of the mean and of the covariance.",
+      [](const array& mean, const array& cov, const Shape& shape, OptionalDtype dtype,
+         const Key& key, StreamOrDevice s) {
+        return random::multivariate_normal(mean, cov, shape, dtype.value_or(float32), key, s);
+      });
   def(m, "randint(low, high, shape=(), dtype=int32, key=None, stream=None)",
       "Integers from `low` up to but without `high`, which broadcast to the shape.",
       [](const array& low, const array& high, const Shape& shape, OptionalDtype dtype,

@@ -116,3 +116,13 @@ def test_randint_draws_from_both_halves_of_a_range_at_the_end_of_its_dtype(low, 
 def test_randint_refuses_a_bound_that_its_dtype_cannot_reach(low, high, dtype):
     with pytest.raises(ValueError, match=r"\[randint\].*holds only"):
         mx.random.randint(low, high, (3,), dtype)
+
+
+def test_multivariate_normal_scales_normal_draws_by_the_root_of_the_covariance(device):
+    root = np.array([[[2, 0.5], [0.5, 1]], [[1, 0], [0, 0]]], np.float32)
+    mean, key = mx.array([1.0, -1.0]), mx.random.key(3)
+    drawn = mx.random.multivariate_normal(mean, mx.array(root @ root), (5, 1), key=key)
+    noise = np.array(mx.random.normal((5, 2, 1, 2), key=key))
+    np.testing.assert_allclose(drawn, np.array(mean) + (noise @ root)[:, :, 0], atol=1e-5)
+    with pytest.raises(ValueError, match="need the shapes"):
+        mx.random.multivariate_normal(mean, mx.eye(3))

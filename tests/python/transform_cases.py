@@ -9,6 +9,7 @@ import functools
 import mlx_like.core as mx
 import numpy as np
 
+la = mx.linalg
 ROWS = mx.array([2, 0, 2, 1])
 UNARY = [
     *("abs", "negative", "square", "reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log2"),
@@ -70,7 +71,74 @@ def across_streams(x, w):
     return mx.exp(mx.matmul(mx.sin(x), w, stream=mx.cpu)) * x.sum()
 
 
+def parts(z):
+    return mx.real(z), mx.imag(z)
+
+
+def on_complex(function):
+    """The function of a complex array, as one from two real arrays to real arrays."""
+    return lambda x, y: [part for z in function(x + 1j * y) for part in parts(z)]
+
+
+def spread(a):
+    """A matrix whose eigenvalues and singular values are far from zero and from each other."""
+    return a + 2 * mx.eye(*a.shape[-2:]) * mx.arange(1, a.shape[-1] + 1)
+
+
+def eigen(function):
+    """The values, and a function of the vectors that their phases leave alone."""
+
+    def results(a):
+        w, v = function(spread(a))
+        return 1 / w, (v * mx.sin(w)[..., None, :]) @ mx.conj(v.mT)
+
+    return results
+
+
+def singular(a):
+    u, s, vh = la.svd(spread(a))
+    k = s.shape[-1]
+    return (
+        1 / s,
+        (u[..., :k] * mx.sin(s)[..., None, :]) @ vh[..., :k, :],
+        u[..., k:] @ mx.conj(u[..., k:].mT),
+    )
+
+
+SPECTRA = {
+    "fft": (on_complex(lambda z: [mx.fft.fft(z, 5, 0), mx.fft.ifftn(z)]), (3, 4), (3, 4)),
+    "rfft": (lambda x: (*parts(mx.fft.rfft(x, axis=0)), *parts(mx.fft.rfft2(x))), (3, 4)),
+    "irfft": (on_complex(lambda z: [mx.fft.irfft(z, 5), mx.fft.irfft2(z)]), (4, 3), (4, 3)),
+    "linalg: eig": (lambda a: [mx.real(z) for z in eigen(la.eig)(a)], (3, 3)),
+    "linalg: eigvals": (lambda a: parts(1 / la.eigvals(spread(a))), (2, 3, 3)),
+    "linalg: complex inverses": (
+        on_complex(lambda z: [la.inv(spread(z)), la.pinv(spread(z)[:2]), la.cholesky(spread(z))]),
+        *[(3, 3)] * 2,
+    ),
+    "linalg: complex factors": (
+        on_complex(lambda z: [*la.qr(spread(z)), *singular(z), *eigen(la.eigh)(z[:2])]),
+        *[(3, 2)] * 2,
+    ),
+}
+
 FUNCTIONS = {
+    **SPECTRA,
+    "linalg: inv": (lambda a: la.inv(spread(a)[:, ::-1]), (2, 3, 3)),
+    "linalg: tri_inv": (
+        lambda a: (la.tri_inv(spread(a)), la.cholesky_inv(spread(a), True)),
+        (3, 3),
+    ),
+    "linalg: solve": (lambda a, b: la.solve(spread(a)[::-1], b), (3, 3), (2, 3, 2)),
+    "linalg: solve_triangular": (lambda a, b: la.solve_triangular(spread(a), b), (2, 3, 3), (3,)),
+    "linalg: cholesky": (lambda a: (la.cholesky(spread(a)), la.cholesky(spread(a), True)), (3, 3)),
+    "linalg: det": (lambda a: (la.det(a), la.slogdet(spread(a))[1]), (2, 3, 3)),
+    "linalg: lu": (lambda a: (*la.lu(spread(a)[::-1])[1:], la.lu_factor(spread(a.T))[0]), (4, 2)),
+    "linalg: qr": (lambda a: (*la.qr(spread(a)), *la.qr(spread(a.mT))), (2, 4, 2)),
+    "linalg: eigh": (lambda a: (*eigen(la.eigh)(a), la.eigvalsh(spread(a), "U")), (2, 3, 3)),
+    "linalg: svd": (lambda a: (*singular(a), *singular(a.T)[:2], la.svd(a, False)), (4, 2)),
+    "linalg: pinv": (lambda a: (la.pinv(spread(a)), la.pinv(spread(a.mT))), (2, 4, 2)),
+    "linalg: norm": (lambda a: [la.norm(a, order) for order in (None, 1, 2, "nuc")], (3, 2)),
+    "linalg: cross": (lambda a, b: (la.cross(a, b), la.norm(a, 3, -1)), (2, 3), (3,)),
     **{name: (getattr(mx, name), (2, 3)) for name in UNARY},
     **{name: (getattr(mx, name), (2, 1, 3), (4, 1)) for name in BINARY},
     **{
@@ -147,7 +215,7 @@ FUNCTIONS = {
 }
 
 # The functions that have no float64 form, and are checked in float32, more loosely.
-SINGLE = {"fused attention"}
+SINGLE = {"fused attention", *SPECTRA}
 # Those that cannot be mapped or compiled.
 EVALUATING = {"an eval inside"}
 # Those that have no second derivative.

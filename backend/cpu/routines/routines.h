@@ -8,6 +8,8 @@ namespace mlx_like::cpu {
 void run_routine(const RoutineRun& run);
 
 void run_convolution(const RoutineRun& run);
+void run_factorisation(const RoutineRun& run);
+void run_fourier(const RoutineRun& run);
 void run_scan(const RoutineRun& run);
 void run_sort(const RoutineRun& run);
 void run_projection(const RoutineRun& run);
