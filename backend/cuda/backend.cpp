@@ -9,6 +9,8 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/cublaslt.h"
 #include "backend/cuda/libraries/cudnn_plan.h"
+#include "backend/cuda/libraries/cufft.h"
+#include "backend/cuda/libraries/cusolver.h"
 #include "backend/cuda/memory/allocation.h"
 #include "backend/cuda/profiler.h"
 #include "backend/cuda/queue.h"
@@ -51,6 +53,8 @@ class CudaBackend final : public Backend {
     return {{"NVIDIA driver", driver_description()},
             {"NVRTC", description_or_reason(nvrtc_description)},
             {"cuDNN", description_or_reason(cudnn_description)},
+            {"cuFFT", description_or_reason(cufft_description)},
+            {"cuSOLVER", description_or_reason(cusolver_description)},
             {"cuBLASLt", description_or_reason(cublaslt_description)}};
   }
 

@@ -12,6 +12,9 @@ namespace mlx_like::cuda {
 std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep& step);
 
 std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step);
+std::unique_ptr<Launcher> make_factorisation_launcher(const Target& target,
+                                                      const RoutineStep& step);
+std::unique_ptr<Launcher> make_fourier_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_scan_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_sort_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_convolution_launcher(const Target& target, const RoutineStep& step);
