@@ -6,7 +6,6 @@
 
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/matmul.h"
-#include "backend/cuda/overlap.h"
 #include "backend/cuda/routines/routines.h"
 
 namespace mlx_like::cuda {
@@ -63,20 +62,20 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
   for (Stretch& stretch : stretches_) {
     Replay* const replay = replays ? stretch.replay.get() : nullptr;
     if (replay != nullptr) {
-      if (stretch.overlaps.empty()) {
-        stretch.overlaps = find_overlaps(steps_.subspan(stretch.first, stretch.end - stretch.first),
-                                         launch.arguments);
-      }
+      if (!stretch.overlaps)
+        stretch.overlaps.emplace(steps_.subspan(stretch.first, stretch.end - stretch.first),
+                                 launch.arguments);
       replay->begin_run();
     }
     for (size_t i = stretch.first; i < stretch.end; ++i) {
       const Signal signal = i + 1 == launchers_.size() ? launch.signal : Signal{};
-      if (replay != nullptr && stretch.overlaps[i - stretch.first] && !uses_scratch_[i] &&
+      if (replay != nullptr && stretch.overlaps->beside[i - stretch.first] && !uses_scratch_[i] &&
           signal.counter == nullptr) {
         replay->overlap_next();
       }
-      raised = launchers_[i]->launch(
-          {launch.stream, launch.arguments, signal, replay, std::exchange(wait, {})});
+      raised = launchers_[i]->launch({launch.stream, launch.arguments, signal, replay,
+                                      std::exchange(wait, {}),
+                                      replay != nullptr ? &stretch.overlaps->written : nullptr});
     }
     if (replay != nullptr) replay->launch(launch.stream);
   }

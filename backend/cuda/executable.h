@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/launcher.h"
+#include "backend/cuda/overlap.h"
 #include "backend/cuda/replay.h"
 #include "mlx_like/runtime/backend.h"
 
@@ -27,8 +29,8 @@ class CudaExecutable final : public Executable {
     size_t first;
     size_t end;
     std::unique_ptr<Replay> replay;
-    /// From the first replay on: see overlap.h.
-    std::vector<bool> overlaps = {};
+    /// From the first replay on.
+    std::optional<Overlaps> overlaps = {};
   };
 
   Gpu& gpu_;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "mlx_like/runtime/step.h"
 
@@ -38,12 +39,20 @@ struct Signal {
 };
 
 struct Launch {
+  /// Whether an input is complete before any kernel that may overlap this one starts, as weights
+  /// are. A kernel can then load it early (jit/kernel_text.h).
+  bool is_settled(const Access& input) const {
+    return written != nullptr && !(*written)[input.buffer];
+  }
+
   CUstream stream;
   const Arguments& arguments;
   Signal signal = {};
   /// If set, generated kernels go here instead of to the stream.
   Replay* replay = nullptr;
   Wait wait = {};
+  /// By their numbers, the buffers that the replay writes.
+  const std::vector<bool>* written = nullptr;
 };
 
 /// Does the launch's wait, if it has one, with a kernel of one thread. That goes straight to the

@@ -6,23 +6,23 @@
 
 namespace mlx_like::cuda {
 
-std::vector<bool> find_overlaps(std::span<const Step> steps, const Arguments& arguments) {
-  std::vector<bool> overlaps;
+Overlaps::Overlaps(std::span<const Step> steps, const Arguments& arguments)
+    : written(arguments.buffer_count) {
   // The buffers of the steps that run side by side, and whether each is written.
   std::unordered_map<const std::byte*, bool> in_use;
   for (const Step& step : steps) {
-    bool is_free = !overlaps.empty();
+    bool is_free = !beside.empty();
     for_each_access(step, [&](const Access& access, Use use) {
       const auto found = in_use.find(arguments.buffers[access.buffer]);
       if (found != in_use.end() && (found->second || use != Use::read)) is_free = false;
     });
-    overlaps.push_back(is_free);
+    beside.push_back(is_free);
     if (!is_free) in_use.clear();
     for_each_access(step, [&](const Access& access, Use use) {
       in_use[arguments.buffers[access.buffer]] |= use != Use::read;
+      if (use != Use::read) written[access.buffer] = true;
     });
   }
-  return overlaps;
 }
 
 }  // namespace mlx_like::cuda

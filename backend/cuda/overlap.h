@@ -7,8 +7,15 @@
 
 namespace mlx_like::cuda {
 
-/// For each step, whether it may run beside those before it, back to the last that may not. The
-/// answer holds for every run, since the same buffers always share memory.
-std::vector<bool> find_overlaps(std::span<const Step> steps, const Arguments& arguments);
+/// What steps that are replayed together allow. It holds for every run, since the same buffers
+/// always share memory.
+struct Overlaps {
+  Overlaps(std::span<const Step> steps, const Arguments& arguments);
+
+  /// For each step, whether it may run beside those before it, back to the last that may not.
+  std::vector<bool> beside;
+  /// For each buffer, whether any of the steps writes it.
+  std::vector<bool> written;
+};
 
 }  // namespace mlx_like::cuda

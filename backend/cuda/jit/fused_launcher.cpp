@@ -58,7 +58,7 @@ class FusedLauncher final : public Launcher {
                 .row_length = static_cast<uint64_t>(problem.row_length),
                 .splits = grid.blocks_y,
                 .stage = Stage::whole,
-                .early_blocks = launch.replay != nullptr ? resident_blocks(grid) : 0};
+                .is_settled = are_settled(launch, variant.early) ? 1U : 0U};
     const auto run = [&] {
       std::memcpy(words_.data(), &frame, sizeof(frame));
       kernel.launch(launch, grid, words_);
@@ -72,7 +72,6 @@ class FusedLauncher final : public Launcher {
       frame.stage = Stage::partial;
       run();
       frame.stage = Stage::merge;
-      frame.early_blocks = 0;
       grid.blocks_y = 1;
     }
     if (grid.is_one_block()) frame.signal = {launch.signal.counter, launch.signal.value};
@@ -86,9 +85,11 @@ class FusedLauncher final : public Launcher {
     std::shared_ptr<Kernel> kernel;
   };
 
-  uint64_t resident_blocks(const Grid& grid) const {
-    return multiprocessors_ * kThreadsPerMultiprocessor /
-           (grid.threads_x * grid.threads_y * grid.threads_z);
+  bool are_settled(const Launch& launch, uint64_t operands) const {
+    for (; operands != 0; operands &= operands - 1) {
+      if (!launch.is_settled(step_.operands[std::countr_zero(operands)])) return false;
+    }
+    return true;
   }
 
   /// The variant that ran last comes first.

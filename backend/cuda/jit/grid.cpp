@@ -14,8 +14,10 @@ constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxThreadsZ = 64;
 constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kElementwiseBlockThreads = 128;
+constexpr int64_t kThreadsPerMultiprocessor = 2048;
 constexpr int64_t kSectorBytes = 32;
-/// Up to this many vectors for each thread, a second launch costs more than splitting rows saves.
+/// Up to this many elements of a row for each thread, a second launch costs more than splitting
+/// rows saves.
 constexpr int64_t kMaxUnsplitShare = 128;
 constexpr int64_t kMaxNarrowColumns = int64_t{1} << 23;
 
@@ -65,8 +67,9 @@ class RowGrid {
       spread_along();
     }
     if (team_ == 1) abreast_ = kWarpSize;
-    if (problem.profile.can_split_rows() &&
-        (length_ > team_ * kMaxUnsplitShare || has_many_narrow_columns()))
+    if (variant.can_split_rows(problem.profile) &&
+        ((problem.across ? length_ : problem.row_length) > team_ * kMaxUnsplitShare ||
+         has_many_narrow_columns()))
       split();
   }
 
@@ -98,6 +101,7 @@ class RowGrid {
   }
 
   void spread_along() {
+    if (variant_.holds_row) return;
     // Smaller teams exchange less. A row that is swept again keeps its large team, so that few
     // enough rows are under way to stay in the caches.
     const bool is_revisited = problem_.profile.sweep_count > 1;

@@ -7,8 +7,6 @@
 
 namespace mlx_like::cuda {
 
-inline constexpr int64_t kThreadsPerMultiprocessor = 2048;
-
 /// The shape of a launch.
 struct Grid {
   uint32_t blocks_x = 1, blocks_y = 1, blocks_z = 1;

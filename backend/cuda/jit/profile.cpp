@@ -31,6 +31,7 @@ Profile::Profile(const Program& program)
       kept_rank(program.reduced_rank > 0 ? program.rank - program.reduced_rank : 0) {
   const std::vector<Instruction>& code = program.instructions;
   for (const Instruction& instruction : code) {
+    if (!instruction.per_row) held_cost += cost_of(instruction);
     if (has_operand(instruction.code)) {
       Operand& operand = operands[instruction.slot];
       operand.use = instruction.code;

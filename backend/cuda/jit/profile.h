@@ -31,8 +31,9 @@ struct Profile {
   int reduction_count = 0;
   /// At least the bytes of any reduction's running result.
   int state_size = 0;
-  /// Roughly the machine instructions for one element, in all sweeps.
+  /// Roughly the machine instructions for one element, in all sweeps, and with none repeated.
   int cost = 0;
+  int held_cost = 0;
 
   bool reduces() const { return kept_rank > 0; }
   /// Blocks can share a row only if nothing sweeps it again.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "backend/cuda/jit/kernel_text.h"
 #include "mlx_like/base/error.h"
@@ -24,19 +25,36 @@ class BodyWriter {
         profile_(profile),
         variant_(variant),
         is_written_(code_.size()) {
-    line("await_counter(p.frame.wait);");
+    if (profile.reduces()) line("const Team<Variant> team(p);");
+    if (variant.holds_row) line("const auto at = team.tile();");
+    if (variant.early != 0) write_early_loads();
+    early_ = std::exchange(text_, {});
+    if (variant.early == 0) line("await_counter(p.frame.wait);");
     if (profile.reduces()) line("const auto row = team.row();");
-    if (variant.holds_row) line("const auto at = team.first_tile();");
     for (const Pass& pass : passes_of(program)) write(pass);
     line("raise_signal(p.frame.signal);");
   }
 
+  const std::string& early() const { return early_; }
   const std::string& text() const { return text_; }
 
  private:
   template <class... Parts>
   void line(const Parts&... parts) {
     text_ += concat(in_sweep_ ? "    " : "  ", parts..., '\n');
+  }
+
+  /// The kernel before is often a small one, which leaves the memory idle.
+  void write_early_loads() {
+    line("if (p.frame.is_settled == 0) await_earlier(order);");
+    line("await_counter(p.frame.wait);");
+    in_sweep_ = true;
+    for (size_t i = 0; i < code_.size(); ++i) {
+      if (code_[i].code != Code::load || ((variant_.early >> code_[i].slot) & 1U) == 0) continue;
+      write(i);
+      is_written_[i] = true;
+    }
+    in_sweep_ = false;
   }
 
   void write(const Pass& pass) {
@@ -55,7 +73,7 @@ class BodyWriter {
     for (size_t n = 0; n < reductions.size(); ++n) {
       line("team.finish(r", reductions[n], ", ", n, ");");
     }
-    if (profile_.can_split_rows()) line("if (p.frame.stage == Stage::partial) return;");
+    if (variant_.can_split_rows(profile_)) line("if (p.frame.stage == Stage::partial) return;");
     for (const uint16_t i : reductions) line("const auto v", i, " = r", i, ".result();");
   }
 
@@ -139,6 +157,7 @@ class BodyWriter {
   const Profile& profile_;
   const Variant& variant_;
   std::vector<bool> is_written_;
+  std::string early_;
   std::string text_;
   bool in_sweep_ = false;
 };
@@ -159,33 +178,22 @@ std::string variant_declaration(const Program& program, const Profile& profile,
       ", kTurnAxis = ", variant.turn_axis, ";\n"
       "  static constexpr bool kAcross = ", variant.across ? "true" : "false",
       ", kHasTail = ", variant.has_tail ? "true" : "false",
-      ", kCanSplit = ", profile.can_split_rows() ? "true" : "false", ";\n"
+      ", kCanSplit = ", variant.can_split_rows(profile) ? "true" : "false", ";\n"
       "};\n");
   // clang-format on
-}
-
-/// A kernel that reduces makes its team early, and prefetches what that will read first.
-std::string early_statements(const Program& program, const Profile& profile) {
-  if (!profile.reduces()) return "";
-  std::string text = "  const Team<Variant> team(p);\n  team.prefetch([&](const auto& at) {\n";
-  for (const Instruction& instruction : program.instructions) {
-    if (instruction.code != Code::load || instruction.per_row) continue;
-    text +=
-        concat("    prefetch_own<", type_of(instruction.dtype), ">(at, ", instruction.slot, ");\n");
-  }
-  return text + "  });\n";
 }
 
 }  // namespace
 
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant) {
+  const BodyWriter writer(program, profile, variant);
   // Unless told that one resident block will do, the assembler delays loads to save registers.
   return KernelText{.header = profile.reduces() ? "rows.cuh" : "turn.cuh",
                     .declarations = variant_declaration(program, profile, variant),
                     .bounds = "kMaxBlockThreads, 1",
                     .parameters = "Variant::Parameters",
-                    .early = early_statements(program, profile),
-                    .body = BodyWriter(program, profile, variant).text()}
+                    .early = writer.early(),
+                    .body = writer.text()}
       .source();
 }
 

@@ -20,6 +20,8 @@ constexpr int kMaxStateBytes = 64;
 /// These bound the code in a loop's body, and so the time to compile it.
 constexpr int kMaxVectorCost = 1024;
 constexpr int kMaxUnrolledCost = 512;
+constexpr int kMaxHeldCost = 1536;
+constexpr int64_t kMaxHeldRows = 32768;
 constexpr int kMaxRegistersInFlight = 32;
 /// Along a shorter axis, most of a square block of threads would be idle.
 constexpr int64_t kMinTurnedExtent = 32;
@@ -153,15 +155,34 @@ Variant turning(const Problem& problem, int axis) {
   return variant;
 }
 
-int unroll_for(const Profile& profile, int width) {
+int unroll_for(const Profile& profile, int width, int cost, int max_cost) {
   const int registers = registers_for(profile, width);
   // A reduction has few stores in flight, so it needs more loads to fill the memory's pipes.
   int unroll = std::min(4, (profile.reduces() ? 32 : 16) / width);
   while (unroll > 1 && (unroll * registers > kMaxRegistersInFlight ||
-                        unroll * std::max(width, 2) * profile.cost > kMaxUnrolledCost)) {
+                        unroll * std::max(width, 2) * cost > max_cost)) {
     unroll /= 2;
   }
   return unroll;
+}
+
+/// Makes a team hold its row, if that fits. Very many rows that are swept once go faster in a loop.
+void hold_row(const Problem& problem, Variant& variant) {
+  const Profile& profile = problem.profile;
+  const int unroll = unroll_for(profile, variant.width, profile.held_cost, kMaxHeldCost);
+  if (problem.row_length > int64_t{kMaxBlockThreads} * unroll * variant.width ||
+      (profile.sweep_count == 1 && problem.row_count > kMaxHeldRows)) {
+    return;
+  }
+  variant.holds_row = true;
+  variant.unroll = unroll;
+  for (size_t slot = 0; profile.sweep_count == 1 && slot < profile.operands.size(); ++slot) {
+    const Profile::Operand& operand = profile.operands[slot];
+    if (operand.use == Code::load && operand.swept &&
+        problem.stride(slot, profile.kept_rank - 1) != 0) {
+      variant.early |= uint64_t{1} << slot;
+    }
+  }
 }
 
 }  // namespace
@@ -200,10 +221,9 @@ Variant choose_variant(const Problem& problem) {
     variant = turning(problem, *axis);
   } else {
     if (!is_small) variant = vectorised(problem);
-    variant.unroll = unroll_for(profile, variant.width);
-    variant.holds_row =
-        profile.sweep_count > 1 && variant.width > 1 && !variant.across && !variant.has_tail &&
-        problem.row_length <= int64_t{kMaxBlockThreads} * variant.unroll * variant.width;
+    variant.unroll = unroll_for(profile, variant.width, profile.cost, kMaxUnrolledCost);
+    if (variant.width > 1 && profile.reduces() && !variant.across && !variant.has_tail)
+      hold_row(problem, variant);
   }
   variant.wide = needs_wide_indices(problem);
   return variant;

@@ -49,7 +49,8 @@ struct Variant {
   bool across = false;
   /// Whether a row, which then has one axis, ends in less than a vector.
   bool has_tail = false;
-  /// Whether a team holds its whole row in registers, so that later sweeps repeat no work.
+  /// Whether a team holds its whole row in registers: no loop, and no work repeated in later
+  /// sweeps.
   bool holds_row = false;
   /// If not negative, a thread's vectors are neighbours along this axis, along which the `turned`
   /// operands are dense (kernels/turn.cuh).
@@ -60,9 +61,15 @@ struct Variant {
   uint64_t contiguous = 0;
   uint64_t broadcast = 0;
   uint64_t turned = 0;
+  /// Those of a held row that no other row reads, which are loaded before all else.
+  uint64_t early = 0;
 
   /// The rows that one thread reduces side by side.
   int rows_per_thread() const { return across ? width : 1; }
+
+  bool can_split_rows(const Profile& profile) const {
+    return profile.can_split_rows() && !holds_row;
+  }
 
   bool operator==(const Variant&) const = default;
 };

@@ -6,26 +6,29 @@
 
 namespace mlx_like::cuda {
 
-/// Lives as long as a kernel's body.
+/// Returns once the kernel's inputs are complete. A second call costs next to nothing.
 ///
 /// When a leading kernel lets the next one start, all before it are complete, so one that runs
-/// beside it need not wait. That one waits at its end instead, so that to wait for it is to wait
-/// for both.
+/// beside it need not wait.
+__forceinline__ void await_earlier([[maybe_unused]] Order order) {
+#if __CUDA_ARCH__ >= 900
+  if (order == Order::alone) return;
+  if (order != Order::leading) asm volatile("griddepcontrol.launch_dependents;");
+  if (order == Order::beside) {
+    // Drops this multiprocessor's stale cache lines, as the wait would.
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+  } else {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+  }
+  if (order == Order::leading) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Lives as long as a kernel's body. A kernel that runs beside another waits for it at its end, so
+/// that to wait for it is to wait for both.
 class InOrder {
  public:
-  __forceinline__ explicit InOrder(Order order) : order_(order) {
-#if __CUDA_ARCH__ >= 900
-    if (order == Order::alone) return;
-    if (order != Order::leading) asm volatile("griddepcontrol.launch_dependents;");
-    if (order == Order::beside) {
-      // Drops this multiprocessor's stale cache lines, as the wait would.
-      asm volatile("fence.acquire.gpu;" ::: "memory");
-    } else {
-      asm volatile("griddepcontrol.wait;" ::: "memory");
-    }
-    if (order == Order::leading) asm volatile("griddepcontrol.launch_dependents;");
-#endif
-  }
+  __forceinline__ explicit InOrder(Order order) : order_(order) { await_earlier(order); }
 
   __forceinline__ ~InOrder() {
 #if __CUDA_ARCH__ >= 900

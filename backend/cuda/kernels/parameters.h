@@ -49,8 +49,8 @@ struct Frame {
   uint64_t row_length;
   uint32_t splits;
   Stage stage;
-  /// The blocks that may start before the kernel ahead has ended, and so prefetch.
-  uint64_t early_blocks;
+  /// Whether the inputs that the variant loads early are settled.
+  uint64_t is_settled;
 };
 
 /// For n < 2^31, n / extent is (n + the high half of n × multiplier) >> shift.

@@ -8,21 +8,12 @@
 // Results merge in an order that the shape alone fixes, so they repeat bit for bit.
 #pragma once
 
-#include "backend/cuda/kernels/order.cuh"
 #include "backend/cuda/kernels/running.cuh"
 #include "backend/cuda/kernels/sweep.cuh"
 
 namespace mlx_like::cuda {
 
 extern __shared__ uint4 shared_memory[];
-
-/// Prefetches an operand's part of a tile, unless other rows read the same.
-template <class T, class Variant, int kVectors, int kWidth>
-__forceinline__ void prefetch_own(const Tile<Variant, kVectors, kWidth>& at, int slot) {
-  if (at.p.operands[slot].strides[Variant::kKeptRank - 1] == 0 && at.p.frame.row_count > 1) return;
-#pragma unroll
-  for (int v = 0; v < kVectors; ++v) prefetch(at.template address<T, kStrided>(slot, v * kWidth));
-}
 
 template <class Variant>
 class Team {
@@ -54,18 +45,13 @@ class Team {
     sweep_row(p_, origin_, {threadIdx.y, blockDim.y, blockIdx.y, gridDim.y}, body);
   }
 
-  /// What a sweep that is not split begins with. If the team is large enough, that is all.
-  __forceinline__ auto first_tile() const {
+  /// The thread's part of a row that the team holds.
+  __forceinline__ auto tile() const {
     const bool exists = threadIdx.y < static_cast<Index>(p_.frame.row_length) / kStep<Variant>;
-    auto tile = tile_at(p_, origin_, Index{exists ? threadIdx.y : 0}, Index{blockDim.y});
+    auto part = tile_at(p_, origin_, Index{exists ? threadIdx.y : 0}, Index{blockDim.y});
 #pragma unroll
-    for (bool& live : tile.live) live &= exists;
-    return tile;
-  }
-
-  template <class Body>
-  __forceinline__ void prefetch(const Body& body) const {
-    if (blockIdx.x < p_.frame.early_blocks && blockIdx.y == 0) body(first_tile());
+    for (bool& live : part.live) live &= exists;
+    return part;
   }
 
   /// Gives every member the team's result. `number` counts the reductions of a sweep.
@@ -95,8 +81,13 @@ class Team {
   template <class State>
   __forceinline__ static void merge_in_warp(State& state) {
     const uint32_t end = min(blockDim.x * blockDim.y, kWarpSize);
+    if (blockDim.x == 1 && end == kWarpSize) {
+#pragma unroll
+      for (uint32_t bit = 1; bit < kWarpSize; bit *= 2) state.merge(state.of_partner(bit));
+    } else {
 #pragma unroll 1
-    for (uint32_t bit = blockDim.x; bit < end; bit *= 2) state.merge(state.of_partner(bit));
+      for (uint32_t bit = blockDim.x; bit < end; bit *= 2) state.merge(state.of_partner(bit));
+    }
   }
 
   /// Each warp shares its result for each row abreast, and then merges those of all the team's.
