@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -62,6 +63,19 @@ array norm(const array& a, double ord, const NormAxes& axes = {}, bool keepdims 
 /// The Frobenius ("fro") or the nuclear ("nuc") norm over two axes.
 array norm(const array& a, std::string_view ord, const NormAxes& axes = {}, bool keepdims = false,
            StreamOrDevice s = {});
+
+inline array norm(const array& a, int axis, bool keepdims = false, StreamOrDevice s = {}) {
+  return norm(a, std::vector{axis}, keepdims, s);
+}
+inline array norm(const array& a, double ord, int axis, bool keepdims = false,
+                  StreamOrDevice s = {}) {
+  return norm(a, ord, std::vector{axis}, keepdims, s);
+}
+/// Without this, the axes {0, 1} would be a string at address 0.
+inline array norm(const array& a, std::initializer_list<int> axes, bool keepdims = false,
+                  StreamOrDevice s = {}) {
+  return norm(a, axes.size() == 0 ? NormAxes() : std::vector(axes), keepdims, s);
+}
 
 /// The cross product along an axis of extent 3. With extent 2, the third component is zero.
 array cross(const array& a, const array& b, int axis = -1, StreamOrDevice s = {});

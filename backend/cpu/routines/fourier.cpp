@@ -20,6 +20,8 @@ namespace {
 using Wide = std::complex<double>;
 using Narrow = std::complex<float>;
 
+constexpr Wide kI{0, 1};
+
 /// The fewest points that repay a thread.
 constexpr int64_t kTaskPoints = 1 << 13;
 /// Each thread keeps the tables of a few short lengths.
@@ -63,6 +65,15 @@ class Transform {
     return out_.data();
   }
 
+  /// exp(−πik / length) for k up to the length, which join two such transforms into a longer one.
+  const Wide* half_turns() {
+    for (int64_t k = std::ssize(half_turns_); k <= length_; ++k) {
+      const double turns = static_cast<double>(k) / static_cast<double>(length_);
+      half_turns_.push_back(std::polar(1.0, -std::numbers::pi * turns));
+    }
+    return half_turns_.data();
+  }
+
  private:
   /// As 2jk = j² + k² − (k − j)², a transform is a convolution with a chirp, between two products.
   void prepare_convolution() {
@@ -78,7 +89,7 @@ class Transform {
   }
 
   int64_t length_;
-  std::vector<Wide> in_, out_, chirp_, filter_;
+  std::vector<Wide> in_, out_, chirp_, filter_, half_turns_;
   kissfft<double> kiss_;
 };
 
@@ -125,34 +136,69 @@ void transform_axis(const Narrow* from, Narrow* to, const Shape& shape, size_t a
   });
 }
 
+// A real signal of even length is transformed as a complex one of half the length, whose parts are
+// the even and the odd samples.
+
+void transform_even_row(Transform& transform, const float* from, Narrow* to) {
+  const int64_t half = transform.length();
+  for (int64_t i = 0; i < half; ++i) transform.signal()[i] = {from[2 * i], from[2 * i + 1]};
+  const Wide* const both = transform.run();
+  const Wide* const turns = transform.half_turns();
+  to[0] = static_cast<float>(both[0].real() + both[0].imag());
+  to[half] = static_cast<float>(both[0].real() - both[0].imag());
+  for (int64_t k = 1; k < half; ++k) {
+    const Wide mirror = std::conj(both[half - k]);
+    to[k] = Narrow((both[k] + mirror - kI * turns[k] * (both[k] - mirror)) / 2.0);
+  }
+}
+
+void restore_even_row(Transform& transform, const Narrow* from, float* to) {
+  const int64_t half = transform.length();
+  const Wide* const turns = transform.half_turns();
+  for (int64_t k = 0; k < half; ++k) {
+    const Wide bin = k == 0 ? from[0].real() : std::conj(from[k]);
+    const Wide mirror = k == 0 ? from[half].real() : from[half - k];
+    transform.signal()[k] = bin + mirror - kI * turns[k] * (bin - mirror);
+  }
+  const Wide* const conjugates = transform.run();
+  for (int64_t i = 0; i < half; ++i) {
+    to[2 * i] = static_cast<float>(conjugates[i].real());
+    to[2 * i + 1] = static_cast<float>(-conjugates[i].imag());
+  }
+}
+
+void transform_odd_row(Transform& transform, const float* from, Narrow* to) {
+  std::copy_n(from, transform.length(), transform.signal());
+  const Wide* const spectrum = transform.run();
+  to[0] = static_cast<float>(spectrum[0].real());
+  for (int64_t k = 1; 2 * k < transform.length(); ++k) to[k] = Narrow(spectrum[k]);
+}
+
+void restore_odd_row(Transform& transform, const Narrow* from, float* to) {
+  const int64_t length = transform.length();
+  Wide* const conjugates = transform.signal();
+  conjugates[0] = from[0].real();
+  for (int64_t k = 1; 2 * k < length; ++k) {
+    conjugates[k] = std::conj(from[k]);
+    conjugates[length - k] = from[k];
+  }
+  const Wide* const signal = transform.run();
+  for (int64_t i = 0; i < length; ++i) to[i] = static_cast<float>(signal[i].real());
+}
+
 void transform_real_rows(const float* from, Narrow* to, int64_t rows, int64_t length) {
-  const int64_t bins = length / 2 + 1;
-  for_each_line(rows, length, [&](Transform& transform, int64_t row) {
-    std::copy_n(from + row * length, length, transform.signal());
-    const Wide* const spectrum = transform.run();
-    for (int64_t i = 0; i < bins; ++i) {
-      const bool is_own_mirror = i == 0 || 2 * i == length;
-      to[row * bins + i] = Narrow(is_own_mirror ? spectrum[i].real() : spectrum[i]);
-    }
+  const bool is_even = length % 2 == 0;
+  for_each_line(rows, is_even ? length / 2 : length, [&](Transform& transform, int64_t row) {
+    (is_even ? transform_even_row : transform_odd_row)(transform, from + row * length,
+                                                       to + row * (length / 2 + 1));
   });
 }
 
 void restore_real_rows(const Narrow* from, float* to, int64_t rows, int64_t length) {
-  const int64_t bins = length / 2 + 1;
-  for_each_line(rows, length, [&](Transform& transform, int64_t row) {
-    Wide* const conjugates = transform.signal();
-    for (int64_t i = 0; i < bins; ++i) {
-      const Wide bin = from[row * bins + i];
-      if (i == 0 || 2 * i == length) {
-        conjugates[i] = bin.real();
-      } else {
-        conjugates[i] = std::conj(bin);
-        conjugates[length - i] = bin;
-      }
-    }
-    const Wide* const signal = transform.run();
-    for (int64_t i = 0; i < length; ++i)
-      to[row * length + i] = static_cast<float>(signal[i].real());
+  const bool is_even = length % 2 == 0;
+  for_each_line(rows, is_even ? length / 2 : length, [&](Transform& transform, int64_t row) {
+    (is_even ? restore_even_row : restore_odd_row)(transform, from + row * (length / 2 + 1),
+                                                   to + row * length);
   });
 }
 
