@@ -1,6 +1,7 @@
 #include "mlx_like/ops/scans.h"
 
 #include "mlx_like/ops/cast.h"
+#include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/routine.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/routines/scan.h"
@@ -16,8 +17,8 @@ Dtype result_dtype(Scan kind, Dtype dtype) {
 array scan(std::string_view op, Scan kind, const array& a, int axis, bool reverse, bool inclusive,
            StreamOrDevice s) {
   const auto later_axes = static_cast<uint8_t>(a.ndim() - 1 - checked_axis(op, axis, a.shape()));
-  array x = astype(a, result_dtype(kind, a.dtype()), s);
-  if (x.size() == 0) return x;
+  const array x = astype(a, result_dtype(kind, a.dtype()), s);
+  if (x.size() == 0) return nodes::unchanged(x);
   const ScanOptions options{kind, later_axes, reverse, inclusive};
   return RoutineUse{Routine::scan, words_of(options), {{x}}, {{x.shape(), x.dtype()}}}.apply(s)[0];
 }

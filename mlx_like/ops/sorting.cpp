@@ -22,7 +22,7 @@ void check_position_fits(std::string_view op, int64_t highest) {
 array sorted(std::string_view op, SortResult result, const array& a, int axis, StreamOrDevice s) {
   const int along = checked_axis(op, axis, a.shape());
   const Dtype dtype = result == SortResult::values ? a.dtype() : uint32;
-  if (a.size() == 0) return astype(a, dtype, s);
+  if (a.size() == 0) return nodes::unchanged(astype(a, dtype, s));
   if (result == SortResult::positions) check_position_fits(op, a.shape()[along] - 1);
   const bool is_last = along == a.ndim() - 1;
   const array rows = is_last ? a : moveaxis(a, along, -1, s);

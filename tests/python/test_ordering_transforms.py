@@ -87,3 +87,10 @@ def test_searchsorted_maps_over_either_argument(axes):
     ]
     given = [x[0] if axis is None else x for x, axis in zip(pair, axes, strict=True)]
     np.testing.assert_array_equal(mx.vmap(mx.searchsorted, axes)(*given), wanted)
+
+
+@pytest.mark.parametrize("op", ["sort", "cumsum"])
+def test_a_shapeless_recording_of_an_empty_array_serves_no_other(op):
+    compiled = mx.compile(lambda x: getattr(mx, op)(x, 0), shapeless=True)
+    for values in ([], [3, 1], [5, 4, 2]):
+        assert compiled(mx.array(values, mx.int32)).tolist() == getattr(np, op)(values).tolist()

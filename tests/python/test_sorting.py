@@ -106,9 +106,10 @@ def test_the_mean_of_the_middle_two_does_not_overflow(dtype, pair, result_dtype)
 
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("dtype", WIDTHS)
-def test_searchsorted_finds_numpys_places(side, dtype):
+@pytest.mark.parametrize(("length", "count"), [(1, 20), (33, 20), (2000, 20), (100, 400)])
+def test_searchsorted_finds_numpys_places(side, dtype, length, count):
     rng = np.random.default_rng(7)
-    sequence, values = np.sort(rng.integers(5, 40, 100)), rng.integers(0, 45, (3, 100))
+    sequence, values = np.sort(rng.integers(5, 40, length)), rng.integers(0, 45, (3, count))
     places = mx.searchsorted(to_ours(sequence, dtype), to_ours(values, dtype), side)
     assert places.dtype == mx.uint32
     np.testing.assert_array_equal(places, np.searchsorted(sequence, values, side))

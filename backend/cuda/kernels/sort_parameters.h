@@ -59,6 +59,9 @@ struct RadixPassParameters {
   int32_t items;
 };
 
+/// The threads that share a value. With few values, the time goes in waiting for each probe.
+constexpr int search_lanes(int64_t values) { return values <= 1024 ? kWarpSize : 1; }
+
 struct SearchParameters {
   const void* rows;
   const void* values;

@@ -27,8 +27,8 @@ uint32_t threads_for(int64_t count, int64_t most) {
 
 struct RowCut {
   RowCut(const ScanExtents& extents, Dtype dtype, int vectors_per_thread) {
-    // Fewer neighbours than this would read less than whole sectors.
-    constexpr int64_t kCoalescedThreads = 4;
+    // Fewer neighbours than this would read less than whole cache lines.
+    constexpr int64_t kCoalescedThreads = 8;
     const int64_t vectors =
         divide_up(extents.length, scan_vector_width(static_cast<int>(size_of(dtype))));
     const int64_t threads = divide_up(vectors, vectors_per_thread);

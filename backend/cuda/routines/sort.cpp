@@ -219,7 +219,8 @@ class SearchLauncher final : public Launcher {
     const int64_t count = element_count(run.inputs[1].shape);
     kernel_->launch_with(
         launch,
-        {.blocks_x = checked_blocks(divide_up(count, kSmallBlock)), .threads_x = kSmallBlock},
+        {.blocks_x = checked_blocks(divide_up(count * search_lanes(count), kSmallBlock)),
+         .threads_x = kSmallBlock},
         SearchParameters{run.inputs[0].data, run.inputs[1].data,
                          reinterpret_cast<uint32_t*>(run.outputs[0].data), length, count,
                          count / rows});
