@@ -121,6 +121,8 @@ MANY_QUERIES = [
     Problem(66, 70, width=96, value_width=32, mask="lowest", batch=2),
     Problem(33, 50, width=192, value_width=128, mask="bias", window=30),
     Problem(70, 70, width=256, mask="causal", heads=1),
+    Problem(140, 190, value_width=128, mask="bool", dtype="float16"),
+    Problem(150, 150, width=40, heads=1, mask="causal"),
     Problem(20, 12, width=16, mask="causal"),
     Problem(140, 600, width=16, dtype="float32", mask="causal"),
     Problem(35, 40, width=64, dtype="float32", mask="padding", batch=2, sinks=True),

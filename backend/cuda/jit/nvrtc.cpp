@@ -44,8 +44,8 @@ std::vector<std::string> options_for_user(int compute_capability) {
 std::vector<std::string> options_for(int compute_capability, Author author) {
   if (author == Author::user) return options_for_user(compute_capability);
   // Contraction would make a fused result differ from the unfused one. NVRTC's own cache would
-  // start the driver, and keep a second copy of each kernel.
-  return {concat("--gpu-architecture=sm_", compute_capability),
+  // start the driver, and keep a second copy of each kernel. Only sm_90a has wgmma.
+  return {concat("--gpu-architecture=sm_", compute_capability, compute_capability == 90 ? "a" : ""),
           "--std=c++20",
           "--device-as-default-execution-space",
           "--minimal",

@@ -8,6 +8,8 @@
 
 namespace mlx_like::cuda::attention {
 
+extern __shared__ float4 shared_memory[];
+
 /// One column of a partial result.
 template <class Form>
 struct Partial {
@@ -61,6 +63,8 @@ class Decoder {
   static constexpr int kCluster = Form::kCluster;
   static constexpr int kWidth = Form::kValueWidth;
   static constexpr int kPitch = Partial<Form>::kPitch;
+  /// Without a cluster, the blocks are so many that their keys would crowd the cache.
+  static constexpr int kPrefetchedSteps = kCluster == 1 ? 1 : 4;
 
  public:
   /// Reads no global memory, and so runs while the kernel before it does. It prefetches the very
@@ -77,8 +81,13 @@ class Decoder {
       const int own_rows = (rows_.count - rank() + kCluster - 1) / kCluster;
       inbox_.expect(own_rows * kCluster * (kWidth + 2));
     }
-    sweep_.for_each_share(rows_, first_key_,
-                          [](auto& share, auto* row, int first) { share.prefetch(row, first); });
+    const auto prefetch = [](auto& share, auto* row, int first) { share.prefetch(row, first); };
+    sweep_.for_each_share(rows_, first_key_, prefetch);
+#pragma unroll 1
+    for (int step = 1; step < kPrefetchedSteps; ++step) {
+      if (first_key_ + step * stride() >= p.attention.key_count) break;
+      sweep_.for_each_share(rows_, first_key_ + step * stride(), prefetch);
+    }
     if constexpr (kCluster > 1) inbox_.wait_for_the_others();
   }
 
@@ -110,6 +119,7 @@ class Decoder {
 
  private:
   int rank() const { return block_ % kCluster; }
+  int stride() const { return blocks_ * kWarps * Form::kStep; }
 
   __forceinline__ void sweep_keys() {
     const auto load = [](auto& share, auto* row, int first) { share.load(row, first); };
@@ -120,7 +130,7 @@ class Decoder {
     sweep_.load_queries();
     while (true) {
       sweep_.add(rows_, key);
-      key += blocks_ * kWarps * Form::kStep;
+      key += stride();
       if (key >= p_.attention.key_count) return;
       sweep_.for_each_share(rows_, key, load);
     }

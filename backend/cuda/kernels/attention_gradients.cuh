@@ -13,27 +13,16 @@ __forceinline__ float through_softmax(float score, float weight, float cotangent
   return is_hidden ? 0 : weight * (cotangent - mean);
 }
 
-/// A tile of keys or queries, and one of as many values or cotangents of the result.
-template <class Form, int kCount>
-struct TilePair {
-  using T = typename Form::Element;
-  using Features = warp::Tile<T, Form::kWidth>;
-  using Values = warp::Tile<T, Form::kValueWidth>;
-  static constexpr int kSize = kCount * (Features::kPitch + Values::kPitch);
-
-  explicit TilePair(T* memory) : features{memory}, values{features.at(kCount)} {}
-
-  __forceinline__ void start_copy(const HeadRows& from_features, const HeadRows& from_values,
-                                  int example, int head, int first, int end) const {
-    constexpr int kThreads = Form::kWarps * kWarpSize;
-    features.template start_copy<kCount, kThreads>(from_features.at<T>(example, head, first),
-                                                   from_features.stride, end - first);
-    values.template start_copy<kCount, kThreads>(from_values.at<T>(example, head, first),
-                                                 from_values.stride, end - first);
+/// The summaries of some queries, so that a lane reads those of two neighbours at once.
+template <int kCount>
+struct alignas(8) QuerySummaries {
+  __forceinline__ void start_copy(int query, const QuerySummary& from) {
+    copy_async<4>(peaks + query, &from.peak);
+    copy_async<4>(means + query, &from.mean);
+    copy_async<4>(corrections + query, &from.correction);
   }
 
-  Features features;
-  Values values;
+  float peaks[kCount], means[kCount], corrections[kCount];
 };
 
 /// By the four lanes of a quad.
@@ -58,14 +47,15 @@ __forceinline__ float dot_of_rows(const T* a, const T* b) {
 template <class Form>
 __forceinline__ void query_gradients(const AttentionGradientsParameters& all) {
   using T = typename Form::Element;
-  using Own = TilePair<Form, OwnQueries<Form>::kCount>;
-  using Swept = TilePair<Form, Form::kStep>;
+  using Products = typename Form::Products;
+  using Own = TilePair<Form, OwnTile>;
+  using Swept = TilePair<Form, SweptTile>;
   using Scores = warp::Block<Form::kRows, Form::kStep>;
   const AttentionParameters& p = all.attention;
   const OwnQueries<Form> own(p);
   const Scoring<Form> scoring{p};
-  T* const memory = reinterpret_cast<T*>(shared_memory);
-  const Own queries(memory);
+  T* const memory = reinterpret_cast<T*>(tile_memory);
+  Own queries(memory);
   const auto stage = [&](int number) { return Swept(memory + Own::kSize + number * Swept::kSize); };
 
   queries.start_copy(p.queries, all.cotangent, own.example, own.head, own.first, p.length);
@@ -84,27 +74,31 @@ __forceinline__ void query_gradients(const AttentionGradientsParameters& all) {
                                               all.cotangent.at<T>(own.example, own.head, query));
   }
 
-  warp::Block<Form::kRows, Own::Features::kFilled> sums;
-  const int row = own.first_of_warp - own.first;
+  warp::Block<Form::kRows, Swept::Features::kFilled> sums{};
   for (int key = own.first_key, turn = 0; key < own.end_key; key += Form::kStep, turn ^= 1) {
-    wait_for_copies();
-    __syncthreads();
+    Products::wait_for_tiles();
+    const Swept keys = stage(turn);
+    Scores scores, weights, cotangents;
+    start_product_with_transpose(scores, queries.features, keys.features);
     if (key + Form::kStep < own.end_key) {
       stage(turn ^ 1).start_copy(p.keys, p.values, own.example, own.key_head, key + Form::kStep,
                                  p.key_count);
       commit_copies();
     }
-    const Swept keys = stage(turn);
-    Scores scores, cotangents;
-    add_product_with_transpose(scores, queries.features.from_row(row), keys.features);
+    start_product_with_transpose(cotangents, queries.values, keys.values);
+    Products::template finish<1>(scores);
     scoring.template apply<false>(scores, own.example, own.head, own.first_of_warp, key);
-    add_product_with_transpose(cotangents, queries.values.from_row(row), keys.values);
     Scores::for_each([&](int i, int j) {
-      const float weight = scoring.weight(scores(i, j), peaks[i]);
-      totals[i] += weight;
-      cotangents(i, j) = through_softmax<Form>(scores(i, j), weight, cotangents(i, j), means[i]);
+      weights(i, j) = scoring.weight(scores(i, j), peaks[i]);
+      totals[i] += weights(i, j);
     });
-    add_product(sums, cotangents, keys.features);
+    Products::template finish<0>(weights, cotangents);
+    Scores::for_each([&](int i, int j) {
+      weights(i, j) =
+          through_softmax<Form>(scores(i, j), weights(i, j), cotangents(i, j), means[i]);
+    });
+    start_product(sums, weights, keys.features);
+    Products::template finish<0>(sums);
   }
 
 #pragma unroll
@@ -129,36 +123,37 @@ __forceinline__ void key_gradients(const AttentionGradientsParameters& all) {
   constexpr int kCount = Form::kWarps * Form::kRows;
   constexpr int kStep = Form::kStep;
   using T = typename Form::Element;
-  using Own = TilePair<Form, kCount>;
-  using Swept = TilePair<Form, kStep>;
+  using Products = typename Form::Products;
+  using Own = TilePair<Form, OwnTile>;
+  using Swept = TilePair<Form, SweptTile>;
   using Scores = warp::Block<Form::kRows, kStep>;
   const AttentionParameters& p = all.attention;
   const Scoring<Form> scoring{p};
   const Assignment own(p.batch, p.key_heads, (p.key_count + kCount - 1) / kCount);
-  const int row = warp::number() * Form::kRows;
+  const int row = Scores::first_row();
   const int first_key = own.tile * kCount;
   const int first_query = max(first_key - p.last_seen, 0) / kStep * kStep;
   const int end_query = min(first_key + kCount - p.first_seen, p.length);
   const int group = p.heads / p.key_heads;
   const int end_head = (own.head + 1) * group;
 
-  T* const memory = reinterpret_cast<T*>(shared_memory);
-  const Own keys(memory);
+  T* const memory = reinterpret_cast<T*>(tile_memory);
+  Own keys(memory);
   const auto stage = [&](int number) { return Swept(memory + Own::kSize + number * Swept::kSize); };
-  auto* const summaries = reinterpret_cast<QuerySummary*>(stage(2).features.data);
+  auto* const summaries = reinterpret_cast<QuerySummaries<kStep>*>(stage(2).features.data);
   const auto start_copy = [&](int turn, int head, int query) {
     stage(turn).start_copy(p.queries, all.cotangent, own.example, head, query, p.length);
     static_assert(kStep <= Form::kWarps * kWarpSize);
     if (threadIdx.x < kStep) {
-      copy_async<16>(summaries + turn * kStep + threadIdx.x,
-                     all.summaries + (int64_t{own.example} * p.heads + head) * p.length +
-                         min(query + static_cast<int>(threadIdx.x), p.length - 1));
+      const int64_t first = (int64_t{own.example} * p.heads + head) * p.length;
+      const int own_query = min(query + static_cast<int>(threadIdx.x), p.length - 1);
+      summaries[turn].start_copy(threadIdx.x, all.summaries[first + own_query]);
     }
     commit_copies();
   };
 
-  warp::Block<Form::kRows, Own::Features::kFilled> key_sums;
-  warp::Block<Form::kRows, Own::Values::kFilled> value_sums;
+  warp::Block<Form::kRows, Swept::Features::kFilled> key_sums{};
+  warp::Block<Form::kRows, Swept::Values::kFilled> value_sums{};
   // A window may hide these keys from every query.
   int head = first_query < end_query ? own.head * group : end_head;
   if (head < end_head) {
@@ -169,25 +164,27 @@ __forceinline__ void key_gradients(const AttentionGradientsParameters& all) {
     const bool ends_head = query + kStep >= end_query;
     const int next_head = ends_head ? head + 1 : head;
     const int next_query = ends_head ? first_query : query + kStep;
-    wait_for_copies();
-    __syncthreads();
-    if (next_head < end_head) start_copy(turn ^ 1, next_head, next_query);
-
+    Products::wait_for_tiles();
     const Swept queries = stage(turn);
-    Scores scores, cotangents;
-    add_product_with_transpose(scores, keys.features.from_row(row), queries.features);
+    const QuerySummaries<kStep>& summary = summaries[turn];
+    Scores scores, weights, cotangents;
+    start_product_with_transpose(scores, keys.features, queries.features);
+    if (next_head < end_head) start_copy(turn ^ 1, next_head, next_query);
+    start_product_with_transpose(cotangents, keys.values, queries.values);
+    Products::template finish<1>(scores);
     scoring.template apply<true>(scores, own.example, head, query, first_key + row);
-    add_product_with_transpose(cotangents, keys.values.from_row(row), queries.values);
     Scores::for_each([&](int i, int j) {
-      const QuerySummary& summary = summaries[turn * kStep + Scores::column(j)];
-      float weight = scoring.weight(scores(i, j), summary.peak);
-      if constexpr (kHasMask<Form>) weight *= summary.correction;
-      cotangents(i, j) =
-          through_softmax<Form>(scores(i, j), weight, cotangents(i, j), summary.mean);
-      scores(i, j) = weight;
+      weights(i, j) = scoring.weight(scores(i, j), summary.peaks[Scores::column(j)]);
+      if constexpr (kHasMask<Form>) weights(i, j) *= summary.corrections[Scores::column(j)];
     });
-    add_product(value_sums, scores, queries.values);
-    add_product(key_sums, cotangents, queries.features);
+    start_product(value_sums, weights, queries.values);
+    Products::template finish<1>(cotangents);
+    Scores::for_each([&](int i, int j) {
+      weights(i, j) = through_softmax<Form>(scores(i, j), weights(i, j), cotangents(i, j),
+                                            summary.means[Scores::column(j)]);
+    });
+    start_product(key_sums, weights, queries.features);
+    Products::template finish<0>(value_sums, key_sums);
     head = next_head;
     query = next_query;
   }

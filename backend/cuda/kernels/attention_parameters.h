@@ -45,7 +45,7 @@ struct DecodeParameters {
 };
 
 /// What the kernel for the queries' cotangents leaves to the one for the keys' and the values'.
-struct alignas(16) QuerySummary {
+struct QuerySummary {
   /// The total, as the peak of scores whose weights add up to 1.
   float peak;
   /// The product of the result and its cotangent.

@@ -18,8 +18,6 @@ inline constexpr float kLog2E = 1.4426950408889634f;
 template <class Form>
 inline constexpr bool kHasMask = !scalar::kSame<typename Form::Mask, Absent>;
 
-extern __shared__ float4 shared_memory[];
-
 __forceinline__ float power_of_two(float exponent) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));

@@ -3,8 +3,41 @@
 #pragma once
 
 #include "backend/cuda/kernels/attention_scores.cuh"
+#include "backend/cuda/kernels/warpgroup_products.cuh"
 
 namespace mlx_like::cuda::attention {
+
+extern __shared__ __align__(1024) char tile_memory[];
+
+template <class Form, int kWidth>
+using SweptTile =
+    typename Form::Products::template Tile<typename Form::Element, kWidth, Form::kStep>;
+template <class Form, int kWidth>
+using OwnTile = typename Form::Products::template OwnTile<typename Form::Element, kWidth,
+                                                          Form::kWarps * Form::kRows, Form::kRows>;
+
+/// A tile of keys or queries, and one of as many values or cotangents of the result.
+template <class Form, template <class, int> class Tile>
+struct TilePair {
+  using T = typename Form::Element;
+  using Features = Tile<Form, Form::kWidth>;
+  using Values = Tile<Form, Form::kValueWidth>;
+  static constexpr int kSize = Features::kSize + Values::kSize;
+
+  explicit TilePair(T* memory) : features{memory}, values{memory + Features::kSize} {}
+
+  __forceinline__ void start_copy(const HeadRows& from_features, const HeadRows& from_values,
+                                  int example, int head, int first, int end) {
+    constexpr int kThreads = Form::kWarps * kWarpSize;
+    features.template start_copy<kThreads>(from_features.at<T>(example, head, first),
+                                           from_features.stride, end - first);
+    values.template start_copy<kThreads>(from_values.at<T>(example, head, first),
+                                         from_values.stride, end - first);
+  }
+
+  Features features;
+  Values values;
+};
 
 /// Which head of which example a block works on, and on which tile of it.
 ///
@@ -37,7 +70,7 @@ struct OwnQueries {
     head = assignment.head;
     key_head = head / (p.heads / p.key_heads);
     first = (tiles - 1 - assignment.tile) * kCount;
-    first_of_warp = first + warp::number() * Form::kRows;
+    first_of_warp = first + warp::Block<Form::kRows, Form::kStep>::first_row();
     first_key = max(first + p.first_seen, 0) / Form::kStep * Form::kStep;
     end_key = min(first + kCount + p.last_seen, p.key_count);
   }
@@ -79,8 +112,8 @@ struct Scoring {
                                 row[min(key(i, j), p.key_count - 1) * p.mask_key_stride]);
       });
     }
-    const int last_query = first_query + (kKeysDown ? kColumns : kRows) - 1;
-    const int last_key = first_key + (kKeysDown ? kRows : kColumns) - 1;
+    const int last_query = first_query + (kKeysDown ? kColumns - 1 : scores.kSpan);
+    const int last_key = first_key + (kKeysDown ? scores.kSpan : kColumns - 1);
     if (first_key >= last_query + p.first_seen && last_key <= first_query + p.last_seen &&
         (kKeysDown ? last_query < p.length : last_key < p.key_count)) {
       return;
@@ -101,54 +134,43 @@ struct Scoring {
   const AttentionParameters& p;
 };
 
-/// The values arrive while the scores are worked out, and the next keys while they are used.
+/// One step's keys and values arrive while those of the step before are used.
 template <class Form>
 __forceinline__ void attend_by_tiles(const AttentionParameters& p) {
   using T = typename Form::Element;
-  using KeyTile = warp::Tile<T, Form::kWidth>;
-  using ValueTile = warp::Tile<T, Form::kValueWidth>;
+  using Products = typename Form::Products;
+  using Swept = TilePair<Form, SweptTile>;
   using Scores = warp::Block<Form::kRows, Form::kStep>;
-  constexpr int kThreads = Form::kWarps * kWarpSize;
-  constexpr int kStep = Form::kStep;
   const OwnQueries<Form> own(p);
   const Scoring<Form> scoring{p};
-  const KeyTile queries{reinterpret_cast<T*>(shared_memory)};
-  const KeyTile keys = queries.from_row(own.kCount);
-  const ValueTile values{keys.at(kStep)};
-  const T* next_keys = p.keys.at<T>(own.example, own.key_head, own.first_key);
-  const T* next_values = p.values.at<T>(own.example, own.key_head, own.first_key);
+  OwnTile<Form, Form::kWidth> queries{reinterpret_cast<T*>(tile_memory)};
+  const auto stage = [&](int number) {
+    return Swept(reinterpret_cast<T*>(tile_memory) + queries.kSize + number * Swept::kSize);
+  };
 
-  queries.template start_copy<own.kCount, kThreads>(
+  stage(0).start_copy(p.keys, p.values, own.example, own.key_head, own.first_key, p.key_count);
+  queries.template start_copy<Form::kWarps * kWarpSize>(
       p.queries.at<T>(own.example, own.head, own.first), p.queries.stride, p.length - own.first);
-  keys.template start_copy<kStep, kThreads>(next_keys, p.keys.stride, p.key_count - own.first_key);
   commit_copies();
 
-  warp::Block<Form::kRows, ValueTile::kFilled> sums;
+  warp::Block<Form::kRows, Swept::Values::kFilled> sums{};
   float peaks[Scores::kOwnRows];
   float totals[Scores::kOwnRows] = {};
 #pragma unroll
   for (float& peak : peaks) peak = kLowest;
 
-  for (int key = own.first_key; key < own.end_key; key += kStep) {
-    wait_for_copies();
-    __syncthreads();
-    values.template start_copy<kStep, kThreads>(next_values, p.values.stride, p.key_count - key);
-    commit_copies();
-    next_values += kStep * p.values.stride;
-    next_keys += kStep * p.keys.stride;
-
+  for (int key = own.first_key, turn = 0; key < own.end_key; key += Form::kStep, turn ^= 1) {
+    Products::wait_for_tiles();
+    const Swept keys = stage(turn);
     Scores scores;
-    add_product_with_transpose(scores, queries.from_row(own.first_of_warp - own.first), keys);
-    scoring.template apply<false>(scores, own.example, own.head, own.first_of_warp, key);
-
-    wait_for_copies();
-    __syncthreads();
-    if (key + kStep < own.end_key) {
-      keys.template start_copy<kStep, kThreads>(next_keys, p.keys.stride,
-                                                p.key_count - key - kStep);
+    start_product_with_transpose(scores, queries, keys.features);
+    if (key + Form::kStep < own.end_key) {
+      stage(turn ^ 1).start_copy(p.keys, p.values, own.example, own.key_head, key + Form::kStep,
+                                 p.key_count);
       commit_copies();
     }
-
+    Products::template finish<0>(scores);
+    scoring.template apply<false>(scores, own.example, own.head, own.first_of_warp, key);
 #pragma unroll
     for (int i = 0; i < Scores::kOwnRows; ++i) {
       float greatest = scores(i, 0);
@@ -166,7 +188,8 @@ __forceinline__ void attend_by_tiles(const AttentionParameters& p) {
         totals[i] += scores(i, j);
       }
     }
-    add_product(sums, scores, values);
+    start_product(sums, scores, keys.values);
+    Products::template finish<0>(sums);
   }
 
   const float sink = sink_of<Form>(p, own.head) * scoring.kPeaksPerLogit;

@@ -76,27 +76,27 @@ __forceinline__ void load_matrices(uint32_t (&to)[4], const void* row) {
 
 /// Rows in shared memory. Halves are filled up with zeros to the 16 that one product takes, and
 /// each row is followed by 16 bytes more, so that eight rows in turn start in different banks.
-template <class T, int kWidth>
+template <class T, int kWidth, int kCount>
 struct Tile {
   static constexpr int kVector = 16 / sizeof(T);
   static constexpr int kFilled = sizeof(T) == 2 ? (kWidth + 15) / 16 * 16 : kWidth;
   static constexpr int kPitch = kFilled + kVector;
+  static constexpr int kSize = kCount * kPitch;
 
   T* at(int row, int column = 0) const { return data + row * kPitch + column; }
-  Tile from_row(int row) const { return {at(row)}; }
 
-  /// All the block's threads start to copy kRows rows, of which those from `count` on are zeros.
-  template <int kRows, int kThreads>
+  /// All the block's threads start to copy the rows, of which those from `count` on are zeros.
+  template <int kThreads>
   __forceinline__ void start_copy(const T* rows, int64_t stride, int count) const {
     constexpr int kAcross = 8;
     constexpr int kDown = kThreads / kAcross;
-    static_assert(kRows % kDown == 0);
+    static_assert(kCount % kDown == 0);
     const int first_row = threadIdx.x / kAcross;
     const int first_column = threadIdx.x % kAcross * kVector;
     const T* from = rows + first_row * stride + first_column;
     T* const to = at(first_row, first_column);
 #pragma unroll
-    for (int row = 0; row < kRows; row += kDown, from += kDown * stride) {
+    for (int row = 0; row < kCount; row += kDown, from += kDown * stride) {
 #pragma unroll
       for (int column = 0; column < kFilled; column += kAcross * kVector) {
         const bool is_edge = column + kAcross * kVector > kWidth;
@@ -110,14 +110,19 @@ struct Tile {
   T* data;
 };
 
-/// A matrix in a warp's registers. Each lane has two rows of every 16, and two columns of every 8.
+/// A warp's part of a matrix, in its registers. Four warps in turn have 16 rows each of every 64,
+/// as wgmma wants them. Each lane has two of those rows, and two columns of every 8.
 template <int kRows, int kColumns>
 struct Block {
   static constexpr int kOwnRows = kRows / 8;
   static constexpr int kOwnColumns = kColumns / 4;
 
-  /// Which row is this lane's i-th, and which column its j-th.
-  static int row(int i) { return 8 * i + quad(); }
+  /// From the warp's first row to its last.
+  static constexpr int kSpan = 4 * kRows - 49;
+
+  static int first_row() { return number() / 4 * 4 * kRows + number() % 4 * 16; }
+  /// Which row is this lane's i-th, counted from the warp's first, and which column its j-th.
+  static int row(int i) { return i / 2 * 64 + i % 2 * 8 + quad(); }
   static int column(int j) { return j / 2 * 8 + j % 2 + 2 * in_quad(); }
 
   float& operator()(int i, int j) { return parts[i / 2][j / 2][i % 2 * 2 + j % 2]; }
@@ -129,6 +134,16 @@ struct Block {
     for (int i = 0; i < kOwnRows; ++i) {
 #pragma unroll
       for (int j = 0; j < kOwnColumns; ++j) visit(i, j);
+    }
+  }
+
+  /// Sixteen columns from 16 k on, of the m-th 16 rows, as the first factor of a product of halves.
+  template <class T>
+  __forceinline__ void round(int m, int k, uint32_t (&to)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float* const two = parts[m][2 * k + i / 2] + i % 2 * 2;
+      to[i] = pair_of<T>(two[0], two[1]);
     }
   }
 
@@ -148,17 +163,20 @@ struct Block {
     }
   }
 
-  float parts[kRows / 16][kColumns / 8][4] = {};
+  float parts[kRows / 16][kColumns / 8][4];
 };
 
 __forceinline__ float add_dot(float sum, float4 a, float4 b) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-/// c += a bᵀ
-template <int kRows, int kColumns, class T, int kWidth>
-__forceinline__ void add_product_with_transpose(Block<kRows, kColumns>& c, Tile<T, kWidth> a,
-                                                Tile<T, kWidth> b) {
+/// c = a bᵀ
+template <int kRows, int kColumns, class T, int kWidth, int kCount>
+__forceinline__ void start_product_with_transpose(Block<kRows, kColumns>& c,
+                                                  Tile<T, kWidth, kCount> a,
+                                                  Tile<T, kWidth, kColumns> b) {
+  c = {};
+  a.data = a.at(c.first_row());
   if constexpr (sizeof(T) == 2) {
     a.data = a.at(lane() % 16, lane() / 16 * 8);
     b.data = b.at(lane() % 8 + lane() / 16 * 8, lane() & 8);
@@ -166,7 +184,7 @@ __forceinline__ void add_product_with_transpose(Block<kRows, kColumns>& c, Tile<
     for (int k = 0; k < a.kFilled; k += 16) {
       uint32_t left[kRows / 16][4];
 #pragma unroll
-      for (int m = 0; m < kRows / 16; ++m) load_matrices<false>(left[m], a.at(16 * m, k));
+      for (int m = 0; m < kRows / 16; ++m) load_matrices<false>(left[m], a.at(64 * m, k));
 #pragma unroll
       for (int n = 0; n < kColumns / 8; n += 2) {
         uint32_t right[4];
@@ -191,25 +209,19 @@ __forceinline__ void add_product_with_transpose(Block<kRows, kColumns>& c, Tile<
 
 /// c += a b, where `a` is rounded to the dtype of `b` first.
 template <int kRows, int kColumns, int kDepth, class T, int kWidth>
-__forceinline__ void add_product(Block<kRows, kColumns>& c, const Block<kRows, kDepth>& a,
-                                 Tile<T, kWidth> b) {
+__forceinline__ void start_product(Block<kRows, kColumns>& c, const Block<kRows, kDepth>& a,
+                                   Tile<T, kWidth, kDepth> b) {
   if constexpr (sizeof(T) == 2) {
     b.data = b.at(lane() % 16, lane() / 16 * 8);
 #pragma unroll
-    for (int k = 0; k < kDepth / 8; k += 2) {
+    for (int k = 0; k < kDepth / 16; ++k) {
       uint32_t left[kRows / 16][4];
 #pragma unroll
-      for (int m = 0; m < kRows / 16; ++m) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const float* const two = a.parts[m][k + i / 2] + i % 2 * 2;
-          left[m][i] = pair_of<T>(two[0], two[1]);
-        }
-      }
+      for (int m = 0; m < kRows / 16; ++m) a.template round<T>(m, k, left[m]);
 #pragma unroll
       for (int n = 0; n < kColumns / 8; n += 2) {
         uint32_t right[4];
-        load_matrices<true>(right, b.at(8 * k, 8 * n));
+        load_matrices<true>(right, b.at(16 * k, 8 * n));
 #pragma unroll
         for (int m = 0; m < kRows / 16; ++m) {
           mma<T>(c.parts[m][n], left[m], right[0], right[1]);
@@ -239,5 +251,24 @@ __forceinline__ void add_product(Block<kRows, kColumns>& c, const Block<kRows, k
     }
   }
 }
+
+/// How a kernel multiplies, where each warp does so alone. Such a product ends as it starts.
+struct Alone {
+  template <class T, int kWidth, int kCount>
+  using Tile = warp::Tile<T, kWidth, kCount>;
+  /// One that is only ever a first factor, of which each warp has kRows rows.
+  template <class T, int kWidth, int kCount, int kRows>
+  using OwnTile = Tile<T, kWidth, kCount>;
+
+  /// By all the block's threads, for all their copies.
+  static __forceinline__ void wait_for_tiles() {
+    wait_for_copies();
+    __syncthreads();
+  }
+
+  /// Waits for all the products that have started but the latest kPending. They write these blocks.
+  template <int kPending, class... Blocks>
+  static void finish(Blocks&...) {}
+};
 
 }  // namespace mlx_like::cuda::warp

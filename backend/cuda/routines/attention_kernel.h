@@ -11,8 +11,7 @@
 
 namespace mlx_like::cuda {
 
-/// How a kernel shares out its work. Any device has the 99 KiB of shared memory that a form may
-/// need.
+/// How a kernel shares out its work.
 struct AttentionForm {
   uint32_t threads() const { return 32 * warps; }
 
