@@ -2,7 +2,7 @@
 //
 // A block makes a strip of 16 · kColumnTiles columns, and its warps share out k. The weights are
 // the tensor cores' 16-row operand. A sum may take its terms in any order, so each lane loads a run
-// of consecutive weights and the same run of x, and no operand passes through shared memory.
+// of consecutive weights and the same run of x, and no weight passes through shared memory.
 //
 // blockIdx: the strip, the group of 8 · kRowTiles rows, the product.
 #pragma once
@@ -12,108 +12,131 @@
 
 namespace mlx_like::cuda::projection {
 
-/// A warp has kSteps chunks of each of its lanes' columns in flight.
-template <class F, class Out, int kRowTiles, int kColumnTiles, int kSteps>
-struct Strip {
+/// A lane takes kCount weights of each of its columns in a step, and has kSteps of them in flight.
+/// With kStages, x comes to shared memory at once, so that no step waits for its part.
+template <class F, class Out, int kRowTiles, int kColumnTiles, int kCount, int kSteps, bool kStages>
+class Strip {
+ public:
+  /// Touches no memory but to prefetch, so it may come before the kernel's wait.
+  __forceinline__ explicit Strip(const Parameters& p)
+      : p_(p), rows_(min(static_cast<int>(p.m) - first_row(), kRows)) {
+    find_lines(0);
+    if (p.prefetched != 0 && blockIdx.y == 0) prefetch_weights();
+  }
+
+  __forceinline__ void run() {
+    const Product<T> product(p_, blockIdx.z);
+    if (p_.selector != nullptr) find_lines(product.first_weight);
+    const uint32_t stride = blockDim.x / kWarpSize * 4 * kSteps;
+    uint32_t first = warp::number() * 4 * kSteps;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) load_weights(first, step);
+    const T* x = product.x + first_row() * p_.k;
+    if constexpr (kStages) x = staged(x);
+
+#pragma unroll 1
+    for (; first < chunks(); first += stride) {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) multiply(x, first, step);
+      if (first + stride >= chunks()) break;
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) load_weights(first + stride, step);
+    }
+    write(product.first_row + first_row());
+  }
+
+ private:
   using T = typename F::Type;
-  static constexpr int kCount = lane_chunk(F::kBits, F::kGroupSize);
+  using Chunk = typename F::template Chunk<kCount>;
   static constexpr int kRows = 8 * kRowTiles;
   static constexpr int kColumns = 16 * kColumnTiles;
   static constexpr int kPitch = kColumns + kStripPadding;
-  using Chunk = typename F::template Chunk<kCount>;
+  static constexpr int kLineBytes = 128;
 
+  static int first_row() { return blockIdx.y * kRows; }
   static int64_t first_column() { return int64_t{blockIdx.x} * kColumns; }
+  uint32_t chunks() const { return static_cast<uint32_t>(p_.k) / kCount; }
 
-  static __forceinline__ void prefetch_weights(const Parameters& p) {
-    if (p.prefetched == 0 || blockIdx.y != 0) return;
+  /// The warps' partial sums, and then perhaps x.
+  static float* shared() {
+    extern __shared__ Words<4> room[];
+    return reinterpret_cast<float*>(room);
+  }
+
+  /// A column past the end repeats the last one, and its sums are dropped.
+  __forceinline__ void find_lines(int64_t first_weight) {
+#pragma unroll
+    for (int j = 0; j < 2 * kColumnTiles; ++j) {
+      const int64_t column = min(first_column() + 8 * j + warp::quad(), p_.n - 1);
+      lines_[j] = {p_, static_cast<uint64_t>(first_weight + column * p_.n_stride)};
+    }
+  }
+
+  /// The block's threads share out the lines that each quad would read.
+  __forceinline__ void prefetch_weights() const {
     const auto fetch = [](const void* from, uint32_t bytes) {
 #pragma unroll 1
-      for (uint32_t i = warp::lane() * kPrefetchBytes; i < bytes; i += kWarpSize * kPrefetchBytes) {
+      for (uint32_t i = (4 * warp::number() + warp::in_quad()) * kLineBytes; i < bytes;
+           i += blockDim.x / 8 * kLineBytes) {
         prefetch(static_cast<const char*>(from) + i);
       }
     };
-    const auto count = static_cast<uint32_t>(p.prefetched);
-    const int columns = min(p.n - first_column(), int64_t{kColumns});
-#pragma unroll 1
-    for (int j = warp::number(); j < columns; j += blockDim.x / kWarpSize) {
-      const typename F::Line line(p, (first_column() + j) * p.n_stride);
+    const auto count = static_cast<uint32_t>(p_.prefetched);
+#pragma unroll
+    for (const typename F::Line& line : lines_) {
       fetch(line.codes, count / 8 * F::kBits);
       if constexpr (!F::kIsDense) fetch(line.scales, count / F::kGroupSize * sizeof(*line.scales));
       if constexpr (F::kIsAffine) fetch(line.biases, count / F::kGroupSize * sizeof(T));
     }
   }
 
-  static __forceinline__ void run(const Parameters& p) {
-    const Product<T> product(p, blockIdx.z);
-    const int first_row = blockIdx.y * kRows;
-    const int rows = min(static_cast<int>(p.m) - first_row, kRows);
-    const auto chunks = static_cast<uint32_t>(p.k) / kCount;
-    typename F::Line lines[2 * kColumnTiles];
-#pragma unroll
-    for (int j = 0; j < 2 * kColumnTiles; ++j) {
-      const int64_t column = min(first_column() + 8 * j + warp::quad(), p.n - 1);
-      lines[j] = {p, static_cast<uint64_t>(product.first_weight + column * p.n_stride)};
-    }
-    // A row past the end repeats the last one, and its sums are dropped.
-    const Words<4>* inputs[kRowTiles];
-#pragma unroll
-    for (int i = 0; i < kRowTiles; ++i) {
-      const int row = first_row + min(8 * i + warp::quad(), rows - 1);
-      inputs[i] = reinterpret_cast<const Words<4>*>(product.x + row * p.k);
-    }
-
-    float sums[kRowTiles][kColumnTiles][4] = {};
-    uint32_t first = warp::number() * 4 * kSteps;
+  __forceinline__ const T* staged(const T* x) const {
+    T* const copy = reinterpret_cast<T*>(shared() + blockDim.x / kWarpSize * rows_ * kPitch);
 #pragma unroll 1
-    for (; first + 4 * kSteps <= chunks; first += blockDim.x / kWarpSize * 4 * kSteps) {
-      add_steps<kSteps>(sums, lines, inputs, first + warp::in_quad(), true);
+    for (uint32_t i = 8 * threadIdx.x; i < rows_ * static_cast<uint32_t>(p_.k);
+         i += 8 * blockDim.x) {
+      copy_async<16>(copy + i, x + i);
     }
-#pragma unroll 1
-    for (; first < chunks; first += 4) {
-      const uint32_t number = first + warp::in_quad();
-      add_steps<1>(sums, lines, inputs, number, number < chunks);
-    }
-    write(p, sums, product.first_row + first_row, rows);
+    commit_copies();
+    wait_for_copies();
+    __syncthreads();
+    return copy;
   }
 
- private:
-  static constexpr int kPrefetchBytes = 64;
-
-  template <int kTaken>
-  static __forceinline__ void add_steps(float (&sums)[kRowTiles][kColumnTiles][4],
-                                        const typename F::Line (&lines)[2 * kColumnTiles],
-                                        const Words<4>* const (&inputs)[kRowTiles], uint32_t first,
-                                        bool exists) {
-    Chunk weights[kTaken][2 * kColumnTiles] = {};
+  __forceinline__ void load_weights(uint32_t first, int step) {
+    const uint32_t number = first + warp::in_quad();
 #pragma unroll
-    for (int step = 0; step < kTaken; ++step) {
-#pragma unroll
-      for (int j = 0; j < 2 * kColumnTiles; ++j) {
-        if (exists) weights[step][j].load(lines[j], first, 4 * step);
-      }
+    for (int j = 0; j < 2 * kColumnTiles; ++j) {
+      weights_[step][j] = {};
+      if (number + 4 * step < chunks()) weights_[step][j].load(lines_[j], number, 4 * step);
     }
+  }
+
+  __forceinline__ void multiply(const T* x, uint32_t first, int step) {
+    const uint32_t number = first + warp::in_quad();
+    const bool exists = number + 4 * step < chunks();
 #pragma unroll
-    for (int step = 0; step < kTaken; ++step) {
+    for (int vector = 0; vector < kCount / 8; ++vector) {
+      Words<4> inputs[kRowTiles] = {};
 #pragma unroll
-      for (int vector = 0; vector < kCount / 8; ++vector) {
-        Words<4> x[kRowTiles] = {};
+      for (int i = 0; i < kRowTiles; ++i) {
+        const int row = 8 * i + warp::quad();
+        const uint32_t start = (row * chunks() + number) * (kCount / 8);
+        const auto* const from = reinterpret_cast<const Words<4>*>(x) + start;
+        if (exists && row < rows_) inputs[i] = from[step * (kCount / 2) + vector];
+      }
 #pragma unroll
-        for (int i = 0; i < kRowTiles; ++i) {
-          if (exists) x[i] = (inputs[i] + first * (kCount / 8))[step * (kCount / 2) + vector];
-        }
+      for (int j = 0; j < kColumnTiles; ++j) {
+        const Chunk& upper = weights_[step][2 * j];
+        const Chunk& lower = weights_[step][2 * j + 1];
 #pragma unroll
-        for (int j = 0; j < kColumnTiles; ++j) {
-          const Chunk& upper = weights[step][2 * j];
-          const Chunk& lower = weights[step][2 * j + 1];
+        for (int half = 0; half < 4; half += 2) {
+          const int at = 4 * vector + half;
+          const uint32_t a[4] = {upper.pair(at), lower.pair(at), upper.pair(at + 1),
+                                 lower.pair(at + 1)};
 #pragma unroll
-          for (int half = 0; half < 4; half += 2) {
-            const int at = 4 * vector + half;
-            const uint32_t a[4] = {upper.pair(at), lower.pair(at), upper.pair(at + 1),
-                                   lower.pair(at + 1)};
-#pragma unroll
-            for (int i = 0; i < kRowTiles; ++i) {
-              warp::mma<T>(sums[i][j], a, x[i].at[half], x[i].at[half + 1]);
-            }
+          for (int i = 0; i < kRowTiles; ++i) {
+            warp::mma<T>(sums_[i][j], a, inputs[i].at[half], inputs[i].at[half + 1]);
           }
         }
       }
@@ -121,31 +144,34 @@ struct Strip {
   }
 
   /// Adds the warps' sums, in their order.
-  static __forceinline__ void write(const Parameters& p,
-                                    const float (&sums)[kRowTiles][kColumnTiles][4],
-                                    int64_t first_row, int rows) {
-    extern __shared__ float partial[];
-    float* const own =
-        partial + (warp::number() * kRows + 2 * warp::in_quad()) * kPitch + warp::quad();
+  __forceinline__ void write(int64_t first_row) const {
+    float* const own = shared() + warp::number() * rows_ * kPitch + warp::quad();
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {
 #pragma unroll
       for (int j = 0; j < 4 * kColumnTiles; ++j) {
-        own[(8 * i + j % 2) * kPitch + j / 2 * 8] = sums[i][j / 4][j % 4];
+        const int row = 8 * i + 2 * warp::in_quad() + j % 2;
+        if (row < rows_) own[row * kPitch + j / 2 * 8] = sums_[i][j / 4][j % 4];
       }
     }
     __syncthreads();
 #pragma unroll 1
-    for (uint32_t place = threadIdx.x; place < rows * kColumns; place += blockDim.x) {
-      const float* const terms = partial + place / kColumns * kPitch + place % kColumns;
+    for (uint32_t place = threadIdx.x; place < rows_ * kColumns; place += blockDim.x) {
+      const float* const terms = shared() + place / kColumns * kPitch + place % kColumns;
       float total = 0;
-#pragma unroll 4
-      for (int i = 0; i < blockDim.x / kWarpSize; ++i) total += terms[i * kRows * kPitch];
+#pragma unroll 8
+      for (int i = 0; i < blockDim.x / kWarpSize; ++i) total += terms[i * rows_ * kPitch];
       const int64_t column = first_column() + place % kColumns;
-      if (column < p.n)
-        static_cast<Out*>(p.out)[(first_row + place / kColumns) * p.n + column] = total;
+      Out* const row = static_cast<Out*>(p_.out) + (first_row + place / kColumns) * p_.n;
+      if (column < p_.n) row[column] = total;
     }
   }
+
+  const Parameters& p_;
+  const int rows_;
+  typename F::Line lines_[2 * kColumnTiles];
+  Chunk weights_[kSteps][2 * kColumnTiles];
+  float sums_[kRowTiles][kColumnTiles][4] = {};
 };
 
 }  // namespace mlx_like::cuda::projection

@@ -10,8 +10,8 @@
 
 namespace mlx_like::cuda::projection {
 
-/// For dense operands that are unaligned or strided, and at their edges. The elements outside
-/// [first, last) are zeros.
+/// For dense operands that are unaligned or strided, and at the ends of a segment. The elements
+/// outside [first, last) are zeros.
 template <class T>
 __noinline__ Words<4> load_one_by_one(const T* from, int64_t stride, int64_t first, int64_t last) {
   struct Vector {
@@ -39,19 +39,6 @@ struct Slice {
 
   static int line(int i) { return threadIdx.x / kAcross + i * kDown; }
   static int place() { return threadIdx.x % kAcross * kCount; }
-
-  /// This thread's i-th chunk, which starts at `from`, and has elements in [first, last).
-  __forceinline__ void load_dense(int i, const T* from, int64_t stride, int64_t first,
-                                  int64_t last) {
-    if (last <= 0) {
-      chunks[i].words = {};
-    } else if (first <= 0 && last >= kCount && stride == 1 &&
-               reinterpret_cast<uint64_t>(from) % 16 == 0) {
-      chunks[i].words = *reinterpret_cast<const Words<4>*>(from);
-    } else {
-      chunks[i].words = load_one_by_one(from, stride, first, last);
-    }
-  }
 
   __forceinline__ void store(Room& room) const {
 #pragma unroll
@@ -83,7 +70,13 @@ class Tile {
     const int64_t start = tile.first_ / kDepth * kDepth;
 #pragma unroll 1
     for (int64_t l = start;; l += kDepth) {
-      if (l < tile.last_) tile.load(sources, l);
+      if (l < tile.last_) {
+        if (tile.has_whole_chunks(l)) {
+          tile.template load<true>(sources, l);
+        } else {
+          tile.template load<false>(sources, l);
+        }
+      }
       if (l > start) tile.multiply(inputs, weights);
       if (l >= tile.last_) break;
       __syncthreads();
@@ -139,26 +132,49 @@ class Tile {
     return row / (m * repeats) * m + row % m;
   }
 
+  /// Whether each chunk of the slices from `l` on is aligned, and wholly inside or outside.
+  __forceinline__ bool has_whole_chunks(int64_t l) const {
+    if (kHasSegments && (l < first_ || l + kDepth > last_)) return false;
+    int64_t counts = p_.k;
+    if constexpr (F::kIsDense) {
+      if ((kAlongK ? p_.k_stride : p_.n_stride) != 1) return false;
+      counts |= p_.matrix_stride | (kAlongK ? p_.n_stride : p_.k_stride | p_.n) |
+                reinterpret_cast<uint64_t>(p_.weights) / sizeof(T);
+    }
+    return counts % Inputs::kCount == 0;
+  }
+
+  template <bool kIsWhole>
   __forceinline__ void load(const T* const (&sources)[Inputs::kOwn], int64_t l) {
     const int64_t from = l + Inputs::place();
 #pragma unroll
     for (int i = 0; i < Inputs::kOwn; ++i) {
-      inputs_.load_dense(i, sources[i] + l, 1, kHasSegments ? first_ - from : 0, last_ - from);
-    }
-#pragma unroll
-    for (int i = 0; i < Weights::kOwn; ++i) {
-      const int64_t column = column_ + (kAlongK ? Weights::line(i) : Weights::place());
-      const int64_t depth = l + (kAlongK ? Weights::place() : Weights::line(i));
-      const int64_t position = first_weight_ + column * p_.n_stride + depth * p_.k_stride;
-      const bool exists = column < p_.n && depth < last_ && (kAlongK || depth >= first_);
-      if constexpr (F::kIsDense) {
-        const int64_t left = kAlongK ? last_ - depth : p_.n - column;
-        weights_.load_dense(i, static_cast<const T*>(p_.weights) + position,
-                            kAlongK ? p_.k_stride : p_.n_stride,
-                            kAlongK && kHasSegments ? first_ - depth : 0, exists ? left : 0);
+      Words<4>& words = inputs_.chunks[i].words;
+      if constexpr (kIsWhole) {
+        words = {};
+        if (from < last_) words = *reinterpret_cast<const Words<4>*>(sources[i] + l);
       } else {
-        weights_.chunks[i] = {};
-        if (exists) weights_.chunks[i].load({p_, static_cast<uint64_t>(position)});
+        words = load_one_by_one(sources[i] + l, 1, first_ - from, last_ - from);
+      }
+    }
+
+    const int64_t column = column_ + (kAlongK ? Weights::line(0) : Weights::place());
+    const int64_t depth = l + (kAlongK ? Weights::place() : Weights::line(0));
+    const int64_t pitch = Weights::kDown * (kAlongK ? p_.n_stride : p_.k_stride);
+    int64_t position = first_weight_ + column * p_.n_stride + depth * p_.k_stride;
+    const int64_t left = kAlongK ? last_ - depth : p_.n - column;
+    const int lines =
+        left <= 0 ? 0 : min(kAlongK ? p_.n - column : last_ - depth, int64_t{kTileColumns});
+#pragma unroll
+    for (int i = 0; i < Weights::kOwn; ++i, position += pitch) {
+      const int line = i * Weights::kDown;
+      weights_.chunks[i] = {};
+      if constexpr (kIsWhole || !F::kIsDense) {
+        if (line < lines) weights_.chunks[i].load({p_, static_cast<uint64_t>(position)});
+      } else if (line < lines && (kAlongK || depth + line >= first_)) {
+        weights_.chunks[i].words = load_one_by_one(static_cast<const T*>(p_.weights) + position,
+                                                   kAlongK ? p_.k_stride : p_.n_stride,
+                                                   kAlongK ? first_ - depth : 0, left);
       }
     }
   }

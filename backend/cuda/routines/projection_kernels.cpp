@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "backend/cuda/jit/kernel_text.h"
 #include "mlx_like/base/error.h"
@@ -13,6 +12,8 @@ namespace {
 using Family = Variant::Family;
 
 constexpr int64_t kMaxBlocksZ = 65535;
+/// Keeps the offsets within a few rows in 32 bits.
+constexpr int64_t kMaxStreamedDepth = 1 << 24;
 /// So few products leave multiprocessors idle if they share tiles.
 constexpr int64_t kFewProducts = 32;
 /// Grouping compares every index with every matrix's number.
@@ -20,8 +21,9 @@ constexpr int64_t kMaxComparisons = int64_t{1} << 28;
 
 constexpr int kMaxStripWarps = 16;
 constexpr int64_t kMaxStripSharedBytes = 40 << 10;
-/// More would push the weights of the kernel that still runs out of the second-level cache.
-constexpr int64_t kMaxPrefetchedBytes = 12 << 20;
+constexpr int64_t kMaxStagedBytes = 32 << 10;
+/// More would slow down the kernel that still runs.
+constexpr int64_t kMaxPrefetchedBytes = 6 << 20;
 
 int bits_of(WeightFormat format, Dtype dtype) {
   return format.is_dense() ? 8 * static_cast<int>(size_of(dtype)) : format.bits;
@@ -39,7 +41,7 @@ bool streams_weights(const Problem& p, bool has_aligned_weights) {
   const int64_t vector = 16 / static_cast<int64_t>(size_of(p.dtype));
   const bool has_vectors = has_aligned_weights && p.k_stride == 1 &&
                            (p.k | p.n_stride | p.matrix_stride) % vector == 0 &&
-                           p.k <= std::numeric_limits<int32_t>::max();
+                           p.k <= kMaxStreamedDepth;
   return has_vectors && p.options.selection != Selection::segments &&
          p.m <= mlx_like::projection::kFewRows &&
          p.batch <= std::clamp(2 * p.matrices, kFewProducts, kMaxBlocksZ);
@@ -53,27 +55,35 @@ Choice choose_strips(const Problem& p, int multiprocessors) {
   const auto blocks = [&](int64_t tiles) {
     return divide_up(p.n, 16 * tiles) * row_groups * p.batch;
   };
-  // Wider strips read x less often, as long as nearly every multiprocessor still has one.
-  int column_tiles = format.is_dense() ? row_tiles : std::min(row_tiles, 2);
+  // Packed weights are small beside many rows of x. Wider strips read those less often, as long as
+  // nearly every multiprocessor still has one.
+  int column_tiles = format.is_dense() ? 1 : std::min(row_tiles, 2);
   while (column_tiles > 1 && 8 * blocks(column_tiles) < int64_t{7} * multiprocessors) {
     column_tiles /= 2;
   }
-  const int steps = (format.is_dense() ? 4 : 2) / std::min(column_tiles, 2);
+  // The shorter a lane's run of x, the fewer cache lines each of the warp's loads touches.
+  const int longest = lane_chunk(bits, format.group_size);
+  const int chunk = row_tiles == 1 ? longest : std::clamp(16, least_chunk(bits), longest);
+  const int steps = format.is_dense() ? 4 : 2 / column_tiles;
 
-  const int64_t rounds = divide_up(p.k, int64_t{4} * steps * lane_chunk(bits, format.group_size));
-  const int64_t warp_bytes = int64_t{8} * row_tiles * (16 * column_tiles + kStripPadding) * 4;
+  const int64_t rows = std::min<int64_t>(p.m, int64_t{8} * row_tiles);
+  const int64_t rounds = divide_up(p.k, int64_t{4} * steps * chunk);
+  const int64_t warp_bytes = rows * (16 * column_tiles + kStripPadding) * 4;
   const int64_t filling =
       divide_up(int64_t{kMaxStripWarps} * multiprocessors, blocks(column_tiles));
   const auto warps = static_cast<uint32_t>(std::bit_floor(
       static_cast<uint64_t>(std::min({rounds, std::clamp<int64_t>(filling, 4, kMaxStripWarps),
                                       kMaxStripSharedBytes / warp_bytes}))));
+  const int64_t x_bytes = rows * p.k * 2;
+  const bool stages_x = !format.is_dense() && row_tiles == 1 && x_bytes <= kMaxStagedBytes;
   const int64_t prefetched = std::min(p.k, kMaxPrefetchedBytes * 8 / bits / p.n / 256 * 256);
-  return {.variant = {Family::strips, true, row_tiles, column_tiles, steps},
+  return {.variant = {Family::strips, true, row_tiles, column_tiles, chunk, steps, stages_x},
           .grid = {.blocks_x = checked_blocks(divide_up(p.n, int64_t{16} * column_tiles)),
                    .blocks_y = static_cast<uint32_t>(row_groups),
                    .blocks_z = static_cast<uint32_t>(p.batch),
                    .threads_x = warps * kWarpSize,
-                   .shared_bytes = static_cast<uint32_t>(warps * warp_bytes)},
+                   .shared_bytes =
+                       static_cast<uint32_t>(warps * warp_bytes + (stages_x ? x_bytes : 0))},
           .prefetched = p.options.selection == Selection::shared ? prefetched : 0};
 }
 
@@ -134,10 +144,10 @@ std::string source_of(const Problem& problem, const Variant& variant) {
   // Half of the registers stay free where they can, so that the next kernel's blocks may prefetch.
   const int blocks = variant.row_tiles == 1 ? 2 : 1;
   KernelText strips = text("projection_strips.cuh",
-                           concat(kMaxStripWarps * kWarpSize, ", ", blocks), "  Own::run(p);\n");
-  strips.declarations = concat("using Own = projection::Strip<", types, ", ", variant.row_tiles,
-                               ", ", variant.column_tiles, ", ", variant.steps, ">;\n");
-  strips.early = "  Own::prefetch_weights(p);\n";
+                           concat(kMaxStripWarps * kWarpSize, ", ", blocks), "  strip.run();\n");
+  strips.early =
+      concat("  projection::Strip<", types, ", ", variant.row_tiles, ", ", variant.column_tiles,
+             ", ", variant.chunk, ", ", variant.steps, ", ", variant.stages_x, "> strip(p);\n");
   return strips.source();
 }
 

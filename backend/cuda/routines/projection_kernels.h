@@ -18,7 +18,8 @@ struct Variant {
 
   Family family = Family::tiles;
   bool along_k = true;
-  int row_tiles = 0, column_tiles = 0, steps = 0;
+  int row_tiles = 0, column_tiles = 0, chunk = 0, steps = 0;
+  bool stages_x = false;
 
   bool operator==(const Variant&) const = default;
 };
