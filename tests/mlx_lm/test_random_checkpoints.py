@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from workflows import fine_tune, greedy, loss_of, mlx_lm, post_together, server
+from workflows import fine_tune, generate_step, greedy, loss_of, mlx_lm, post_together, server
 
 WORDS = [f"w{index}" for index in range(256)]
 SIZES = {
@@ -117,6 +117,21 @@ def test_a_4_bit_model_generates_as_its_dequantized_weights_do(checkpoint, tmp_p
     assert np.median(np.abs(logprobs - expected).mean(axis=1)) < error
     original = logprobs_of(checkpoint.peer, PROMPTS[0], tokens)
     assert np.corrcoef(logprobs.ravel(), original.ravel())[0, 1] > 0.8
+
+
+def test_decoding_writes_the_cache_in_place_and_plans_only_when_it_grows(checkpoint):
+    model, _ = mlx_lm.load(checkpoint.folder)
+    steps = generate_step(mx.array(PROMPTS[0]), model, max_tokens=300)
+    counts = [mx.counters() for _ in steps][2:-1]
+
+    def rises(name):
+        return np.diff([count[name] for count in counts])
+
+    # The cache fills at 256 tokens, and grows in the step after.
+    assert set(np.flatnonzero(rises("plan_misses")) + len(PROMPTS[0])) <= set(range(250, 258))
+    assert rises("in_place_updates").sum() >= 2 * SIZES["num_hidden_layers"] * (len(counts) - 4)
+    # Each token comes to the host. One layer's keys would be 131,072 bytes.
+    assert rises("bytes_copied").max() < 1024
 
 
 def test_a_batch_of_prompts_gives_what_each_gives_alone(checkpoint):

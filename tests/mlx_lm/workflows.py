@@ -40,7 +40,9 @@ def server(folder):
     """Runs `mlx_lm.server` on a free loopback port, and gives its address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "mlx_like.compat", "-m", "mlx_lm", "server"]
+    # A shell's background jobs ignore the interrupt that ends the server.
+    command = ["env", "--default-signal=INT"]
+    command += [sys.executable, "-m", "mlx_like.compat", "-m", "mlx_lm", "server"]
     command += ["--model", str(folder), "--host", "127.0.0.1", "--port", str(port)]
     listening = queue.Queue()
 
