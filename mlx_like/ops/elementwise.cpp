@@ -115,7 +115,10 @@ array divide(const array& a, const array& b, StreamOrDevice s) {
   return floating(Op::divide, a, b, s);
 }
 array logaddexp(const array& a, const array& b, StreamOrDevice s) {
-  return floating(Op::logaddexp, a, b, s);
+  if (!is_complex(a.dtype()) && !is_complex(b.dtype())) return floating(Op::logaddexp, a, b, s);
+  const array high = maximum(a, b, s);
+  const array rest = log1p(exp(subtract(minimum(a, b, s), high, s), s), s);
+  return where(isinf(real(high, s), s), high, add(high, rest, s), s);
 }
 array arctan2(const array& a, const array& b, StreamOrDevice s) {
   return floating(Op::arctan2, a, b, s);

@@ -165,6 +165,9 @@ array pad(const array& a, int64_t width, const array& value, std::string_view mo
 }
 
 array roll(const array& a, const Shape& shifts, const std::vector<int>& axes, StreamOrDevice s) {
+  if (axes.size() == 1 && shifts.size() > 1) {
+    return roll(a, shifts, std::vector(shifts.size(), axes[0]), s);
+  }
   if (shifts.size() != 1 && shifts.size() != axes.size()) {
     fail("roll", "Shifts ", shifts, " do not pair up with axes ", nodes::axes_to_string(axes), ".");
   }

@@ -47,7 +47,8 @@ std::vector<array> quantize_floats(const array& groups, WeightFormat format, Dty
   const array gain =
       global_scale ? divide(number(codes::kLargestNvfp4), squeeze(*global_scale, s), s) : number(1);
   const array peaks = max(abs(groups, s), -1, /*keepdims=*/true, s);
-  const array steps = astype(divide(peaks, number(element.largest), s), dtype, s);
+  const array steps =
+      astype(divide(peaks, number(element.largest), s), dtype == float64 ? float32 : dtype, s);
   const array wanted = multiply(steps, gain, s);
   const array is_zero = equal(peaks, number(0), s);
   const array scale_codes =

@@ -167,8 +167,8 @@ array gather_mm(const array& a, const array& b, const std::optional<array>& lhs_
                 const std::optional<array>& rhs_indices, bool /*sorted_indices*/,
                 StreamOrDevice s) {
   const Stream stream = to_stream(s);
-  const Factors factors("gather_mm", a, b, stream);
   if (!lhs_indices && !rhs_indices) return matmul(a, b, stream);
+  const Factors factors("gather_mm", a, b, stream);
   const Projection p = gathered("gather_mm", {factors.a, swapaxes(factors.b, -1, -2, stream)},
                                 lhs_indices, rhs_indices, stream);
   return factors.without_added_axes(p.selector ? p.apply(stream) : matmul(p.x, factors.b, stream),

@@ -26,4 +26,6 @@ def clip_by_norm(
     dtype = reduce(mx.result_type, {leaf.dtype for leaf in leaves})
     if not mx.issubdtype(dtype, mx.inexact):
         return tree_map(lambda g: g * factor(norm.dtype), gradients), norm
-    return tree_map(lambda g: g * factor(g.dtype), gradients), norm.astype(dtype)
+    clipped = tree_map(lambda g: g * factor(g.dtype), gradients)
+    # The norm of finite float16 gradients need not fit in float16.
+    return clipped, norm if dtype == mx.float16 else norm.astype(dtype)

@@ -9,6 +9,7 @@
 namespace mlx_like::python {
 namespace {
 
+PyObject* argument_error = nullptr;
 PyObject* axis_error = nullptr;
 PyObject* exchange_error = nullptr;
 
@@ -18,7 +19,7 @@ bool is(const std::exception& error) {
 }
 
 PyObject* python_class_of(const std::exception& error) {
-  if (is<TypeError>(error)) return PyExc_TypeError;
+  if (is<TypeError>(error)) return argument_error;
   if (is<AxisError>(error)) return axis_error;
   if (is<ExchangeError>(error)) return exchange_error;
   if (is<std::invalid_argument>(error)) return PyExc_ValueError;
@@ -28,6 +29,15 @@ PyObject* python_class_of(const std::exception& error) {
   }
   if (is<TimeoutError>(error)) return PyExc_TimeoutError;
   return PyExc_RuntimeError;
+}
+
+/// Adds a class for a mistake that programs catch under either of two names.
+PyObject* value_error_that_is(PyObject* also, nb::module_& m, const char* name, const char* doc) {
+  const nb::tuple bases = nb::make_tuple(nb::handle(also), nb::handle(PyExc_ValueError));
+  PyObject* error =
+      PyErr_NewExceptionWithDoc(concat("mlx_like.core.", name).c_str(), doc, bases.ptr(), nullptr);
+  m.attr(name) = nb::handle(error);
+  return error;
 }
 
 }  // namespace
@@ -44,19 +54,13 @@ void set_python_error(std::exception& error) noexcept {
 }
 
 void bind_errors(nb::module_& m) {
-  const nb::tuple bases =
-      nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_IndexError));
-  axis_error = PyErr_NewExceptionWithDoc(
-      "mlx_like.core.AxisError", "An axis that the array does not have.", bases.ptr(), nullptr);
-  m.attr("AxisError") = nb::handle(axis_error);
-
-  const nb::tuple exchange_bases =
-      nb::make_tuple(nb::handle(PyExc_BufferError), nb::handle(PyExc_ValueError));
+  argument_error = value_error_that_is(PyExc_TypeError, m, "ArgumentError",
+                                       "An argument that is missing, unknown or of a wrong type.");
+  axis_error = value_error_that_is(PyExc_IndexError, m, "AxisError",
+                                   "An axis that the array does not have.");
   exchange_error =
-      PyErr_NewExceptionWithDoc("mlx_like.core.ExchangeError",
-                                "Memory that cannot be shared with another framework as asked.",
-                                exchange_bases.ptr(), nullptr);
-  m.attr("ExchangeError") = nb::handle(exchange_error);
+      value_error_that_is(PyExc_BufferError, m, "ExchangeError",
+                          "Memory that cannot be shared with another framework as asked.");
 }
 
 }  // namespace mlx_like::python

@@ -25,8 +25,6 @@ array over_axes(const array& a, std::optional<Axes> axes, bool flag, StreamOrDev
 template <array (*kOp)(const array&, const Axes&, bool, int, StreamOrDevice)>
 array spread(const array& a, std::optional<Axes> axes, bool keepdims, int ddof, Argument correction,
              StreamOrDevice s) {
-  if (!correction.is_none() && ddof != 0)
-    fail(correction.op, "Give `ddof` or `correction`, not both.");
   return kOp(a, axes_or_all(std::move(axes), a), keepdims,
              correction.is_none() ? ddof : correction.as<int>(), s);
 }

@@ -57,6 +57,11 @@ struct StreamScope {
   nb::object target;
 };
 
+StreamScope scope_for(Argument s) {
+  s.as<StreamOrDevice>();  // A wrong type is reported here, and not on entry.
+  return {nb::borrow(s.object)};
+}
+
 thread_local std::vector<std::unique_ptr<StreamContext>> open_scopes;
 
 nb::dict properties_of(std::optional<Device> given) {
@@ -131,7 +136,13 @@ void bind_classes(nb::module_& m) {
           .release()
           .ptr();
 
-  const nb::class_<StreamScope> scope(m, "StreamContext", "The context manager of `stream`.");
+  nb::class_<StreamScope> scope(m, "StreamContext", "The context manager of `stream`.");
+  scope.def(
+      "__init__",
+      [](StreamScope* self, nb::handle s) {
+        new (self) StreamScope(scope_for({s.ptr(), "StreamContext", "s"}));
+      },
+      nb::arg("s"), nb::sig("def __init__(self, s: StreamOrDevice) -> None"));
   def(scope, "__enter__(self, /)", "Makes the stream and its device this thread's defaults.",
       [](StreamScope* self) {
         const Argument target{self->target.ptr(), "stream", "s"};
@@ -211,10 +222,7 @@ void bind_streams(nb::module_& m) {
       [] { without_gil(clear_streams); });
   def(m, "stream(s: StreamOrDevice) -> StreamContext",
       "A context manager inside which this thread's ops default to the stream or device.",
-      [](Argument s) {
-        s.as<StreamOrDevice>();  // A wrong type is reported here, and not on entry.
-        return StreamScope{nb::borrow(s.object)};
-      });
+      scope_for);
   def(m, "synchronize(stream=None)",
       "Waits for the work queued on the stream, and raises a failure in it that nobody has read.",
       [](StreamOrDevice s) { without_gil([&] { synchronize(s); }); });

@@ -196,7 +196,7 @@ def test_each_parameter_goes_to_the_first_optimizer_that_takes_it():
 def test_gradients_are_clipped_by_their_joint_norm(device):
     gradients = [mx.array([300.0], mx.float16), {"b": mx.array([400.0], mx.float16)}]
     clipped, norm = optim.clip_grad_norm(gradients, 5)
-    assert (norm.dtype, norm.item(), clipped[0].dtype) == (mx.float16, 500, mx.float16)
+    assert (norm.dtype, norm.item(), clipped[0].dtype) == (mx.float32, 500, mx.float16)
     assert [clipped[0].item(), clipped[1]["b"].item()] == pytest.approx([3, 4], rel=1e-3)
     assert optim.clip_grad_norm(gradients, 1000)[0][0].item() == 300
 

@@ -74,8 +74,12 @@ def cross_entropy(
         )
     wide = at_least_float32(logits)
     dtype = floating_dtype(logits)
+    has_probabilities = targets.shape == logits.shape
+    if has_probabilities:
+        # Or else the largest logit would multiply the error in the probabilities' sum.
+        wide = wide - mx.stop_gradient(wide.max(axis, keepdims=True))
     normaliser = mx.logsumexp(wide, axis)
-    if targets.shape == logits.shape:
+    if has_probabilities:
         score = (wide * targets).sum(axis)
         dtype = mx.result_type(dtype, targets.dtype)
     elif targets.shape == normaliser.shape:
