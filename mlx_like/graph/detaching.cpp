@@ -23,9 +23,9 @@ void detach(Node& node, uint64_t oldest_trace, Detached& detached) {
     return;
   }
   detached.inputs.push_back(std::move(node.inputs));
-  // An empty array has no memory to tell its device by, which an export has to name.
+  // The device stays for `device_of`, and for exporting an empty array, which has no memory.
   const Device device = std::exchange(node.stream, {}).device;
-  if (element_count(node.shape) == 0) node.stream.device = device;
+  node.stream.device = device;
   node.action.reset();
   node.rules.reset();
 }

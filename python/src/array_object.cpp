@@ -2,9 +2,12 @@
 
 #include <structmember.h>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <new>
 
+#include "mlx_like/interop/placement.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/einsum.h"
 #include "mlx_like/ops/elementwise.h"
@@ -28,6 +31,9 @@ namespace mlx_like::python {
 PyTypeObject* array_type = nullptr;
 
 namespace {
+
+constexpr std::array<std::string_view, 4> kApiVersions = {"2021.12", "2022.12", "2023.12",
+                                                          "2024.12"};
 
 nb::object initialise(PyObject* allocated, array value) {
   nb::object object = owned(allocated);
@@ -73,6 +79,11 @@ const array& described(PyObject* self) { return as_object(self)->value; }
 nb::object shape_of(PyObject* self) { return shape_to_python(described(self).shape()); }
 nb::object dtype_of_array(PyObject* self) { return dtype_to_python(described(self).dtype()); }
 nb::object at_of_array(PyObject* self) { return at_of(value_of(self)); }
+
+Device device_of_array(PyObject* self) {
+  const array value = described(self);
+  return without_gil([&] { return device_of(value); });
+}
 
 template <auto kGetter>
 auto measure(PyObject* self) {
@@ -186,6 +197,7 @@ PyTypeObject* make_array_type() {
   static PyGetSetDef properties[] = {
       property<shape_of>("shape", "tuple[int, ...]: The extent of each axis."),
       property<dtype_of_array>("dtype", "Dtype: The type of the elements."),
+      property<device_of_array>("device", "Device: Where it is computed. This starts no work."),
       property<measure<&array::ndim>>("ndim", "int: The number of axes."),
       property<measure<&array::size>>("size", "int: The number of elements."),
       property<measure<&array::itemsize>>("itemsize", "int: Bytes in one element."),
@@ -291,11 +303,20 @@ void bind_array(nb::module_& m) {
       "An array of rank 0 is formatted as its element is.", format);
   def(type, "__array__(self, /, dtype: Any = None, copy=None)", "The elements as a NumPy array.",
       to_numpy);
-  def(type, "__array_namespace__(self, /, *, api_version=None)", "The module of the ops.",
+  def(type, "__array_namespace__(self, /, api_version=None)",
+      "The module `mlx_like.array_api`, which follows the Python array API standard.",
       [](ArrayObject* /*self*/, const std::optional<std::string>& version) {
-        if (version)
-          fail("__array_namespace__", "No particular version of the standard is offered.");
-        return nb::module_::import_("mlx_like.core");
+        if (version && std::ranges::count(kApiVersions, *version) == 0) {
+          fail("__array_namespace__", "The version is '", *version,
+               "', but must be a release from ", kApiVersions.front(), " to ", kApiVersions.back(),
+               ".");
+        }
+        return nb::module_::import_("mlx_like.array_api");
+      });
+  def(type, "to_device(self, device, /, *, stream=None)",
+      "The same value, copied by the device unless it is already there. No op needs this.",
+      [](const array& self, Device device, StreamOrDevice s) {
+        return without_gil([&] { return to_device(self, device, s); });
       });
   def(type, "__copy__(self, /)",
       "An independent array. It costs no memory, unless a peer shares this one's.",

@@ -1,0 +1,29 @@
+#include "mlx_like/interop/placement.h"
+
+#include "mlx_like/base/error.h"
+#include "mlx_like/graph/node.h"
+#include "mlx_like/interop/borrowing.h"
+#include "mlx_like/ops/elementwise.h"
+#include "mlx_like/runtime/submission.h"
+
+namespace mlx_like {
+
+Device device_of(const array& x) {
+  const Node& node = *x.node();
+  {
+    const auto lock = locked(Lock::scheduling);
+    const Device device = node.stream.device;
+    if (device.type == Device::gpu || node.contents.load() == nullptr) return device;
+  }
+  // Memory that another framework lends has had no stream.
+  return home_device(x);
+}
+
+array to_device(const array& x, Device device, StreamOrDevice s) {
+  const Stream stream = to_stream(s.is_given() ? s : device);
+  if (stream.device != device) fail("to_device", stream, " is not on ", device, ".");
+  // A view would leave the elements where they are.
+  return device_of(x) == device ? x : where(array(true), x, x, stream);
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,91 @@
+import mlx_like.core as mx
+from mlx_like.core import Dtype, array
+
+from ._shared import Axes, extends
+
+all = mx.all
+any = mx.any
+max = mx.max
+mean = mx.mean
+min = mx.min
+
+
+@extends(mx.sum)
+def sum(
+    x: array, /, *, axis: Axes = None, dtype: Dtype | None = None, keepdims: bool = False
+) -> array:
+    total = mx.sum(x if dtype is None else x.astype(dtype), axis, keepdims)
+    return total.astype(dtype or total.dtype)
+
+
+@extends(mx.prod)
+def prod(
+    x: array, /, *, axis: Axes = None, dtype: Dtype | None = None, keepdims: bool = False
+) -> array:
+    product = mx.prod(x if dtype is None else x.astype(dtype), axis, keepdims)
+    return product.astype(dtype or product.dtype)
+
+
+@extends(mx.var)
+def var(
+    x: array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> array:
+    if not isinstance(correction, float):
+        return mx.var(x, axis, keepdims, correction=correction)
+    if correction.is_integer():
+        return mx.var(x, axis, keepdims, int(correction))
+    biased = mx.var(x, axis, keepdims)
+    count = x.size / (biased.size or 1)
+    return biased * (count / (count - correction) if count > correction else mx.nan)
+
+
+@extends(mx.std)
+def std(
+    x: array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> array:
+    return mx.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+
+
+def _after(initial: int, scanned: array, axis: int | None) -> array:
+    widths = [(0, 0)] * scanned.ndim
+    widths[axis or 0] = (1, 0)
+    return mx.pad(scanned, widths, constant_values=initial)
+
+
+@extends(mx.cumulative_sum)
+def cumulative_sum(
+    x: array,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Dtype | None = None,
+    include_initial: bool = False,
+) -> array:
+    sums = mx.cumsum(x, axis, dtype=dtype or mx.sum(x).dtype)
+    return _after(0, sums, axis) if include_initial else sums
+
+
+@extends(mx.cumulative_prod)
+def cumulative_prod(
+    x: array,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Dtype | None = None,
+    include_initial: bool = False,
+) -> array:
+    products = mx.cumprod(x, axis, dtype=dtype or mx.prod(x).dtype)
+    return _after(1, products, axis) if include_initial else products
+
+
+@extends(mx.diff)
+def diff(
+    x: array,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: array | None = None,
+    append: array | None = None,
+) -> array:
+    return mx.diff(mx.concat([a for a in (prepend, x, append) if a is not None], axis), n, axis)

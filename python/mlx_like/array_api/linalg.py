@@ -1,0 +1,142 @@
+"""The standard's `linalg` extension."""
+
+from typing import Any, Literal, NamedTuple
+
+import mlx_like.core as mx
+from mlx_like.core import Dtype, array
+
+from . import _products, _statistics
+from ._shared import INDEX, Axes, extends
+
+cholesky = mx.linalg.cholesky
+cross = mx.linalg.cross
+det = mx.linalg.det
+eigvalsh = mx.linalg.eigvalsh
+inv = mx.linalg.inv
+matmul = _products.matmul
+matrix_transpose = _products.matrix_transpose
+outer = mx.outer
+tensordot = _products.tensordot
+vecdot = _products.vecdot
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(mx.linalg, name)
+
+
+class EighResult(NamedTuple):
+    eigenvalues: array
+    eigenvectors: array
+
+
+class QRResult(NamedTuple):
+    Q: array
+    R: array
+
+
+class SlogdetResult(NamedTuple):
+    sign: array
+    logabsdet: array
+
+
+class SVDResult(NamedTuple):
+    U: array
+    S: array
+    Vh: array
+
+
+@extends(mx.linalg.eigh)
+def eigh(x: array, /) -> EighResult:
+    return EighResult(*mx.linalg.eigh(x))
+
+
+@extends(mx.linalg.slogdet)
+def slogdet(x: array, /) -> SlogdetResult:
+    return SlogdetResult(*mx.linalg.slogdet(x))
+
+
+@extends(mx.linalg.qr)
+def qr(x: array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
+    if mode not in ("reduced", "complete"):
+        raise ValueError(f"[qr] The mode is {mode!r}, but must be 'reduced' or 'complete'.")
+    if mode == "reduced" or x.ndim < 2 or x.shape[-2] <= x.shape[-1]:
+        return QRResult(*mx.linalg.qr(x))
+    *_, rows, columns = x.shape
+    q, r = mx.linalg.qr(mx.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, rows - columns)]))
+    return QRResult(q, r[..., :columns])
+
+
+@extends(mx.linalg.svd)
+def svd(x: array, /, *, full_matrices: bool = True) -> SVDResult:
+    u, s, vh = mx.linalg.svd(x)
+    count = None if full_matrices else s.shape[-1]
+    return SVDResult(u[..., :count], s, vh[..., :count, :])
+
+
+def svdvals(x: array, /) -> array:
+    values: array = mx.linalg.svd(x, compute_uv=False)
+    return values
+
+
+def _are_significant(x: array, singular_values: array, rtol: float | array | None) -> array:
+    if rtol is None:
+        rtol = max(x.shape[-2:]) * mx.finfo(singular_values.dtype).eps
+    return singular_values > singular_values[..., :1] * mx.array(rtol)[..., None]
+
+
+def matrix_rank(x: array, /, *, rtol: float | array | None = None) -> array:
+    return _are_significant(x, svdvals(x), rtol).astype(INDEX).sum(-1)
+
+
+@extends(mx.linalg.pinv)
+def pinv(x: array, /, *, rtol: float | array | None = None) -> array:
+    u, s, vh = svd(x, full_matrices=False)
+    inverted = mx.where(_are_significant(x, s, rtol), 1 / s, 0)
+    return ((u * inverted[..., None, :]) @ vh).mT.conj()
+
+
+@extends(mx.linalg.solve)
+def solve(x1: array, x2: array, /) -> array:
+    if x2.ndim == 1:
+        return solve(x1, x2[:, None])[..., 0]
+    batch = mx.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    return mx.linalg.solve(*(mx.broadcast_to(x, batch + x.shape[-2:]) for x in (x1, x2)))
+
+
+def matrix_power(x: array, n: int, /) -> array:
+    if x.ndim < 2 or x.shape[-2] != x.shape[-1]:
+        raise ValueError(f"[matrix_power] The shape {x.shape} is not that of square matrices.")
+    if n == 0:
+        return mx.broadcast_to(mx.eye(x.shape[-1], dtype=x.dtype), x.shape)
+    base = inv(x) if n < 0 else mx.array(x)
+    power = base
+    for bit in f"{abs(n):b}"[1:]:
+        power = matmul(power, power)
+        if bit == "1":
+            power = matmul(power, base)
+    return power
+
+
+def diagonal(x: array, /, *, offset: int = 0) -> array:
+    return mx.diagonal(x, offset, -2, -1)
+
+
+def trace(x: array, /, *, offset: int = 0, dtype: Dtype | None = None) -> array:
+    return _statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+
+
+def matrix_norm(
+    x: array, /, *, keepdims: bool = False, ord: float | Literal["fro", "nuc"] | None = "fro"
+) -> array:
+    return mx.linalg.norm(x, ord, (-2, -1), keepdims)
+
+
+def vector_norm(x: array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> array:
+    sizes = mx.abs(x)
+    if ord == 0:
+        return mx.not_equal(sizes, 0).astype(sizes.dtype).sum(axis, keepdims)
+    if abs(ord) == mx.inf:
+        return (sizes.max if ord > 0 else sizes.min)(axis, keepdims)
+    if ord == 2:
+        return sizes.square().sum(axis, keepdims).sqrt()
+    return mx.power(mx.power(sizes, ord).sum(axis, keepdims), 1 / ord)
