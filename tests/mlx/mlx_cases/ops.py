@@ -47,7 +47,14 @@ TABLE = {
         "X, None, None",
         "X, 1, 0",
     ],
-    "mx: where": ["MASK, x, other", "x, 1, 2.5", "MASK, x, 0", "MASK, 1.5, x", "V, X, CUBE.T"],
+    "mx: where": [
+        "derived(lambda a: $(MASK, a, V), X)",
+        "MASK, x, other",
+        "x, 1, 2.5",
+        "MASK, x, 0",
+        "MASK, 1.5, x",
+        "V, X, CUBE.T",
+    ],
     "mx: astype": ["abs(x), U", "strided, dtype=mx.float32", "X, 'float32'", "X, mx.int32"],
     "mx: view": [
         "x.astype(mx.int32), U",
@@ -231,6 +238,7 @@ TABLE = {
     "mx: diff": ["x", "strided, 2, 0", "X, n=0", "X, 5", "X, -1", "POINT", "X, axis=2"],
     # Indexing.
     "mx: take": [
+        "derived($, X, I, 1)",
         "x, I",
         "strided, I, axis=-1",
         "X, 1, 0",
@@ -327,7 +335,5 @@ TABLE = {
     "mx: maximum minimum power": ["derived($, mx.round(X), mx.round(Y))"],
     "mx: abs negative square sum mean cumsum": ["mx.full(3, mx.iinfo(T).max, T) + 1"],
     "mx: power": ["x, -1", "0, I"],
-    "mx: where": ["derived(lambda a: $(MASK, a, V), X)"],
     "mx: pad repeat roll tile": ["derived($, X, 2)"],
-    "mx: take": ["derived($, X, I, 1)"],
 }
