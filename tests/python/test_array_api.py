@@ -92,7 +92,7 @@ CASES = [
 SCIPY_CASES = """
     special.erf(x); special.gammaln(d); special.logsumexp(x, axis=1); special.softmax(x, axis=0)
     special.xlogy(x, abs(y)); stats.zscore(x, axis=1); stats.skew(wave); stats.sem(d, axis=None)
-    stats.ttest_1samp(wave, 0.1).pvalue; stats.pearsonr(x, y, axis=1).statistic
+    stats.normaltest(wave).pvalue; stats.pearsonr(x, y, axis=1).statistic
     stats.gmean(abs(x)); stats.entropy(abs(x)); stats.moment(wave, order=3)
     fft.fft(z); fft.irfft(fft.rfft(wave)); fft.fftshift(x); fft.dct(x); vq.whiten(x); vq.vq(x, y)
     hierarchy.linkage(d[0]); signal.fftconvolve(wave, v); signal.lfilter(v, v[:1], wave)
