@@ -11,6 +11,7 @@
 #include "backend/cuda/libraries/cudnn_plan.h"
 #include "backend/cuda/libraries/cufft.h"
 #include "backend/cuda/libraries/cusolver.h"
+#include "backend/cuda/libraries/nccl/provider.h"
 #include "backend/cuda/memory/allocation.h"
 #include "backend/cuda/profiler.h"
 #include "backend/cuda/queue.h"
@@ -34,7 +35,7 @@ std::string description_or_reason(std::string (*describe)()) {
   }
 }
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public nccl::Provider {
  public:
   CudaBackend() { Gpu::at(0).check_supported(); }
 

@@ -36,8 +36,8 @@ class Explainer {
         add_line(std::visit([this](const auto& one) { return describe(one); }, step));
       }
       if (segment.action) {
-        add_line(concat(segment.worker->on_gpu() ? "custom kernel '" : "host call '",
-                        walk_.entries[segment.action->node].node->action->action->name(), "'"));
+        add_line(mlx_like::describe(*walk_.entries[segment.action->node].node->action->action,
+                                    segment.worker->on_gpu()));
       }
       kernels += segment.action ? 1 : segment.steps.size();
     }

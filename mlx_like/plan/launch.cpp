@@ -1,5 +1,6 @@
 #include "mlx_like/plan/launch.h"
 
+#include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/plan/debugging.h"
 #include "mlx_like/plan/verdicts.h"
@@ -36,6 +37,13 @@ StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
   return slot.writer ? std::make_shared<Storage>(own->on(*slot.writer)) : own;
 }
 
+/// The two libraries' streams keep one order between them. A kernel of NCCL's that waits for
+/// another process can block this one's driver, and with it the input of an earlier collective.
+void follow_last_collective(Task& task) {
+  static auto* const last = new FenceRef;
+  task.wait_for(std::exchange(*last, task.fence()));
+}
+
 /// One run of a plan.
 class Launch {
  public:
@@ -67,6 +75,9 @@ class Launch {
       if (binding.is_last) storages_[binding.slot].reset();
     }
     if (task.runs_user_code()) task.depend_on(verdicts_.of(segment.action->node));
+    if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
+      follow_last_collective(task);
+    }
     return segment.worker->push(std::move(tasks_[stage_number]));
   }
 

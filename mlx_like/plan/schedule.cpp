@@ -1,5 +1,8 @@
 #include "mlx_like/plan/schedule.h"
 
+#include <algorithm>
+
+#include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/detaching.h"
 #include "mlx_like/plan/launch.h"
@@ -41,6 +44,31 @@ void add_unsubmitted_leaves(const Walk& walk, Backlog& backlog) {
   }
 }
 
+/// How many of the pending collectives the walk needs: all up to the last that it reaches. One that
+/// is not among them lies in a CollectiveLog, and is newer than them all.
+size_t due_collectives(const Walk& walk) {
+  const std::deque<NodeRef>& pending = pending_collectives();
+  if (pending.empty()) return 0;
+  auto reached = std::ranges::count_if(walk.entries, [](const Walk::Entry& entry) {
+    return !entry.is(Walk::kLeaf) && is_collective(*entry.node);
+  });
+  size_t due = 0;
+  for (; reached > 0 && due < pending.size(); ++due) {
+    if (walk.visited(*pending[due])) --reached;
+  }
+  return due;
+}
+
+/// A plan runs its actions in the order of the walk.
+void walk_collectives_first(Walk& walk, size_t due, std::span<Node* const> roots,
+                            Destination destination) {
+  std::vector<Node*> all;
+  all.reserve(due + roots.size());
+  for (size_t i = 0; i < due; ++i) all.push_back(pending_collectives()[i].get());
+  all.insert(all.end(), roots.begin(), roots.end());
+  walk.run(all, destination);
+}
+
 }  // namespace
 
 Backlog schedule(std::span<Node* const> roots, Destination destination) {
@@ -51,12 +79,15 @@ Backlog schedule(std::span<Node* const> roots, Destination destination) {
   const auto lock = locked(Lock::scheduling);
   Stopwatch stopwatch;
   walk.run(roots, destination);
+  const size_t due = due_collectives(walk);
+  if (due > 0) walk_collectives_first(walk, due, roots, destination);
   add_unsubmitted_leaves(walk, backlog);
   if (walk.has_work()) {
     const std::shared_ptr<const Plan> plan = scheduler->plans.plan_for(walk);
     stopwatch.lap(Counter::lookup_ns);
     launch(plan, walk, backlog);
     detach_results(walk, detached);
+    for (size_t i = 0; i < due; ++i) pending_collectives().pop_front();
   }
   if (walk.entries.size() > kMaxKeptEntries) walk = {};
   stopwatch.lap(Counter::enqueue_ns);

@@ -49,6 +49,7 @@ struct Walk {
 
   bool is_debugged() const { return debug_mode != debug::Mode::off; }
   bool has_work() const { return has_work_; }
+  bool visited(const Node& node) const;
 
  private:
   struct Frame {
@@ -56,7 +57,6 @@ struct Walk {
     uint32_t next_input;
   };
 
-  bool visited(const Node& node) const;
   void visit(Node* root);
   void finish(Node* node);
   void encode(Entry& entry);

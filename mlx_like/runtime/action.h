@@ -24,9 +24,13 @@ struct Tensor {
   std::shared_ptr<const void> owner;
 };
 
-/// Code from outside that runs as one step of a graph: a host call, or a custom kernel.
+/// Code from outside that runs as one step of a graph: a host call, a custom kernel or a
+/// collective.
 class Action {
  public:
+  /// Whether other processes take part: all those of a group, or the one at the far end.
+  enum class Role : uint8_t { local, collective, message };
+
   virtual ~Action() = default;
 
   /// Users' text, for reports and traces.
@@ -37,7 +41,14 @@ class Action {
   /// to kBufferAlignment. An exception reaches whoever reads them.
   virtual void run(Queue& queue, std::span<const Tensor> inputs,
                    std::span<const Tensor> outputs) const = 0;
+
+  virtual Role role() const { return Role::local; }
+  /// Its turn has passed, and it has failed or has not run.
+  virtual void skip() const {}
 };
+
+/// Such as "host call 'name'".
+std::string describe(const Action& action, bool on_gpu);
 
 /// An action with the shapes of one use. The outputs share one buffer.
 ///

@@ -36,10 +36,7 @@ void SegmentTask::bind(const BufferRef& buffer) {
 }
 
 std::string SegmentTask::describe() const {
-  if (action_) {
-    return concat(worker().on_gpu() ? "the custom kernel '" : "the host call '",
-                  action_->action->name(), "'");
-  }
+  if (action_) return concat("the ", mlx_like::describe(*action_->action, worker().on_gpu()));
   return concat(segment_->steps.size(), segment_->steps.size() == 1 ? " kernel" : " kernels");
 }
 
@@ -64,6 +61,7 @@ void SegmentTask::run_work(const Run& run, const FailureRef& failure) {
 }
 
 void SegmentTask::spoil(const FailureRef& failure) {
+  if (action_) action_->action->skip();
   for (size_t i = 0; i < buffers_.size(); ++i) {
     if (segment_->uses[i] != Use::read) buffers_[i]->spoil(failure);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mlx_like/graph/collectives.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
@@ -163,6 +164,16 @@ Batch empty_batch(const Trace& trace, const Inputs& sources, const Inputs& outpu
   return batch;
 }
 
+/// Those that depend on a source are built again for the batch, and the others run as they are.
+void add_unmapped(const Trace& trace, const Inputs& sources,
+                  const std::vector<NodeRef>& collectives) {
+  if (collectives.empty()) return;
+  const Subgraph subgraph(trace, collectives, sources, {}, follows);
+  for (const NodeRef& node : collectives) {
+    if (subgraph.position(node) == Subgraph::kAbsent) add_collective(node);
+  }
+}
+
 }  // namespace
 
 Batch apply_to_batch(const Function& function, const Batch& inputs) {
@@ -179,7 +190,9 @@ Batch apply_to_batch(const Function& function, const Batch& inputs) {
     values.arrays.push_back(all);
     values.mapped.push_back(true);
   }
+  CollectiveLog collectives;
   const Inputs outputs = nodes_of(function(arguments));
+  add_unmapped(trace, sources, collectives.close());
   if (inputs.size == 0) return empty_batch(trace, sources, outputs);
   return Batching(trace, sources, values, outputs).batch_of(outputs);
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "mlx_like/graph/collectives.h"
+#include "mlx_like/runtime/action.h"
 #include "mlx_like/transforms/shape_inference.h"
 
 namespace mlx_like {
@@ -38,8 +40,10 @@ class NodeTape::Recorder {
   static Slot slot(Table table, size_t index) { return {table, static_cast<uint32_t>(index)}; }
 
   bool is_captured(const Node& node) const {
-    return !trace_.may_reach(node) || node.primitive->kind == Primitive::Kind::input ||
-           (evaluated_ == Evaluated::captured && node.contents.load() != nullptr);
+    if (!trace_.may_reach(node) || node.primitive->kind == Primitive::Kind::input) return true;
+    if (evaluated_ == Evaluated::captured) return node.contents.load() != nullptr;
+    // The process at the far end would not repeat its part.
+    return node.action && node.action->action->role() == Action::Role::message;
   }
 
   void enter(const NodeRef& node) {
@@ -78,8 +82,9 @@ class NodeTape::Recorder {
 
 NodeTape::NodeTape(const Trace& trace, std::span<const NodeRef> sources,
                    std::span<const NodeRef> outputs, Evaluated evaluated,
-                   Surroundings& surroundings) {
+                   Surroundings& surroundings, std::span<const NodeRef> collectives) {
   Recorder recorder(*this, trace, sources, evaluated, surroundings);
+  for (const NodeRef& collective : collectives) recorder.record(collective);
   for (const NodeRef& output : outputs) outputs_.push_back(recorder.record(output));
 }
 
@@ -93,6 +98,7 @@ Inputs NodeTape::replay(std::span<const NodeRef> arguments, std::span<const Stre
     NodeRef node = make_node(*entry.primitive, entry.shape, entry.dtype, streams[entry.stream],
                              std::move(inputs), entry.attributes, entry.parameters);
     if (entry.action) node->action = entry.action;
+    if (entry.action && is_collective(*node)) add_collective(node);
     if (entry.rules) node->rules = entry.rules;
     built.push_back(std::move(node));
   }

@@ -24,9 +24,11 @@ class NodeTape {
   enum class Evaluated : bool { recorded, captured };
 
   /// Records the way from the sources, which are the first arguments, to the outputs. The trace
-  /// must have claimed the function's nodes.
+  /// must have claimed the function's nodes. A replay builds the `collectives` in this order,
+  /// whether or not the outputs need them.
   NodeTape(const Trace& trace, std::span<const NodeRef> sources, std::span<const NodeRef> outputs,
-           Evaluated evaluated, Surroundings& surroundings);
+           Evaluated evaluated, Surroundings& surroundings,
+           std::span<const NodeRef> collectives = {});
 
   /// The outputs, for arguments of the shapes and dtypes that the tape is for.
   Inputs replay(std::span<const NodeRef> arguments, std::span<const Stream> streams) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "mlx_like/base/hash.h"
+#include "mlx_like/graph/collectives.h"
 #include "mlx_like/ops/random_words.h"
 #include "mlx_like/transforms/sweep.h"
 
@@ -91,9 +92,10 @@ Inputs TapeCache::record(const Constants& constants, const Inputs& inputs, const
     for (const NodeRef& input : inputs) {
       sources.push_back(trace.placeholder(input->shape, input->dtype));
     }
+    CollectiveLog collectives;
     const Inputs outputs = nodes_of(function({sources.begin(), sources.end()}));
     NodeTape recorded(trace, joined(sources, log.keys), outputs, NodeTape::Evaluated::captured,
-                      surroundings);
+                      surroundings, collectives.close());
     captures_tracer = std::ranges::any_of(surroundings.captured, [&](const NodeRef& node) {
       return trace.enclosing_may_reach(*node);
     });

@@ -1,20 +1,126 @@
-"""A group of one, and the sharded layers over a pair of threads that stand for two processes."""
+"""Groups of processes on this machine. group_cases.py has what each member checks."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
 
 import mlx_like.core as mx
-import numpy as np
 import pytest
 
+import group_cases
 import mlx_like.nn as nn
-from conftest import PATIENCE
-from mlx_like.nn.layers.distributed import shard_inplace, shard_linear
+from conftest import GPU_COUNT, PATIENCE
+from mlx_like.nn.layers.distributed import shard_inplace
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train_distributed.py"
+ON_THIS_MACHINE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_coll": "^hcoll,ucc",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "MLX_LIKE_COLLECTIVE_TIMEOUT": str(PATIENCE),
+}
+PRELUDE = """
+import os, signal, sys, time
+import mlx_like.core as mx
+dist = mx.distributed
+def say(*words):
+    os.write(1, (" ".join(map(str, words)) + "\\n").encode())
+def attempt(function):
+    try:
+        say("result", function())
+    except (RuntimeError, ValueError, IndexError) as error:
+        say("error", error)
+"""
+
+
+def run(command, **settings):
+    environment = os.environ | ON_THIS_MACHINE | settings
+    with subprocess.Popen(
+        list(map(str, command)),
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            out, errors = process.communicate(timeout=3 * PATIENCE)
+        finally:
+            process.terminate()  # Unlike a kill, it lets mpirun end the ranks.
+    return SimpleNamespace(status=process.returncode, out=out, errors=errors)
+
+
+def mpirun(size, *options):
+    if shutil.which("mpirun") is None:
+        pytest.skip("Open MPI is not installed")
+    return ["mpirun", "--oversubscribe", "--bind-to", "none", *options, "-n", size]
+
+
+def program(source):
+    return [sys.executable, "-c", PRELUDE + textwrap.dedent(source)]
+
+
+def on_two_cpus(source, *options, **settings):
+    return run([*mpirun(2, *options), *program(source)], MLX_LIKE_BACKEND="none", **settings)
+
+
+def like_torchrun(rank, size):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    names = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "MASTER_PORT": port - 1}
+    return {"MASTER_ADDR": "127.0.0.1"} | {name: str(value) for name, value in names.items()}
+
+
+def need_nccl(gpus=1):
+    if gpus > GPU_COUNT or not mx.distributed.is_available("nccl"):
+        pytest.skip(f"it needs NCCL and {gpus} GPUs")
+
+
+@pytest.fixture(scope="module", params=["any 2", "mpi 4", "nccl 1"])
+def job(request, tmp_path_factory):
+    """One run of all the cases. Ranks that share a GPU use MPI, and the four have none."""
+    backend, size = request.param.split()
+    if backend == "nccl":
+        need_nccl()
+    folder = tmp_path_factory.mktemp("reports")
+    settings = {"MLX_LIKE_BACKEND": "none"} if backend == "mpi" else {}
+    done = run([*mpirun(size), sys.executable, group_cases.__file__, folder, backend], **settings)
+    reports = [json.loads(file.read_text()) for file in folder.glob("*.json")]
+    return SimpleNamespace(backend=backend, size=int(size), reports=reports, done=done)
+
+
+def test_the_members_find_each_other_and_end_cleanly(job):
+    assert job.done.status == 0, job.done.errors
+    assert [report["size"] for report in job.reports] == [job.size] * job.size
+    has_nccl = (
+        job.backend != "mpi" and job.size <= GPU_COUNT and mx.distributed.is_available("nccl")
+    )
+    for report in job.reports:
+        segment = next(s for s in report["plan"].split("Segment") if "collective 'all_sum'" in s)
+        assert ("gpu" if has_nccl else "cpu") in segment.splitlines()[0]
+
+
+@pytest.mark.parametrize("name", group_cases.CASES)
+def test_on_every_member(job, name):
+    outcomes = [report.get(name, job.done.errors) for report in job.reports]
+    assert outcomes == ["passed"] * job.size, "\n".join(outcomes)
 
 
 def test_a_process_alone_is_a_group_of_one(device):
     group, x = mx.distributed.init(), mx.arange(3)
-    assert (group.rank(), group.size(), mx.distributed.is_available()) == (0, 1, False)
+    assert (group.rank(), group.size()) == (0, 1)
     for name in ("all_sum", "all_max", "all_min", "all_gather", "sum_scatter"):
         assert getattr(mx.distributed, name)(x, group=group).tolist() == [0, 1, 2]
     assert nn.average_gradients([x])[0] is x
@@ -31,105 +137,149 @@ def test_what_needs_a_peer_is_refused():
         mx.distributed.init().split(0)
     with pytest.raises(ValueError, match="pigeon"):
         mx.distributed.init(backend="pigeon")
-
-
-class Member:
-    def __init__(self, rank, barrier, posted):
-        self.position, self.barrier, self.posted = rank, barrier, posted
-
-    def rank(self):
-        return self.position
-
-    def size(self):
-        return 2
-
-    def exchange(self, x):
-        """Both members' arrays. The member's own stays in the graph."""
-        self.posted[self.position] = np.array(x)
-        self.barrier.wait(PATIENCE)
-        both = [x if rank == self.position else mx.array(self.posted[rank]) for rank in (0, 1)]
-        self.barrier.wait(PATIENCE)
-        return both
-
-
-@pytest.fixture
-def on_both(monkeypatch):
-    """Runs a function of the group on each member."""
-    collectives = {
-        "all_sum": lambda x, group, stream=None: sum(group.exchange(x)),
-        "all_gather": lambda x, group: mx.concatenate(group.exchange(x)),
-        "sum_scatter": lambda x, group: sum(group.exchange(x)).split(2)[group.rank()],
-    }
-    for name, collective in collectives.items():
-        monkeypatch.setattr(mx.distributed, name, collective)
-    barrier, posted = threading.Barrier(2), {}
-
-    def run(function):
-        def member(rank):
-            mx.random.seed(0)
-            try:
-                function(Member(rank, barrier, posted))
-            except BaseException:
-                barrier.abort()
-                raise
-
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(member, (0, 1)))
-
-    return run
-
-
-def check(result, expected):
-    np.testing.assert_allclose(np.array(result), np.array(expected), atol=1e-5)
-
-
-@pytest.mark.parametrize("quantized", [False, True])
-def test_sharded_layers_compute_what_whole_ones_do(on_both, quantized):
-    def member(group):
-        whole = nn.Sequential(nn.Linear(64, 128), nn.Tanh(), nn.Linear(128, 3))
-        if quantized:
-            nn.quantize(whole)
-        parts = nn.Sequential(
-            shard_linear(whole.layers[0], "all-to-sharded", group=group),
-            nn.Tanh(),
-            shard_linear(whole.layers[2], "sharded-to-all", group=group),
-        )
-        x = mx.random.normal((2, 64))
-        assert parts.layers[0].weight.shape[0] == 64
-        check(parts(x), whole(x))
-        check(mx.grad(lambda x: parts(x).sum())(x), mx.grad(lambda x: whole(x).sum())(x))
-
-    on_both(member)
+    assert not mx.distributed.is_available("ring")
 
 
 @pytest.mark.parametrize("segments", [[2], [0.25]])
 def test_each_segment_of_a_fused_weight_is_divided(segments):
     layer = nn.Linear(1, 8).update({"bias": mx.arange(8)})
-    shard_inplace(layer, "all-to-sharded", segments=segments, group=Member(1, None, None))
+    second_of_two = SimpleNamespace(rank=lambda: 1, size=lambda: 2)
+    shard_inplace(layer, "all-to-sharded", segments=segments, group=second_of_two)
     assert layer.bias.tolist() == [1, 5, 6, 7]
 
 
-@pytest.mark.parametrize("size", [0, 12, 1 << 20])
-def test_gradients_are_averaged_whatever_travels_together(on_both, size):
-    def member(group):
-        tree = {"a": mx.full((2, 1), 1.0), "b": [mx.array(2.0), mx.full(3, 3, mx.float16)]}
-        own = {"a": tree["a"] * group.rank(), "b": [x * group.rank() for x in tree["b"]]}
-        mean = nn.average_gradients(own, group, size)
-        assert (mean["a"].tolist(), mean["b"][0].tolist()) == ([[0.5], [0.5]], 1)
-        assert (mean["b"][1].dtype, mean["b"][1].tolist()) == (mx.float16, [1.5] * 3)
-
-    on_both(member)
+SLURM = {"SLURM_PROCID": "1", "SLURM_NTASKS": "3", "SLURM_LOCALID": "1"}
+TORCHRUN = {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2"}
+OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}
 
 
-def test_a_fully_sharded_module_gets_its_part_of_the_mean_gradient(on_both):
-    def member(group):
-        layer, x = nn.Linear(3, 4), mx.random.normal((2, 3))
-        _, whole = nn.value_and_grad(layer, lambda: layer(x).square().sum() / 2)()
-        sharded = nn.fully_shard(layer, group=group)
-        _, part = nn.value_and_grad(sharded, lambda: sharded(x[group.rank()]).square().sum())()
-        assert layer.weight.shape == (2, 3)
-        check(part["module"]["weight"], whole["weight"].split(2)[group.rank()])
-        _, norm = nn.utils.clip_grad_norm_sharded(part, 1, group)
-        check(norm, mx.sqrt(whole["weight"].square().sum() + whole["bias"].square().sum()))
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        (SLURM, "No mpirun, torchrun or srun"),
+        (SLURM | {"SLURM_STEP_NODELIST": "localhost"}, "the 3 processes of srun"),
+        (TORCHRUN, "the 2 processes of torchrun"),
+        (TORCHRUN | {"RANK": "2"}, "must be below WORLD_SIZE"),
+        (TORCHRUN | {"RANK": "one"}, "RANK is 'one'"),
+        (TORCHRUN | {"MLX_LIKE_COLLECTIVE_TIMEOUT": "-1"}, "positive number of seconds"),
+        ({"PMI_RANK": "0", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0"}, "MPICH"),
+        (OPEN_MPI | {"MLX_LIKE_MPI_LIBRARY": "absent.so"}, "Open MPI was not found"),
+    ],
+)
+def test_init_says_why_nothing_connects_the_processes(variables, words):
+    source = "attempt(lambda: dist.init(strict=True))"
+    assert words in run(program(source), MLX_LIKE_BACKEND="none", **variables).out
 
-    on_both(member)
+
+def test_another_mpi_is_refused_by_name_and_the_rank_goes_on_alone(tmp_path):
+    if shutil.which("cc") is None:
+        pytest.skip("there is no compiler")
+    source, library = tmp_path / "mpi.c", tmp_path / "libmpi.so"
+    source.write_text(
+        "#include <string.h>\n"
+        'int MPI_Get_library_version(char* s, int* n) { strcpy(s, "MPICH 4.2\\nmore"); return 0; }'
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    settings = OPEN_MPI | {"MLX_LIKE_MPI_LIBRARY": str(library), "MLX_LIKE_BACKEND": "none"}
+    done = run(program("say(dist.init().size(), dist.is_available())"), **settings)
+    assert done.out == "1 False\n"
+    assert "is MPICH 4.2, but only Open MPI" in done.errors
+
+
+KILLED = """
+    rank = dist.init().rank()
+    mx.eval(dist.all_sum(mx.ones(1)))
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for _ in range(2):
+        attempt(lambda: dist.all_sum(mx.ones(1)).item())
+    attempt(lambda: mx.ones(3).sum().item())
+"""
+
+
+def test_a_killed_rank_ends_the_job():
+    assert on_two_cpus(KILLED).status != 0
+
+
+def test_a_killed_rank_gives_the_others_an_error_if_the_launcher_spares_them():
+    done = on_two_cpus(KILLED, "--enable-recovery", MLX_LIKE_COLLECTIVE_TIMEOUT="2")
+    first, second, local = done.out.splitlines()
+    assert first.startswith("error [all_sum] The other members did not answer in 2 s")
+    assert second.startswith("error [all_sum] An earlier collective failed")
+    assert local == "result 3.0"
+
+
+def test_a_rank_that_exits_without_a_collective_is_named():
+    done = on_two_cpus("""
+        total = dist.all_sum(mx.ones(1))
+        if dist.init().rank() == 0:
+            attempt(total.item)
+    """)
+    assert "Rank 1 has exited without it" in done.out
+
+
+def test_a_failed_input_is_an_error_on_every_rank_and_shifts_no_later_collective():
+    done = on_two_cpus("""
+        rank = dist.init().rank()
+        first, second = dist.all_sum(mx.ones(2)[mx.array(9 * rank)]), dist.all_sum(mx.array(5.0))
+        attempt(first.item)
+        attempt(second.item)
+    """)
+    assert [line.split()[0] for line in done.out.splitlines()] == ["error"] * 4
+    assert "Rank 1 failed: [all_sum] It did not run" in done.out
+
+
+def test_a_message_of_another_size_is_an_error():
+    done = on_two_cpus("""
+        if dist.init().rank() == 0:
+            mx.eval(dist.send(mx.ones(3), 1))
+        else:
+            attempt(dist.recv((4,), mx.float32, 0).tolist)
+    """)
+    assert "Rank 0 sent fewer than the 16 bytes" in done.out
+
+
+def test_a_process_exits_while_its_collectives_wait():
+    done = on_two_cpus(
+        """
+        mx.async_eval(dist.recv((1,), mx.float32, 1 - dist.init().rank()), dist.all_sum(mx.ones(9)))
+        while "the collective 'recv'" not in mx.stream_report():
+            pass
+        """,
+        MLX_LIKE_COLLECTIVE_TIMEOUT="1e6",
+    )
+    assert done.status == 0, done.errors
+
+
+def test_nccl_starts_from_the_variables_of_torchrun():
+    need_nccl()
+    source = """
+        dist.init(strict=True)
+        total = dist.all_sum(mx.arange(3), stream=mx.cpu)
+        mx.explain(total)
+        assert total.tolist() == [0, 1, 2]
+    """
+    done = run(program(source), **like_torchrun(0, 1))
+    assert done.status == 0, done.errors
+    assert "collective 'all_sum'" in done.out
+
+
+def test_nccl_gives_up_on_a_rank_that_never_starts():
+    need_nccl()
+    settings = like_torchrun(0, 2) | {"MLX_LIKE_COLLECTIVE_TIMEOUT": "3"}
+    done = run(program("attempt(dist.init)"), **settings)
+    assert "error [init] The other members did not answer" in done.out, done.errors
+    assert done.status == 0, done.errors
+
+
+def test_the_example_has_the_same_losses_on_one_process_and_on_two():
+    command = [sys.executable, EXAMPLE, "--steps", "20"]
+    alone, pair = run(command), run([*mpirun(2), *command])
+    assert (alone.status, pair.status) == (0, 0), alone.errors + pair.errors
+    expected, losses = (
+        [float(line.split()[-1]) for line in done.out.splitlines() if line.startswith("step")]
+        for done in (alone, pair)
+    )
+    assert losses == pytest.approx(expected, abs=1e-3)
+    assert losses[-1] < losses[0]

@@ -25,7 +25,7 @@ std::vector<std::string> toolkit_folders() {
   if (Dl_info plugin; dladdr(&kOpenFlags, &plugin) != 0) {
     // The plugin lies in site-packages/mlx_like, or in a folder of it.
     const std::string folder = parent_of(plugin.dli_fname);
-    for (const char* package : {"cu13", "cudnn"}) {
+    for (const char* package : {"cu13", "cudnn", "nccl"}) {
       folders.push_back(concat(folder, "/../nvidia/", package, "/lib"));
       folders.push_back(concat(folder, "/../../nvidia/", package, "/lib"));
     }

@@ -75,13 +75,14 @@ def average_gradients(
     if group.size() == 1:
         return gradients
     means: list[array] = []
-    for batch in _batches([leaf for _, leaf in tree_flatten(gradients)], all_reduce_size):
+    # The last layers' gradients are ready first, and travel while the others are computed.
+    leaves = [leaf for _, leaf in reversed(tree_flatten(gradients))]
+    for batch in _batches(leaves, all_reduce_size):
         joined = mx.concatenate([leaf.reshape(-1) for leaf in batch])
         total = mx.distributed.all_sum(joined, group=group, stream=communication_stream)
         cuts = list(accumulate(leaf.size for leaf in batch[:-1]))
         means += mx.split(total / group.size(), cuts)
-    remaining = iter(means)
-    return tree_map(lambda leaf: next(remaining).reshape(leaf.shape), gradients)
+    return tree_map(lambda leaf: means.pop().reshape(leaf.shape), gradients)
 
 
 def clip_grad_norm_sharded(

@@ -1,7 +1,11 @@
-// Groups of processes, and the ops between their members. There is no backend that connects
-// processes, so every group has one member: a collective is the identity, and there is no peer.
+// Groups of processes, and the ops between their members: on NCCL for a GPU, and on MPI for the
+// CPU.
+//
+// The ops are lazy, and run on a stream of their own in the order in which the process built them.
+// Evaluating one runs all the earlier ones first, also those whose results were dropped.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -9,31 +13,37 @@
 
 namespace mlx_like::distributed {
 
+struct Channels;
+
 class Group {
  public:
+  explicit Group(std::shared_ptr<const Channels> channels) : channels_(std::move(channels)) {}
+
   /// This process's position, from 0.
-  int rank() const { return rank_; }
-  int size() const { return size_; }
+  int rank() const;
+  int size() const;
   /// The members that give the same colour, ordered by key or, where that is negative, by rank.
+  /// Every member must call it, and it waits for them.
   Group split(int color, int key = -1) const;
 
- private:
-  Group(int rank, int size) : rank_(rank), size_(size) {}
-  friend Group init(bool strict, const std::string& backend);
+  const Channels& channels() const { return *channels_; }
 
-  int rank_;
-  int size_;
+ private:
+  std::shared_ptr<const Channels> channels_;
 };
 
-/// The default is the group of all processes.
+/// The default is `init()`.
 using OptionalGroup = std::optional<Group>;
 
-/// Whether this backend, or with "any" some backend, can connect processes.
+/// Whether the library of "mpi" or "nccl", or with "any" either, can be used.
 bool is_available(const std::string& backend = "any");
 
-/// The group of all processes. Without a backend that is this process alone, or if `strict` an
-/// error.
+/// The group of all the processes that mpirun, torchrun or srun started; the first call waits for
+/// them. If nothing connects them, it is this process alone, or if `strict` an error. Once a
+/// backend has connected them, "any" gives that group.
 Group init(bool strict = false, const std::string& backend = "any");
+
+// In a group that has both libraries, the device of `s` chooses between them.
 
 array all_sum(const array& x, const OptionalGroup& group = {}, StreamOrDevice s = {});
 array all_max(const array& x, const OptionalGroup& group = {}, StreamOrDevice s = {});
@@ -43,6 +53,7 @@ array all_gather(const array& x, const OptionalGroup& group = {}, StreamOrDevice
 /// This member's share of the first axis of the members' sum.
 array sum_scatter(const array& x, const OptionalGroup& group = {}, StreamOrDevice s = {});
 
+/// `x`, once it has been sent. Later collectives may wait until `dst` has received it.
 array send(const array& x, int dst, const OptionalGroup& group = {}, StreamOrDevice s = {});
 array recv(const Shape& shape, Dtype dtype, int src, const OptionalGroup& group = {},
            StreamOrDevice s = {});
