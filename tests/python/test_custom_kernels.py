@@ -10,7 +10,7 @@ import mlx_like.core as mx
 import numpy as np
 import pytest
 
-HAS_CUDA = mx.is_available(mx.gpu) and "architecture" in mx.device_info(mx.gpu)
+HAS_CUDA = mx.is_available(mx.gpu) and mx.device_info(mx.gpu)["architecture"] != "simulated"
 needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="there is no CUDA GPU")
 
 INDEX = "const int i = blockIdx.x * blockDim.x + threadIdx.x;\n"
