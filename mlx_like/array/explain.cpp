@@ -4,6 +4,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/plan/collective_order.h"
 #include "mlx_like/plan/debugging.h"
 #include "mlx_like/plan/launch.h"
 
@@ -179,7 +180,7 @@ std::string explain(const std::vector<array>& outputs) {
   for (const array& output : outputs) roots.push_back(output.node().get());
   const auto lock = locked(Lock::scheduling);
   plan::Walk walk;
-  walk.run({roots.data(), roots.size()}, plan::Destination::anywhere);
+  walk_with_collectives(walk, {roots.data(), roots.size()}, plan::Destination::anywhere);
   if (!walk.has_work()) return "There is nothing left to queue.\n";
   const std::shared_ptr<const Plan> plan = make_plan(walk);
   plan->tape.run(walk.parameters);

@@ -1,10 +1,9 @@
 #include "mlx_like/plan/schedule.h"
 
-#include <algorithm>
-
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/detaching.h"
+#include "mlx_like/plan/collective_order.h"
 #include "mlx_like/plan/launch.h"
 #include "mlx_like/plan/plan_cache.h"
 #include "mlx_like/runtime/stopwatch.h"
@@ -44,31 +43,6 @@ void add_unsubmitted_leaves(const Walk& walk, Backlog& backlog) {
   }
 }
 
-/// How many of the pending collectives the walk needs: all up to the last that it reaches. One that
-/// is not among them lies in a CollectiveLog, and is newer than them all.
-size_t due_collectives(const Walk& walk) {
-  const std::deque<NodeRef>& pending = pending_collectives();
-  if (pending.empty()) return 0;
-  auto reached = std::ranges::count_if(walk.entries, [](const Walk::Entry& entry) {
-    return !entry.is(Walk::kLeaf) && is_collective(*entry.node);
-  });
-  size_t due = 0;
-  for (; reached > 0 && due < pending.size(); ++due) {
-    if (walk.visited(*pending[due])) --reached;
-  }
-  return due;
-}
-
-/// A plan runs its actions in the order of the walk.
-void walk_collectives_first(Walk& walk, size_t due, std::span<Node* const> roots,
-                            Destination destination) {
-  std::vector<Node*> all;
-  all.reserve(due + roots.size());
-  for (size_t i = 0; i < due; ++i) all.push_back(pending_collectives()[i].get());
-  all.insert(all.end(), roots.begin(), roots.end());
-  walk.run(all, destination);
-}
-
 }  // namespace
 
 Backlog schedule(std::span<Node* const> roots, Destination destination) {
@@ -78,9 +52,7 @@ Backlog schedule(std::span<Node* const> roots, Destination destination) {
   Detached detached;
   const auto lock = locked(Lock::scheduling);
   Stopwatch stopwatch;
-  walk.run(roots, destination);
-  const size_t due = due_collectives(walk);
-  if (due > 0) walk_collectives_first(walk, due, roots, destination);
+  const size_t due = walk_with_collectives(walk, roots, destination);
   add_unsubmitted_leaves(walk, backlog);
   if (walk.has_work()) {
     const std::shared_ptr<const Plan> plan = scheduler->plans.plan_for(walk);

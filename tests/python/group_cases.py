@@ -6,6 +6,7 @@ Its arguments are a folder for each rank's report, and a backend.
 import contextlib
 import io
 import json
+import re
 import sys
 import time
 import traceback
@@ -259,6 +260,30 @@ def gradients_are_averaged_whatever_travels_together(group):
         assert (tree["b"][1].dtype, tree["b"][1].tolist()) == (mx.float16, [mean] * 3)
 
 
+def plan_of(*arrays):
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        mx.explain(arrays)
+    return text.getvalue()
+
+
+@case
+def late_layers_gradients_leave_while_early_ones_are_computed(group):
+    if group.size() == 1:
+        return
+    model = nn.Sequential(*(nn.Linear(640, 640, bias=False) for _ in range(3)))
+    _, gradients = nn.value_and_grad(model, lambda: mx.tanh(model(mx.ones((2, 640)))).sum())()
+    means = nn.average_gradients(gradients, all_reduce_size=0)
+    segments = plan_of(means).split("Segment")
+    awaited = [
+        int(re.search(r"waits for segment (\d+)", text)[1])
+        for text in segments
+        if "collective" in text
+    ]
+    assert awaited[0] < awaited[1] < awaited[2]
+    assert all("matmul" in segments[number] for number in awaited)
+    mx.eval(means)
+
+
 @case
 def no_caller_waits_for_a_member_that_is_late(group):
     """The last member starts only when the others have queued their work, and done some more."""
@@ -322,9 +347,7 @@ def a_fully_sharded_module_gets_its_part_of_the_mean_gradient(group):
 
 def main(backend):
     group = dist.init(strict=True, backend=backend)
-    with contextlib.redirect_stdout(io.StringIO()) as plan:
-        mx.explain(dist.all_sum(mx.ones(1)))
-    report = {"size": group.size(), "plan": plan.getvalue()}
+    report = {"size": group.size(), "plan": plan_of(dist.all_sum(mx.ones(1)))}
     for name, function in CASES.items():
         try:
             function(group)
