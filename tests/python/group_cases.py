@@ -24,12 +24,18 @@ from mlx_like.utils import tree_flatten
 
 dist = mx.distributed
 CASES = {}
+NEED_PEERS = set()
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
 def case(function):
     CASES[function.__name__] = function
     return function
+
+
+def case_with_peers(function):
+    NEED_PEERS.add(function.__name__)
+    return case(function)
 
 
 def close(result, expected):
@@ -92,11 +98,9 @@ def strided_empty_scalar_and_long_arrays_travel(group):
     check_collectives(group, whole, mx.array(whole[rank]))
 
 
-@case
+@case_with_peers
 def mpi_sums_halves_in_float32_and_keeps_nans(group):
     rank, size = group.rank(), group.size()
-    if size == 1:
-        return
     x = mx.array(60000 if rank < size // 2 else -60000, mx.float16)
     assert dist.all_sum(x, stream=mx.cpu).item() == 0
     x = mx.where(mx.arange(size) == rank, mx.nan, 1.0)
@@ -146,22 +150,18 @@ def pass_to_the_next(x, group):
     return received + 0 * dist.all_sum(x[0])
 
 
-@case
+@case_with_peers
 def messages_go_round_a_ring_also_when_compiled(group):
     rank, size = group.rank(), group.size()
-    if size == 1:
-        return
     plain = partial(pass_to_the_next, group=group)
     compiled = mx.compile(plain)
     for i, (function, length) in enumerate([(plain, 1 << 20), (compiled, 3), (compiled, 3)]):
         assert (function(mx.full(length, rank + i)) == (rank - 1) % size + i).all()
 
 
-@case
+@case_with_peers
 def a_checkpoint_repeats_collectives_but_no_message(group):
     rank, size = group.rank(), group.size()
-    if size == 1:
-        return
 
     def block(x):
         return (dist.all_sum(x).square() * pass_to_the_next(x, group)).sum()
@@ -266,10 +266,8 @@ def plan_of(*arrays):
     return text.getvalue()
 
 
-@case
+@case_with_peers
 def late_layers_gradients_leave_while_early_ones_are_computed(group):
-    if group.size() == 1:
-        return
     model = nn.Sequential(*(nn.Linear(640, 640, bias=False) for _ in range(3)))
     _, gradients = nn.value_and_grad(model, lambda: mx.tanh(model(mx.ones((2, 640)))).sum())()
     means = nn.average_gradients(gradients, all_reduce_size=0)
@@ -284,12 +282,10 @@ def late_layers_gradients_leave_while_early_ones_are_computed(group):
     mx.eval(means)
 
 
-@case
+@case_with_peers
 def no_caller_waits_for_a_member_that_is_late(group):
     """The last member starts only when the others have queued their work, and done some more."""
     rank, size = group.rank(), group.size()
-    if size == 1:
-        return
     late, gate = rank == size - 1, mx.Event()
     whole, host = every(group, 64, 64), mx.new_stream(mx.cpu)
     x = mx.array(whole[rank])
@@ -349,6 +345,8 @@ def main(backend):
     group = dist.init(strict=True, backend=backend)
     report = {"size": group.size(), "plan": plan_of(dist.all_sum(mx.ones(1)))}
     for name, function in CASES.items():
+        if group.size() == 1 and name in NEED_PEERS:
+            continue
         try:
             function(group)
             report[name] = "passed"

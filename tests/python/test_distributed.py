@@ -114,6 +114,8 @@ def test_the_members_find_each_other_and_end_cleanly(job):
 
 @pytest.mark.parametrize("name", group_cases.CASES)
 def test_on_every_member(job, name):
+    if job.size == 1 and name in group_cases.NEED_PEERS:
+        pytest.skip("it needs another member")
     outcomes = [report.get(name, job.done.errors) for report in job.reports]
     assert outcomes == ["passed"] * job.size, "\n".join(outcomes)
 
