@@ -48,6 +48,12 @@ size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
   return most;
 }
 
+bool CudaExecutable::linger(const Launch& launch) {
+  if (launchers_.size() != 1 || !launchers_[0]->is_one_block(launch.arguments)) return false;
+  launchers_[0]->launch(launch);
+  return true;
+}
+
 bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
   const bool replays = may_replay && direct_runs_ == kRunsBeforeReplay;
   if (direct_runs_ < kRunsBeforeReplay) ++direct_runs_;

@@ -23,6 +23,9 @@ class CudaExecutable final : public Executable {
   /// Launches the steps in order. Returns whether the last raises the signal itself.
   bool launch(const Launch& launch, bool may_replay);
 
+  /// If it is one kernel of one block, adds that to the launch's replay, and returns true.
+  bool linger(const Launch& launch);
+
  private:
   /// Launchers from `first` up to `end`. They have a replay if that pays.
   struct Stretch {

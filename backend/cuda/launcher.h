@@ -77,6 +77,9 @@ class Launcher {
   /// Whether `launch` sees to the wait. Other launchers are given none.
   virtual bool can_wait() const { return false; }
 
+  /// Whether it is one kernel of one block, which does both the wait and the signal itself.
+  virtual bool is_one_block(const Arguments& /*arguments*/) const { return false; }
+
   /// Hands the step to the driver. Returns whether its last kernel raises the signal itself.
   virtual bool launch(const Launch& launch) = 0;
 };

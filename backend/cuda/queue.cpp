@@ -29,15 +29,35 @@ CudaQueue::CudaQueue(Target target, SlotMemory counter_memory)
 CUstream CudaQueue::stream() {
   if (!entered_) gpu().take_thread();
   has_unmarked_work_ = true;
+  flush();
   return stream_;
 }
 
+void CudaQueue::flush() {
+  if (!std::exchange(has_lingering_, false)) return;
+  if (lingering_->size() == kLingeringRuns) {
+    lingering_->launch(stream_);
+  } else {
+    lingering_->launch_singly(stream_);
+  }
+}
+
+bool CudaQueue::linger(CudaExecutable& executable, Launch launch) {
+  if (!lingering_) lingering_.emplace(target_);
+  if (!has_lingering_) lingering_->begin_run();
+  launch.replay = &*lingering_;
+  if (!executable.linger(launch)) return false;
+  return has_lingering_ = has_unmarked_work_ = true;
+}
+
 void CudaQueue::run(Executable& executable, const Arguments& arguments, const Sync& sync) {
-  Launch launch{stream(), arguments};
+  Launch launch{stream_, arguments};
   if (sync.signal != 0) launch.signal = {counter(), sync.signal};
   if (sync.wait != nullptr) {
     launch.wait = {static_cast<const CudaCounter*>(sync.wait)->word(), sync.wait_value};
   }
+  if (sync.may_linger && linger(static_cast<CudaExecutable&>(executable), launch)) return;
+  launch.stream = stream();
   const bool may_replay = !capturing_ && !in_foreign_partition_;
   const bool raised = static_cast<CudaExecutable&>(executable).launch(launch, may_replay);
   if (sync.signal != 0 && !raised) signal(sync.signal);

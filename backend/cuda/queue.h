@@ -5,11 +5,14 @@
 
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/launcher.h"
+#include "backend/cuda/replay.h"
 #include "backend/cuda/sync/event_pool.h"
 #include "backend/cuda/sync/event_slot.h"
 #include "mlx_like/runtime/backend.h"
 
 namespace mlx_like::cuda {
+
+class CudaExecutable;
 
 /// A CUDA stream, ours or another framework's. Every queue of this backend is one.
 class CudaQueue : public Queue {
@@ -25,6 +28,7 @@ class CudaQueue : public Queue {
   CUstream stream();
 
   void run(Executable& executable, const Arguments& arguments, const Sync& sync) final;
+  void flush() final;
   void copy(void* to, const void* from, size_t bytes) final;
   uint64_t reached() const final;
   std::shared_ptr<Marker> mark() override;
@@ -49,8 +53,13 @@ class CudaQueue : public Queue {
   /// Whether the stream is confined to a partition that is not ours, which our graphs would escape.
   bool in_foreign_partition_ = false;
   bool has_unmarked_work_ = false;
+  /// A chain of hops goes to the device as one graph, at a tenth of the cost of launching each.
+  std::optional<Replay> lingering_;
 
  private:
+  bool linger(CudaExecutable& executable, Launch launch);
+
+  bool has_lingering_ = false;
   EventSlot counter_;
   EventReserve markers_;
   std::optional<ContextScope> entered_;

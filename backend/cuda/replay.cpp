@@ -60,14 +60,15 @@ Replay::Replay(const Target& target)
 
 Replay::~Replay() { retire(); }
 
-void Replay::add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter) {
+void Replay::add(const Kernel& kernel, const Grid& grid, std::span<const uint64_t> parameter) {
   if (added_ == nodes_.size()) nodes_.emplace_back();
   Node& node = nodes_[added_++];
   node.overlaps = std::exchange(overlaps_next_, false);
-  if (node.entry == entry && node.grid == grid && std::ranges::equal(node.parameter, parameter)) {
+  if (node.kernel.get() == &kernel && node.grid == grid &&
+      std::ranges::equal(node.parameter, parameter)) {
     return;
   }
-  node.entry = entry;
+  if (node.kernel.get() != &kernel) node.kernel = kernel.shared_from_this();
   node.grid = grid;
   node.parameter.assign(parameter.begin(), parameter.end());
   node.changed = true;
@@ -87,13 +88,18 @@ void Replay::launch(CUstream stream) {
   check(driver().cuGraphLaunch(executable_, stream), "cuGraphLaunch");
 }
 
+void Replay::launch_singly(CUstream stream) const {
+  for (const Node& node : std::span(nodes_).first(added_))
+    node.kernel->launch_alone(stream, node.grid, node.parameter);
+}
+
 CUDA_KERNEL_NODE_PARAMS Replay::params_of(Node& node, Addresses& addresses) const {
   addresses = {node.parameter.data(), &node.order};
   CUDA_KERNEL_NODE_PARAMS params{};
   if (context_ == nullptr) {
-    params.func = node.entry.function;
+    params.func = node.kernel->entry().function;
   } else {
-    params.kern = node.entry.kernel;
+    params.kern = node.kernel->entry().kernel;
     params.ctx = context_;
   }
   params.gridDimX = node.grid.blocks_x;

@@ -29,12 +29,15 @@ class Replay {
   /// Lets the next kernel run beside those that the one before it runs beside, and beside that one.
   void overlap_next() { overlaps_next_ = true; }
   /// For a kernel of KernelText, whose parameter has these bytes.
-  void add(const EntryPoint& entry, const Grid& grid, std::span<const uint64_t> parameter);
+  void add(const Kernel& kernel, const Grid& grid, std::span<const uint64_t> parameter);
+  size_t size() const { return added_; }
   void launch(CUstream stream);
+  /// Launches the run's kernels without the graph, which stays as it is.
+  void launch_singly(CUstream stream) const;
 
  private:
   struct Node {
-    EntryPoint entry;
+    std::shared_ptr<const Kernel> kernel;
     Grid grid;
     std::vector<uint64_t> parameter;
     bool overlaps = false;

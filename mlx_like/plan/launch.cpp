@@ -27,12 +27,16 @@ Place home_of(const Plan::Slot& slot, const Walk& walk) {
 
 namespace {
 
+const StorageRef& leaf_storage(const Plan::Slot& slot, const Walk& walk) {
+  return walk.entries[slot.leaf.value()].node->contents.load()->storage;
+}
+
 StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
   if (!slot.leaf) {
     return std::make_shared<Storage>(
         std::make_shared<Buffer>(home_of(slot, walk), walk.parameters[slot.bytes]));
   }
-  const StorageRef& own = walk.entries[*slot.leaf].node->contents.load()->storage;
+  const StorageRef& own = leaf_storage(slot, walk);
   // An update takes over one buffer of its target. The other copies are of the old value.
   return slot.writer ? std::make_shared<Storage>(own->on(*slot.writer)) : own;
 }
@@ -42,6 +46,18 @@ StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
 void follow_last_collective(Task& task) {
   static auto* const last = new FenceRef;
   task.wait_for(std::exchange(*last, task.fence()));
+}
+
+/// A model's hundreds of weights were last touched by a stream's thread. Fetching them all first
+/// lets those cache misses overlap.
+void prefetch_leaves(const Plan& plan, const Walk& walk) {
+  const auto for_each_storage = [&](const auto& visit) {
+    for (const Plan::Slot& slot : plan.slots) {
+      if (slot.leaf) visit(*leaf_storage(slot, walk));
+    }
+  };
+  for_each_storage([](const Storage& storage) { __builtin_prefetch(&storage); });
+  for_each_storage([](const Storage& storage) { storage.prefetch(); });
 }
 
 /// One run of a plan.
@@ -63,10 +79,12 @@ class Launch {
     if (stage.node) task.set_site(site_of(*walk_.entries[*stage.node].node));
     for (size_t i = 0; i < stage.bindings.size(); ++i) {
       const Plan::Binding binding = stage.bindings[i];
-      Storage& storage = *storage_of(binding.slot);
+      const Plan::Slot& slot = plan_->slots[binding.slot];
+      Storage& storage =
+          slot.leaf && !slot.writer ? *leaf_storage(slot, walk_) : *storage_of(binding.slot);
       if (segment.uses[i] != Use::read) {
         task.bind(storage.home());
-      } else if (is_light(plan_->slots[binding.slot], walk_)) {
+      } else if (is_light(slot, walk_)) {
         task.bind(storage.within_reach_of(device));
       } else {
         task.bind(storage.on(device));
@@ -131,6 +149,7 @@ class Launch {
 
 void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog) {
   for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
+  prefetch_leaves(*plan, walk);
   Launch run(plan, walk);
   for (size_t stage = 0; stage < plan->stages.size(); ++stage) backlog.add(run.push(stage));
   for (const Result& result : plan->results) run.give_contents(result);

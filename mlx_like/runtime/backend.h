@@ -71,7 +71,13 @@ struct Sync {
   /// runtime does so only when the raise is certain, and keeps the counter until the run is done.
   const SharedCounter* wait = nullptr;
   uint64_t wait_value = 0;
+  /// A parked run may *linger*: the queue may keep it from the device until any other call, such as
+  /// `flush`, so as to hand over several at once.
+  bool may_linger = false;
 };
+
+/// The runtime flushes a queue once so many runs have lingered.
+inline constexpr size_t kLingeringRuns = 16;
 
 /// The moment at which a device passed a point in a queue. Any thread may use it.
 class Timestamp {
@@ -111,6 +117,9 @@ class Queue {
 
   /// Runs the steps, compiling what is missing. `arguments` need not outlive the call.
   virtual void run(Executable& executable, const Arguments& arguments, const Sync& sync) = 0;
+
+  /// Hands the device the runs that linger.
+  virtual void flush() {}
 
   /// Copies between this device's memory and pinned memory, in either direction.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;

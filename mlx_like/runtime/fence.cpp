@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/lingering.h"
 #include "mlx_like/runtime/locks.h"
 #include "mlx_like/runtime/waits_for.h"
 #include "mlx_like/runtime/worker.h"
@@ -61,6 +62,7 @@ void Fence::check_not_being_captured() const {
 
 void Fence::wait_submitted() {
   if (submitted()) return;
+  Lingering::flush();
   check_alive();
   if (worker_->is_foreign && !is_runtime_thread()) return worker_->drive(*this);
   const NestedWait nested(*this);
@@ -70,6 +72,7 @@ void Fence::wait_submitted() {
 void Fence::wait() {
   wait_submitted();
   if (done()) return;
+  Lingering::flush_before_waiting_for(*this);
   poll_until([this] { return poll(); });
   if (!done()) check_alive();
 }

@@ -27,6 +27,15 @@ const BufferRef* Storage::find(Device device) {
   return nullptr;
 }
 
+void Storage::prefetch() const {
+  constexpr int kCacheLine = 64;
+  // A buffer's reference count lies just before it.
+  constexpr int kCount = -16;
+  const auto* buffer = reinterpret_cast<const char*>((copies_.empty() ? home_ : copies_[0]).get());
+  for (int at = kCount; at < static_cast<int>(sizeof(Buffer)); at += kCacheLine)
+    __builtin_prefetch(buffer + at, 1);
+}
+
 const BufferRef& Storage::on(Device device) {
   if (const BufferRef* found = find(device)) return *found;
   copies_.push_back(fresh_copy(device));

@@ -34,6 +34,9 @@ class Storage {
   /// Queues a transfer to a device that is not the home's, and does not keep the result.
   BufferRef fresh_copy(Device device);
 
+  /// Starts to bring in what a task will touch when it takes one of the buffers.
+  void prefetch() const;
+
  private:
   const BufferRef home_;
   SmallVector<BufferRef, 1> copies_;

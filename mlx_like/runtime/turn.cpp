@@ -9,6 +9,7 @@
 #include "mlx_like/runtime/cores.h"
 #include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/lifecycle.h"
+#include "mlx_like/runtime/lingering.h"
 #include "mlx_like/runtime/parking.h"
 #include "mlx_like/runtime/stopwatch.h"
 #include "mlx_like/runtime/waits_for.h"
@@ -42,6 +43,7 @@ bool Turn::attempt(const Step& step) {
 
 std::exception_ptr Turn::take() {
   if (defer_point()) return nullptr;
+  if (!task_.is_warm() || task_.waits().empty()) Lingering::flush();
   const bool may_run = attempt([&] { enter_queue(); }) && attempt([&] { hold(); });
   claim();
   if (task_.runs_user_code()) {
@@ -56,6 +58,7 @@ std::exception_ptr Turn::take() {
     if (worker_.on_gpu() && worker_.in_order()) stopwatch.lap(Counter::launch_ns);
   }
   pass_fence();
+  if (sync_.may_linger) Lingering::add(worker_, fence_->ticket());
   return interruption_;
 }
 
@@ -134,6 +137,7 @@ void Turn::await_inputs() {
   if (!parked_on_) return last_on_cpu->wait_submitted();
   sync_.wait = parked_on_.get();
   sync_.wait_value = last_on_cpu->ticket();
+  sync_.may_linger = !task_.needs_marker();
 }
 
 void Turn::check_capturable(const Fence& input) const {

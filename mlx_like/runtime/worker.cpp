@@ -6,6 +6,7 @@
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/lifecycle.h"
+#include "mlx_like/runtime/lingering.h"
 #include "mlx_like/runtime/threads.h"
 #include "mlx_like/runtime/turn.h"
 
@@ -164,6 +165,7 @@ void Worker::drain() {
       Turn(*this, *task).take();
       continue;
     }
+    Lingering::flush();
     std::unique_lock lock(mutex_);
     if (closing_ && slots_.empty()) break;
     lock.unlock();

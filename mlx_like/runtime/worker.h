@@ -100,6 +100,7 @@ class Worker : public StreamState, public std::enable_shared_from_this<Worker> {
 
  private:
   friend class Fork;
+  friend class Lingering;
   friend class NestedWait;
   friend class Parking;
   friend class Turn;

@@ -50,9 +50,18 @@ class SimulatedQueue : public Queue {
 
   void run(Executable& executable, const Arguments& arguments, const Sync& sync) override {
     Work work = static_cast<SimulatedExecutable&>(executable).bind(device_, arguments);
-    if (sync.wait != nullptr) park_on(*sync.wait, sync.wait_value);
-    stream().push(std::move(work));
-    if (sync.signal != 0) signal(sync.signal);
+    std::shared_ptr<HostCounter> counter;
+    if (sync.wait != nullptr) counter = static_cast<const SimulatedCounter*>(sync.wait)->counter;
+    lingering_.push_back({std::move(work), std::move(counter), sync});
+    if (!sync.may_linger) flush();
+  }
+
+  void flush() override {
+    for (auto& [work, counter, sync] : std::exchange(lingering_, {})) {
+      if (counter) park_on(counter, sync.wait_value);
+      stream().push(std::move(work));
+      if (sync.signal != 0) signal(sync.signal);
+    }
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
@@ -128,20 +137,25 @@ class SimulatedQueue : public Queue {
   void wait_for_flag(const uint32_t* flag, uint32_t value) override { park_on(flag, value); }
 
  private:
-  DeviceStream& stream() const {
+  struct Run {
+    Work work;
+    std::shared_ptr<HostCounter> counter;
+    Sync sync;
+  };
+
+  DeviceStream& stream() {
+    if (!lingering_.empty()) flush();
     if (is_closed_) report_misuse("A queue was used after it was closed.");
     if (is_foreign_ && !is_entered_) report_misuse("A foreign stream was used without `enter`.");
     return *stream_;
   }
 
-  DeviceStream& uncaptured(std::string_view use) const {
+  DeviceStream& uncaptured(std::string_view use) {
     if (stream().is_capturing()) report_misuse(concat("A capturing stream was ", use, "."));
     return *stream_;
   }
 
-  void park_on(const SharedCounter& shared, uint64_t value) {
-    const std::shared_ptr<HostCounter> counter =
-        static_cast<const SimulatedCounter&>(shared).counter;
+  void park_on(const std::shared_ptr<HostCounter>& counter, uint64_t value) {
     const auto is_released = [counter, value] { return counter->value() >= value; };
     auto park = std::make_shared<Park>(stream(), is_released);
     uncaptured("parked").push([park = std::move(park), counter, value, device = device_] {
@@ -166,6 +180,7 @@ class SimulatedQueue : public Queue {
   std::shared_ptr<DeviceStream> stream_;
   const std::shared_ptr<std::atomic<uint64_t>> counter_ = std::make_shared<std::atomic<uint64_t>>();
   bool is_entered_ = false;
+  std::vector<Run> lingering_;
   bool is_closed_ = false;
 };
 

@@ -44,6 +44,11 @@ class FusedLauncher final : public Launcher {
   bool can_replay() const override { return true; }
   bool can_wait() const override { return true; }
 
+  bool is_one_block(const Arguments& arguments) const override {
+    const Problem problem(profile_, step_, arguments);
+    return choose_grid(problem, choose_variant(problem), multiprocessors_).is_one_block();
+  }
+
   bool launch(const Launch& launch) override {
     const Problem problem(profile_, step_, launch.arguments);
     const Variant variant = choose_variant(problem);

@@ -114,21 +114,20 @@ CUfunction Kernel::function() {
 }
 
 void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint64_t> parameter) {
-  CUfunction function = this->function();
+  function();
   if (grid.shared_bytes > allowed_shared_bytes_) allow_shared_bytes(grid.shared_bytes);
-  if (launch.replay != nullptr) return launch.replay->add(entry_, grid, parameter);
-  // A parked kernel starts while the one before it runs, which takes its start out of the hop.
-  const bool starts_early =
-      launch.wait.counter != nullptr && grid.is_one_block() && gpu_.compute_capability() >= 90;
-  Order order = starts_early ? Order::leading : Order::alone;
+  if (launch.replay != nullptr) return launch.replay->add(*this, grid, parameter);
+  launch_alone(launch.stream, grid, parameter);
+}
+
+void Kernel::launch_alone(CUstream stream, const Grid& grid,
+                          std::span<const uint64_t> parameter) const {
+  Order order = Order::alone;
   void* addresses[] = {const_cast<uint64_t*>(parameter.data()), &order};
-  CUlaunchAttribute early{};
-  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{
-      grid.blocks_x,  grid.blocks_y,     grid.blocks_z, grid.threads_x, grid.threads_y,
-      grid.threads_z, grid.shared_bytes, launch.stream, &early,         starts_early ? 1U : 0U};
-  check(driver().cuLaunchKernelEx(&config, function, addresses, nullptr), "cuLaunchKernelEx");
+  check(driver().cuLaunchKernel(entry_.function, grid.blocks_x, grid.blocks_y, grid.blocks_z,
+                                grid.threads_x, grid.threads_y, grid.threads_z, grid.shared_bytes,
+                                stream, addresses, nullptr),
+        "cuLaunchKernel");
 }
 
 void Kernel::allow_shared_bytes(uint32_t bytes) {

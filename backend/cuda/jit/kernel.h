@@ -25,12 +25,10 @@ class Compilation;
 struct EntryPoint {
   CUfunction function = nullptr;
   CUkernel kernel = nullptr;
-
-  bool operator==(const EntryPoint&) const = default;
 };
 
 /// A kernel on one device. Any thread may use it, with that device's context current.
-class Kernel {
+class Kernel : public std::enable_shared_from_this<Kernel> {
  public:
   /// The device's one kernel for this source; a new one starts compiling in the background. The
   /// device's cache is always the last holder, so dropping the pointer never blocks.
@@ -54,6 +52,10 @@ class Kernel {
   void launch_with(const Launch& to, const Grid& grid, const Parameters& parameters) {
     launch(to, grid, std::bit_cast<std::array<uint64_t, sizeof(Parameters) / 8>>(parameters));
   }
+
+  // These two are for a kernel that `launch` has loaded.
+  const EntryPoint& entry() const { return entry_; }
+  void launch_alone(CUstream stream, const Grid& grid, std::span<const uint64_t> parameter) const;
 
  private:
   void load();
