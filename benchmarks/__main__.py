@@ -4,14 +4,27 @@ The exit status is 1 if a workload threw or gave a wrong result. A missed target
 """
 
 import argparse
+import gc
+import importlib
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import mlx_like.core as mx
 
-from benchmarks import bandwidth, decoding, interop, kernels, layers, llama, streams, training
+from benchmarks import (
+    bandwidth,
+    cpu_decoding,
+    decoding,
+    interop,
+    kernels,
+    layers,
+    llama,
+    streams,
+    training,
+)
 from benchmarks.harness import Report
-from benchmarks.sides import PEERS
+from benchmarks.sides import PEERS as SIDES
 
 Workload = Callable[[Report], None]
 ON_THE_GPU: dict[str, Workload] = {
@@ -44,8 +57,10 @@ ON_THE_GPU: dict[str, Workload] = {
 ON_THE_CPU: dict[str, Workload] = {
     "cpu-gelu": kernels.gelu_on_cpu,
     "cpu-matmul": kernels.matmul_on_cpu,
+    "cpu-token": cpu_decoding.token,
 }
-LIBRARIES = ("mlx_like.core", "torch", "jax", "cupy", "numpy", "mlx_lm")
+PEERS = (*SIDES, "mlx")
+LIBRARIES = ("mlx_like.core", "transformers", "torch", "jax", "cupy", "numpy", "mlx_lm")
 WORKLOADS = ON_THE_GPU | ON_THE_CPU
 
 
@@ -55,6 +70,7 @@ def main() -> int:
     parser.add_argument(
         "--peers", default=",".join(PEERS), help="some of %(default)s (the default), or none"
     )
+    parser.add_argument("--chart", type=Path, help="draws the headline results into this picture")
     arguments = parser.parse_args()
     peers = [] if arguments.peers == "none" else arguments.peers.split(",")
     for given, known in ((arguments.names, WORKLOADS), (peers, PEERS)):
@@ -71,9 +87,15 @@ def main() -> int:
             continue
         with report.attempt(name), mx.stream(mx.gpu if name in ON_THE_GPU else mx.cpu):
             WORKLOADS[name](report)
+        # The peers need the memory too.
+        gc.collect()
+        mx.clear_cache()
     installed = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
     print("\nVersions:", ", ".join(f"{name} {version}" for name, version in installed.items()))
     report.summarise()
+    if arguments.chart:
+        device = mx.device_info()["device_name"]
+        importlib.import_module("benchmarks.chart").draw(report.outcomes, device, arguments.chart)
     return 1 if report.failures else 0
 
 

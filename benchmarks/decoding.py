@@ -6,6 +6,7 @@ import mlx_like.core as mx
 import numpy as np
 
 from benchmarks.harness import Report, counting, duration
+from benchmarks.sides import Floats
 from examples import gpt2
 
 PROMPT = list(range(1000, 1032))
@@ -13,13 +14,18 @@ PROMPT = list(range(1000, 1032))
 TOKENS = 256
 
 
-def random_model() -> gpt2.GPT2:
+def random_weights() -> dict[str, Floats]:
     config, rng = gpt2.Config(), np.random.default_rng(0)
-    weights = {}
+    weights: dict[str, Floats] = {}
     for name, shape in config.weight_shapes().items():
         is_gain = len(shape) == 1 and name.endswith("weight")
-        weights[name] = mx.array(rng.standard_normal(shape, np.float32) * 0.05 + is_gain)
-    return gpt2.GPT2(config, weights)
+        weights[name] = rng.standard_normal(shape, np.float32) * 0.05 + is_gain
+    return weights
+
+
+def random_model() -> gpt2.GPT2:
+    weights = {name: mx.array(values) for name, values in random_weights().items()}
+    return gpt2.GPT2(gpt2.Config(), weights)
 
 
 def decode(model: gpt2.GPT2) -> tuple[list[int], dict[str, float]]:

@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx_like.core as mx
 import numpy as np
@@ -116,6 +116,13 @@ class Runner:
         np.testing.assert_allclose(actual, self.contest.expected, rtol=tolerance, atol=tolerance)
 
 
+class Outcome(NamedTuple):
+    """The seconds of our side and of the peer's."""
+
+    ours: float
+    theirs: float
+
+
 class Report:
     """Prints figures as they come, and collects the targets for the end."""
 
@@ -124,8 +131,8 @@ class Report:
         self.title = ""
         self.targets: list[tuple[str, str, str]] = []
         self.failures: list[str] = []
-        # For each speed target that has a peer: how many times as long the peer takes.
-        self.speedups: dict[str, tuple[str, float]] = {}
+        # For each speed target, by its name up to the colon.
+        self.outcomes: dict[str, Outcome] = {}
 
     def heading(self, title: str) -> None:
         self.title = title
@@ -150,8 +157,7 @@ class Report:
         ours, theirs = times[side], times[peer]
         figure = f"{duration(ours)} against {duration(theirs)}: {theirs / ours:.2f}x"
         self.target(wanted, theirs / ours >= least, figure)
-        if peer != OURS:
-            self.speedups[wanted.partition(":")[0]] = peer, theirs / ours
+        self.outcomes[wanted.partition(":")[0]] = Outcome(ours, theirs)
 
     def best_peer_target(self, name: str, times: dict[str, float]) -> None:
         best = min(times.keys() - {OURS}, key=times.__getitem__, default="any peer")

@@ -6,15 +6,26 @@
 namespace mlx_like {
 
 const RoutineRules& rules_of(Routine routine) {
-  if (routine == Routine::convolution) return kConvolutionRules;
-  if (routine == Routine::factorisation) return kFactorisationRules;
-  if (routine == Routine::fourier) return kFourierRules;
-  if (routine == Routine::scan) return kScanRules;
-  if (routine == Routine::sort) return kSortRules;
-  if (routine == Routine::projection) return kProjectionRules;
-  if (routine == Routine::attention) return kAttentionRules;
-  if (routine == Routine::attention_gradients) return kAttentionGradientsRules;
-  fail<std::logic_error>(name_of(routine), "This routine has no rules.");
+  switch (routine) {
+    case Routine::scan:
+      return kScanRules;
+    case Routine::sort:
+      return kSortRules;
+    case Routine::convolution:
+      return kConvolutionRules;
+    case Routine::fourier:
+      return kFourierRules;
+    case Routine::factorisation:
+      return kFactorisationRules;
+    case Routine::attention:
+      return kAttentionRules;
+    case Routine::attention_gradients:
+      return kAttentionGradientsRules;
+    case Routine::projection:
+      return kProjectionRules;
+  }
+  fail<std::logic_error>("transform", "There is no routine number ", static_cast<int>(routine),
+                         ".");
 }
 
 }  // namespace mlx_like

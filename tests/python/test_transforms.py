@@ -214,7 +214,8 @@ def test_checkpoint_lowers_the_peak_of_memory():
         mx.eval(results)
         return mx.get_peak_memory() - before, results[1]
 
-    x, weights = mx.random.normal((4096, 8)), [mx.random.normal((8, 8)) / 3 for _ in range(8)]
+    # Enough rows that cuBLAS's workspace is small beside them.
+    x, weights = mx.random.normal((32768, 8)), [mx.random.normal((8, 8)) / 3 for _ in range(8)]
     mx.eval(x, weights)
     (kept, expected), (recomputed, gradients) = map(
         peak_and_gradients, (block, mx.checkpoint(block))
