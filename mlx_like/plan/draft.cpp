@@ -53,7 +53,7 @@ void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store 
 
   const SmallVector<BufferId> sources = sources_of(value);
   const size_t step = join(stream, kernel, sources, writes).value_or(steps.size());
-  if (step == steps.size()) steps.push_back({stream, std::move(kernel), node});
+  if (step == steps.size()) append(stream, std::move(kernel));
   for (const BufferId source : sources) {
     touch(source, stream, step);
     SmallVector<size_t>& readers = buffers[source].readers;
@@ -80,7 +80,8 @@ std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
     const bool follows_users = step > user || (step == user && writes == Writes::piece);
     Kernel* const host = std::get_if<Kernel>(&steps[step].work);
     return step >= closed_steps && follows_users && host != nullptr &&
-           steps[step].stream == stream && fuse(*this, *host, guest, kinship);
+           steps[step].stream == stream && !would_hold_up_others(step, sources) &&
+           fuse(*this, *host, guest, kinship);
   };
   if (producer && joins(*producer, Kinship::producer)) return producer;
   if (writes == Writes::piece && user > producer && joins(*user, Kinship::sibling)) return user;
@@ -94,12 +95,28 @@ std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
   return {};
 }
 
+/// A leaf may still be waiting for the very host call, or other stream, that the step feeds.
+bool Draft::would_hold_up_others(size_t step, const SmallVector<BufferId>& sources) const {
+  return step < private_steps_ && std::ranges::any_of(sources, [&](BufferId id) {
+           const DraftBuffer& source = buffers[id];
+           return source.leaf && (source.first_user.value_or(step + 1) > step ||
+                                  source.stream != steps[step].stream);
+         });
+}
+
+void Draft::append(Stream stream, std::variant<Kernel, Work> work) {
+  if (!steps.empty() && steps.back().stream != stream) private_steps_ = steps.size();
+  if (std::get_if<ActionStep>(std::get_if<Work>(&work)) != nullptr)
+    private_steps_ = steps.size() + 1;
+  steps.push_back({std::move(stream), std::move(work), node});
+}
+
 void Draft::add_step(Stream stream, Work step) {
   for_each_access(step, [&](const Access& access, Use use) {
     touch(access.buffer, stream, steps.size());
     if (use != Use::read) buffers[access.buffer].writer = steps.size();
   });
-  steps.push_back({stream, std::move(step), node});
+  append(stream, std::move(step));
 }
 
 SmallVector<BufferId> Draft::sources_of(ExprId value) {
@@ -113,6 +130,7 @@ SmallVector<BufferId> Draft::sources_of(ExprId value) {
 void Draft::touch(BufferId buffer, const Stream& stream, size_t step) {
   DraftBuffer& touched = buffers[buffer];
   touched.user = std::max(touched.user.value_or(step), step);
+  touched.first_user = std::min(touched.first_user.value_or(step), step);
   if (!touched.stream) touched.stream = stream;
   touched.on_several_streams |= touched.stream != stream;
 }

@@ -24,6 +24,7 @@ struct DraftBuffer {
   std::optional<uint32_t> leaf;
   /// The newest step that writes it. All its writers are on one stream.
   std::optional<size_t> writer;
+  std::optional<size_t> first_user;
   /// The newest step that touches it, and the last few kernels that read it.
   std::optional<size_t> user;
   SmallVector<size_t> readers;
@@ -122,7 +123,12 @@ struct Draft {
  private:
   std::optional<size_t> join(const Stream& stream, const Kernel& guest,
                              const SmallVector<BufferId>& sources, Writes writes);
+  bool would_hold_up_others(size_t step, const SmallVector<BufferId>& sources) const;
+  void append(Stream stream, std::variant<Kernel, Work> work);
   void touch(BufferId buffer, const Stream& stream, size_t step);
+
+  /// From this one on, the steps are all of one stream, and none is an action.
+  size_t private_steps_ = 0;
 };
 
 }  // namespace mlx_like::plan

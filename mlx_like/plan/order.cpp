@@ -24,7 +24,8 @@ class Orderer {
     for (size_t step = 0; step < steps_.size(); ++step) {
       if (!vertices_[step].is_placed) place(step);
       for (; !candidates_.empty(); candidates_.pop_front()) {
-        if (should_run_now(candidates_.front())) place(candidates_.front().step);
+        if (should_run_now(candidates_.front(), vertices_[step].stretch))
+          place(candidates_.front().step);
       }
     }
     return std::move(order_);
@@ -38,6 +39,8 @@ class Orderer {
     uint32_t waits_for = 0;
     /// An action has effects, and a wait for another stream holds up all that follows it.
     bool is_pinned = false;
+    /// How many actions and changes of stream lie before it.
+    uint32_t stretch = 0;
     bool is_placed = false;
   };
 
@@ -59,6 +62,11 @@ class Orderer {
   void connect(size_t step) {
     Vertex& vertex = vertices_[step];
     vertex.is_pinned = std::holds_alternative<ActionStep>(steps_[step].step);
+    if (step > 0) {
+      const bool is_new = std::holds_alternative<ActionStep>(steps_[step - 1].step) ||
+                          steps_[step - 1].stream != steps_[step].stream;
+      vertex.stretch = vertices_[step - 1].stretch + (is_new ? 1 : 0);
+    }
     const auto follow = [&](size_t earlier) {
       if (earlier == step) return;
       vertices_[earlier].successors.push_back(step);
@@ -99,9 +107,15 @@ class Orderer {
     }
   }
 
-  bool should_run_now(const Candidate& candidate) const {
+  bool should_run_now(const Candidate& candidate, uint32_t stretch) const {
     const Vertex& vertex = vertices_[candidate.step];
     if (vertex.is_placed || vertex.is_pinned || vertex.waits_for > 0) return false;
+    // A leaf may still be waiting for an action or a stream that the step would overtake.
+    const auto is_unread_leaf = [this](BufferId buffer) {
+      return bytes_[buffer] == 0 && lives_[buffer].readers_left == lives_[buffer].readers.size();
+    };
+    if (vertex.stretch != stretch && std::ranges::any_of(vertex.reads, is_unread_leaf))
+      return false;
     if (candidate.is_sibling && vertex.allocated <= kSmallResult) return true;
     int64_t read = 0;
     int64_t freed = 0;

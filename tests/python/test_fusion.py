@@ -5,6 +5,7 @@ import random
 import mlx_like.core as mx
 import numpy as np
 import pytest
+from conftest import eventually, through
 
 
 def given(*shape, dtype=mx.float32):
@@ -93,6 +94,27 @@ def test_a_backward_pass_keeps_two_arrays_a_layer(gpu):
 
     mx.eval(mx.grad(loss)(weights))
     assert peak_of(mx.grad(loss)(weights)) <= (2 * layers + 8) * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda x, made, slow: x + slow,
+        lambda x, made, slow: made + slow,
+        lambda x, made, slow: made[:4] + slow[:4],
+    ],
+    ids=["a sibling", "a consumer", "another shape"],
+)
+def test_no_work_that_waits_moves_ahead_of_a_host_call(gate, later):
+    x, held = given(8), mx.new_stream(mx.cpu)
+    gate.wait(1, held)
+    slow = mx.negative(x, stream=held)
+    mx.async_eval(slow)
+    with mx.stream(mx.new_stream(mx.cpu)):
+        made = x * 2
+        passed = through(lambda values: values, made)
+        mx.async_eval(passed, later(x, made, slow))
+    assert eventually(passed.is_ready)
 
 
 class Graph:
