@@ -50,6 +50,8 @@ struct Parameters {
   /// For tiles, if they are grouped: the output's rows, sorted by matrix.
   int64_t* order = nullptr;
   RowGroup* groups = nullptr;
+  /// For strips: whether all inputs but x may be loaded before the wait.
+  uint64_t is_settled = 0;
 };
 
 /// Unpacks `lines` × `length` weights, of which a line starts every `stride`.

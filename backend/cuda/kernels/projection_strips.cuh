@@ -17,21 +17,19 @@ namespace mlx_like::cuda::projection {
 template <class F, class Out, int kRowTiles, int kColumnTiles, int kCount, int kSteps, bool kStages>
 class Strip {
  public:
-  /// Touches no memory but to prefetch, so it may come before the kernel's wait.
+  /// Starts the first loads of the weights. If those are settled it may come before the wait.
   __forceinline__ explicit Strip(const Parameters& p)
-      : p_(p), rows_(min(static_cast<int>(p.m) - first_row(), kRows)) {
-    find_lines(0);
+      : p_(p), product_(p, blockIdx.z), rows_(min(static_cast<int>(p.m) - first_row(), kRows)) {
+    find_lines(product_.first_weight);
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) load_weights(warp::number() * 4 * kSteps, step);
     if (p.prefetched != 0 && blockIdx.y == 0) prefetch_weights();
   }
 
   __forceinline__ void run() {
-    const Product<T> product(p_, blockIdx.z);
-    if (p_.selector != nullptr) find_lines(product.first_weight);
     const uint32_t stride = blockDim.x / kWarpSize * 4 * kSteps;
     uint32_t first = warp::number() * 4 * kSteps;
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) load_weights(first, step);
-    const T* x = product.x + first_row() * p_.k;
+    const T* x = product_.x + first_row() * p_.k;
     if constexpr (kStages) x = staged(x);
 
 #pragma unroll 1
@@ -42,7 +40,7 @@ class Strip {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) load_weights(first + stride, step);
     }
-    write(product.first_row + first_row());
+    write(product_.first_row + first_row());
   }
 
  private:
@@ -168,6 +166,7 @@ class Strip {
   }
 
   const Parameters& p_;
+  const Product<T> product_;
   const int rows_;
   typename F::Line lines_[2 * kColumnTiles];
   Chunk weights_[kSteps][2 * kColumnTiles];

@@ -43,6 +43,9 @@ class DirectLauncher final : public Launcher {
     Kernel& kernel = find_kernels(problem, choice);
     Parameters parameters = parameters_of(problem);
     parameters.prefetched = choice.prefetched;
+    parameters.is_settled =
+        std::all_of(step_.inputs.begin() + 1, step_.inputs.end(),
+                    [&](const auto& input) { return launch.is_settled(input.access); });
     if (choice.groups > 0) {
       parameters.groups = reinterpret_cast<RowGroup*>(launch.arguments.scratch);
       parameters.order = reinterpret_cast<int64_t*>(parameters.groups + choice.groups);

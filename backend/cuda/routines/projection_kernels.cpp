@@ -145,9 +145,9 @@ std::string source_of(const Problem& problem, const Variant& variant) {
   const int blocks = variant.row_tiles == 1 ? 2 : 1;
   KernelText strips = text("projection_strips.cuh",
                            concat(kMaxStripWarps * kWarpSize, ", ", blocks), "  strip.run();\n");
-  strips.early =
-      concat("  projection::Strip<", types, ", ", variant.row_tiles, ", ", variant.column_tiles,
-             ", ", variant.chunk, ", ", variant.steps, ", ", variant.stages_x, "> strip(p);\n");
+  strips.early = concat("  if (!p.is_settled) await_earlier(order);\n  projection::Strip<", types,
+                        ", ", variant.row_tiles, ", ", variant.column_tiles, ", ", variant.chunk,
+                        ", ", variant.steps, ", ", variant.stages_x, "> strip(p);\n");
   return strips.source();
 }
 
