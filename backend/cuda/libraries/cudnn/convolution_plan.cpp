@@ -17,6 +17,7 @@ using Numbers = Descriptor::Numbers;
 /// An engine may have this much workspace, or a few times its operands' bytes.
 constexpr size_t kFreeWorkspaceBytes = size_t{256} << 20;
 constexpr size_t kWorkspacePerByte = 4;
+constexpr int64_t kMaxNarrowChannels = 8;
 constexpr int64_t kAlignment = 16;
 constexpr std::array<int64_t, 3> kOperandIds{1, 2, 3};
 
@@ -140,7 +141,7 @@ std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMod
   return configurations;
 }
 
-/// Whether an engine gives plain sums of products, the same on every run, at the full precision.
+/// Whether, by its notes, an engine gives plain sums at the full precision, the same on every run.
 bool is_faithful(const Descriptor& configuration, Dtype dtype) {
   static const bool allow_tf32 = is_switched_on("MLX_ENABLE_TF32");
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
@@ -196,6 +197,13 @@ class ConvolutionPlan final : public CudnnPlan {
   std::mutex launching_;
 };
 
+/// Outside the half dtypes, cuDNN launches kernels for each such group, which leave the device
+/// idle.
+bool has_narrow_groups(const Convolution& c) {
+  return !is_half(c.dtype) && c.groups > 1 && c.image_channels > 1 &&
+         std::max(c.image_channels, c.result_channels) <= kMaxNarrowChannels;
+}
+
 size_t workspace_limit(const Convolution& c) {
   const int64_t elements =
       c.groups * (c.image_positions() * c.image_channels +
@@ -225,6 +233,7 @@ std::shared_ptr<CudnnPlan> make_plan(Gpu& gpu, const Convolution& c) {
 }  // namespace
 
 std::shared_ptr<CudnnPlan> cudnn_plan(Gpu& gpu, const Convolution& c) {
+  if (has_narrow_groups(c)) return nullptr;
   PlanKey key{kConvolutionKey, static_cast<int64_t>(c.made), static_cast<int64_t>(c.dtype)};
   key.insert(key.end(), {c.batch, c.groups, c.image_channels, c.result_channels});
   for (const Axis& axis : c.axes) {
