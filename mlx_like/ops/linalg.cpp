@@ -49,6 +49,17 @@ array only_where(array good, const array& x, double otherwise, StreamOrDevice s)
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
+array are_finite(const array& matrices, StreamOrDevice s) {
+  return all(isfinite(matrices, s), std::vector{-2, -1}, /*keepdims=*/false, s);
+}
+
+/// For the ops that show the factors, from which cuSOLVER may drop a NaN that it meets as a pivot.
+std::vector<array> visible_lu(const array& a, StreamOrDevice s) {
+  std::vector<array> results = factorise(a, {Factorisation::lu}, true, s);
+  results[0] = only_where(are_finite(a, s), results[0], kNan, s);
+  return results;
+}
+
 /// The Hermitian matrix that has this triangle.
 array mirrored(const array& a, bool upper, StreamOrDevice s) {
   const int64_t n = a.shape(-1);
@@ -96,7 +107,7 @@ array inverted_triangle(std::string_view op, const array& a, bool upper, StreamO
 /// The values and perhaps the vectors of an iterative method, which is shown only finite matrices.
 std::vector<array> spectrum(const array& a, FactorisationOptions options, bool vectors,
                             StreamOrDevice s) {
-  const array finite = all(isfinite(a, s), std::vector{-2, -1}, /*keepdims=*/false, s);
+  const array finite = are_finite(a, s);
   std::vector<array> results = factorise(only_where(finite, a, 0, s), options, vectors, s);
   const array good = logical_and(finite, is_zero(results[1], s), s);
   results.erase(results.begin() + 1);
@@ -125,7 +136,7 @@ std::vector<array> hermitian_spectrum(std::string_view op, const array& a, std::
 array determinant_factors(std::string_view op, const array& a, StreamOrDevice s) {
   const array wide = astype(a, accumulator_of(a.dtype()), s);
   check_square(op, wide);
-  const std::vector<array> lu = factorise(wide, {Factorisation::lu}, true, s);
+  const std::vector<array> lu = visible_lu(wide, s);
   const array stayed = equal(lu[1], arange_exact(1, a.shape(-1) + 1, 1, int32, s), s);
   const array pivots = main_diagonal(lu[0], s);
   return where(stayed, pivots, negative(pivots, s), s);
@@ -184,7 +195,7 @@ array cholesky_inv(const array& a, bool upper, StreamOrDevice s) {
 
 std::vector<array> lu(const array& a, StreamOrDevice s) {
   check_matrices("lu", a);
-  const std::vector<array> results = factorise(a, {Factorisation::lu}, true, s);
+  const std::vector<array> results = visible_lu(a, s);
   const int64_t m = a.shape(-2);
   const int64_t k = std::min(m, a.shape(-1));
   const array below = tril(first_columns(results[0], k, s), -1, s);
@@ -194,7 +205,7 @@ std::vector<array> lu(const array& a, StreamOrDevice s) {
 
 std::pair<array, array> lu_factor(const array& a, StreamOrDevice s) {
   check_matrices("lu_factor", a);
-  const std::vector<array> results = factorise(a, {Factorisation::lu}, true, s);
+  const std::vector<array> results = visible_lu(a, s);
   return {results[0], astype(subtract(results[1], literal(1, int32), s), uint32, s)};
 }
 

@@ -213,8 +213,11 @@ def test_a_singular_matrix_has_the_determinant_zero(batch):
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
-@pytest.mark.parametrize("function", [la.svd, la.eigh, la.eig, lambda a: [la.pinv(a)]])
-def test_a_matrix_that_is_not_finite_has_a_spectrum_of_nan(function, bad):
+@pytest.mark.parametrize(
+    "function",
+    [la.svd, la.eigh, la.eig, la.slogdet, lambda a: [la.pinv(a), la.det(a), la.lu_factor(a)[0]]],
+)
+def test_a_matrix_that_is_not_finite_has_results_of_nan(function, bad):
     a = drawn((2, 3, 3), "float32")
     a[0, 1, 0] = bad
     for result in map(np.array, function(ours(a))):
