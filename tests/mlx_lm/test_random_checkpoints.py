@@ -9,7 +9,15 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from workflows import fine_tune, generate_step, greedy, loss_of, mlx_lm, post_together, server
+from workflows import (
+    fine_tune,
+    generate_step,
+    greedy,
+    loss_of,
+    mlx_lm,
+    post_together,
+    server_thread,
+)
 
 WORDS = [f"w{index}" for index in range(256)]
 SIZES = {
@@ -144,7 +152,7 @@ def test_a_batch_of_prompts_gives_what_each_gives_alone(checkpoint):
 
 def test_the_server_answers_concurrent_requests(checkpoint):
     bodies = [{"prompt": text_of(prompt), "max_tokens": COUNT} for prompt in PROMPTS]
-    with server(checkpoint.folder) as address:
+    with server_thread(checkpoint.folder) as address:
         choices = post_together(f"{address}/v1/completions", bodies)
     expected = [text_of(continuation(checkpoint.peer, prompt)) for prompt in PROMPTS]
     assert [choice["text"].strip() for choice in choices] == expected

@@ -9,7 +9,7 @@ import sys
 import huggingface_hub
 import mlx_like.core as mx
 import pytest
-from workflows import PATIENCE, fine_tune, greedy, loss_of, mlx_lm, post_together, server
+from workflows import PATIENCE, fine_tune, greedy, loss_of, mlx_lm, post_together, server_process
 
 # The distribution that compat stands in with has no files.
 pytestmark = pytest.mark.skipif(
@@ -85,7 +85,7 @@ def test_a_batch_of_questions_gets_its_answers(folder):
 
 def test_the_server_answers_concurrent_chats(folder):
     bodies = [{"messages": question(country), "max_tokens": COUNT} for country in CAPITALS]
-    with server(folder) as address:
+    with server_process(folder) as address:
         choices = post_together(f"{address}/v1/chat/completions", bodies)
     for choice, capital in zip(choices, CAPITALS.values(), strict=True):
         assert capital in choice["message"]["content"]

@@ -10,7 +10,10 @@ import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import ThreadingHTTPServer
 from types import SimpleNamespace
+from unittest import mock
 
 import mlx_like.core as mx
 import numpy as np
@@ -20,7 +23,7 @@ import mlx_like.compat
 mlx_like.compat.install()
 
 import mlx_lm  # noqa: E402
-from mlx_lm import lora  # noqa: E402
+from mlx_lm import lora, server  # noqa: E402
 from mlx_lm.generate import generate_step  # noqa: E402
 from mlx_lm.tuner.callbacks import TrainingCallback  # noqa: E402
 from mlx_lm.tuner.datasets import load_dataset  # noqa: E402
@@ -36,7 +39,7 @@ def greedy(model, prompt, count, **options):
 
 
 @contextlib.contextmanager
-def server(folder):
+def server_process(folder):
     """Runs `mlx_lm.server` on a free loopback port, and gives its address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -64,6 +67,25 @@ def server(folder):
         finally:
             process.kill()
             watcher.join()
+
+
+@contextlib.contextmanager
+def server_thread(folder):
+    """The same in this process, which saves importing `transformers` again."""
+    with (
+        mock.patch("sys.argv", ["server", "--model", str(folder)]),
+        mock.patch.object(server, "run") as run,
+    ):
+        server.main()
+    _, _, provider = run.call_args.args
+    generator = server.ResponseGenerator(provider, server.LRUPromptCache())
+    with contextlib.ExitStack() as stack:
+        stack.callback(generator.stop_and_join)
+        handler = partial(server.APIHandler, generator)
+        listener = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=listener.serve_forever).start()
+        stack.callback(listener.shutdown)
+        yield f"http://127.0.0.1:{listener.server_port}"
 
 
 def post_together(url, bodies):
