@@ -63,8 +63,6 @@ class Decoder {
   static constexpr int kCluster = Form::kCluster;
   static constexpr int kWidth = Form::kValueWidth;
   static constexpr int kPitch = Partial<Form>::kPitch;
-  /// Without a cluster, the blocks are so many that their keys would crowd the cache.
-  static constexpr int kPrefetchedSteps = kCluster == 1 ? 1 : 4;
 
  public:
   /// Reads no global memory, and so runs while the kernel before it does. It prefetches the very
@@ -81,13 +79,8 @@ class Decoder {
       const int own_rows = (rows_.count - rank() + kCluster - 1) / kCluster;
       inbox_.expect(own_rows * kCluster * (kWidth + 2));
     }
-    const auto prefetch = [](auto& share, auto* row, int first) { share.prefetch(row, first); };
-    sweep_.for_each_share(rows_, first_key_, prefetch);
-#pragma unroll 1
-    for (int step = 1; step < kPrefetchedSteps; ++step) {
-      if (first_key_ + step * stride() >= p.attention.key_count) break;
-      sweep_.for_each_share(rows_, first_key_ + step * stride(), prefetch);
-    }
+    sweep_.for_each_share(rows_, first_key_,
+                          [](auto& share, auto* row, int first) { share.prefetch(row, first); });
     if constexpr (kCluster > 1) inbox_.wait_for_the_others();
   }
 
@@ -119,7 +112,6 @@ class Decoder {
 
  private:
   int rank() const { return block_ % kCluster; }
-  int stride() const { return blocks_ * kWarps * Form::kStep; }
 
   __forceinline__ void sweep_keys() {
     const auto load = [](auto& share, auto* row, int first) { share.load(row, first); };
@@ -130,7 +122,7 @@ class Decoder {
     sweep_.load_queries();
     while (true) {
       sweep_.add(rows_, key);
-      key += stride();
+      key += blocks_ * kWarps * Form::kStep;
       if (key >= p_.attention.key_count) return;
       sweep_.for_each_share(rows_, key, load);
     }

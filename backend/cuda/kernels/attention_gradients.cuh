@@ -55,7 +55,7 @@ __forceinline__ void query_gradients(const AttentionGradientsParameters& all) {
   const OwnQueries<Form> own(p);
   const Scoring<Form> scoring{p};
   T* const memory = reinterpret_cast<T*>(tile_memory);
-  Own queries(memory);
+  const Own queries(memory);
   const auto stage = [&](int number) { return Swept(memory + Own::kSize + number * Swept::kSize); };
 
   queries.start_copy(p.queries, all.cotangent, own.example, own.head, own.first, p.length);
@@ -138,7 +138,7 @@ __forceinline__ void key_gradients(const AttentionGradientsParameters& all) {
   const int end_head = (own.head + 1) * group;
 
   T* const memory = reinterpret_cast<T*>(tile_memory);
-  Own keys(memory);
+  const Own keys(memory);
   const auto stage = [&](int number) { return Swept(memory + Own::kSize + number * Swept::kSize); };
   auto* const summaries = reinterpret_cast<QuerySummaries<kStep>*>(stage(2).features.data);
   const auto start_copy = [&](int turn, int head, int query) {

@@ -1,5 +1,5 @@
 // Attention by tiles. A block owns some queries, of which each warp has Form::kRows, and sweeps the
-// keys that they see, Form::kStep at a time.
+// keys that they see, Form::kStep at a time. Form::Products is warp::Alone or warp::InGroups.
 #pragma once
 
 #include "backend/cuda/kernels/attention_scores.cuh"
@@ -13,8 +13,8 @@ template <class Form, int kWidth>
 using SweptTile =
     typename Form::Products::template Tile<typename Form::Element, kWidth, Form::kStep>;
 template <class Form, int kWidth>
-using OwnTile = typename Form::Products::template OwnTile<typename Form::Element, kWidth,
-                                                          Form::kWarps * Form::kRows, Form::kRows>;
+using OwnTile = typename Form::Products::template Tile<typename Form::Element, kWidth,
+                                                       Form::kWarps * Form::kRows>;
 
 /// A tile of keys or queries, and one of as many values or cotangents of the result.
 template <class Form, template <class, int> class Tile>
@@ -27,7 +27,7 @@ struct TilePair {
   explicit TilePair(T* memory) : features{memory}, values{memory + Features::kSize} {}
 
   __forceinline__ void start_copy(const HeadRows& from_features, const HeadRows& from_values,
-                                  int example, int head, int first, int end) {
+                                  int example, int head, int first, int end) const {
     constexpr int kThreads = Form::kWarps * kWarpSize;
     features.template start_copy<kThreads>(from_features.at<T>(example, head, first),
                                            from_features.stride, end - first);
@@ -143,7 +143,7 @@ __forceinline__ void attend_by_tiles(const AttentionParameters& p) {
   using Scores = warp::Block<Form::kRows, Form::kStep>;
   const OwnQueries<Form> own(p);
   const Scoring<Form> scoring{p};
-  OwnTile<Form, Form::kWidth> queries{reinterpret_cast<T*>(tile_memory)};
+  const OwnTile<Form, Form::kWidth> queries{reinterpret_cast<T*>(tile_memory)};
   const auto stage = [&](int number) {
     return Swept(reinterpret_cast<T*>(tile_memory) + queries.kSize + number * Swept::kSize);
   };

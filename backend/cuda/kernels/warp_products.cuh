@@ -256,9 +256,6 @@ __forceinline__ void start_product(Block<kRows, kColumns>& c, const Block<kRows,
 struct Alone {
   template <class T, int kWidth, int kCount>
   using Tile = warp::Tile<T, kWidth, kCount>;
-  /// One that is only ever a first factor, of which each warp has kRows rows.
-  template <class T, int kWidth, int kCount, int kRows>
-  using OwnTile = Tile<T, kWidth, kCount>;
 
   /// By all the block's threads, for all their copies.
   static __forceinline__ void wait_for_tiles() {

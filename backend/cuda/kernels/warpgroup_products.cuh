@@ -43,30 +43,6 @@ struct SwizzledTile {
   T* data;
 };
 
-/// A first factor in registers, which leaves the bandwidth of shared memory to the second.
-template <class T, int kWidth, int kRows>
-struct HeldTile {
-  static constexpr int kSize = 0;
-
-  explicit HeldTile(T*) {}
-
-  template <int kThreads>
-  __forceinline__ void start_copy(const T* rows, int64_t stride, int count) {
-    using Layout = Block<kRows, kWidth>;
-#pragma unroll
-    for (int i = 0; i < Layout::kOwnRows; ++i) {
-      const T* const row = rows + min(Layout::first_row() + Layout::row(i), count - 1) * stride;
-#pragma unroll
-      for (int n = 0; n < kWidth / 8; ++n) {
-        pairs[i / 2][n / 2][n % 2 * 2 + i % 2] =
-            reinterpret_cast<const uint32_t*>(row)[4 * n + in_quad()];
-      }
-    }
-  }
-
-  uint32_t pairs[kRows / 16][kWidth / 16][4];
-};
-
 #define MLX_LIKE_FOUR(c) "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
 #define MLX_LIKE_WGMMA(type, factors, ...)                                                        \
   asm volatile(                                                                                   \
@@ -86,15 +62,15 @@ struct HeldTile {
 
 /// c (64 × 64) = a (64 × 16) bᵀ, or += if kAdds.
 template <class T, bool kAdds>
-__forceinline__ void group_mma(float (*c)[4], uint64_t a, uint64_t b) {
+__forceinline__ void group_mma_with_transpose(float (*c)[4], uint64_t a, uint64_t b) {
   MLX_LIKE_WGMMA_OF(T, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(kAdds ? 1 : 0))
 }
 
-/// The same with `a` in registers, and with b for bᵀ unless kTransposes.
-template <class T, bool kAdds, bool kTransposes = true>
+/// c (64 × 64) += a (64 × 16) b
+template <class T>
 __forceinline__ void group_mma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
-  MLX_LIKE_WGMMA_OF(T, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", "r"(a[0]), "r"(a[1]), "r"(a[2]),
-                    "r"(a[3]), "l"(b), "n"(kAdds ? 1 : 0), "n"(kTransposes ? 0 : 1))
+  MLX_LIKE_WGMMA_OF(T, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]),
+                    "r"(a[3]), "l"(b))
 }
 
 #undef MLX_LIKE_WGMMA_OF
@@ -113,14 +89,11 @@ __forceinline__ void commit_products() {
 }
 
 /// c = a bᵀ
-template <int kRows, int kColumns, class Own, class T, int kWidth>
-__forceinline__ void start_product_with_transpose(Block<kRows, kColumns>& c, const Own& a,
+template <int kRows, int kColumns, class T, int kWidth, int kCount>
+__forceinline__ void start_product_with_transpose(Block<kRows, kColumns>& c,
+                                                  SwizzledTile<T, kWidth, kCount> a,
                                                   SwizzledTile<T, kWidth, kColumns> b) {
   const int first_row = __shfl_sync(kAllLanes, number() / 4, 0) * 4 * kRows;
-  const auto multiply = [&](int m, int n, int k, const auto& left) {
-    if (k == 0) return group_mma<T, false>(c.parts[m] + n / 8, left, b.descriptor(n, k));
-    group_mma<T, true>(c.parts[m] + n / 8, left, b.descriptor(n, k));
-  };
   begin_products();
 #pragma unroll
   for (int m = 0; m < kRows / 16; ++m) {
@@ -128,10 +101,11 @@ __forceinline__ void start_product_with_transpose(Block<kRows, kColumns>& c, con
     for (int n = 0; n < kColumns; n += 64) {
 #pragma unroll
       for (int k = 0; k < kWidth; k += 16) {
-        if constexpr (Own::kSize == 0) {
-          multiply(m, n, k, a.pairs[m][k / 16]);
+        const uint64_t left = a.descriptor(first_row + 64 * m, k);
+        if (k == 0) {
+          group_mma_with_transpose<T, false>(c.parts[m] + n / 8, left, b.descriptor(n, k));
         } else {
-          multiply(m, n, k, a.descriptor(first_row + 64 * m, k));
+          group_mma_with_transpose<T, true>(c.parts[m] + n / 8, left, b.descriptor(n, k));
         }
       }
     }
@@ -161,7 +135,7 @@ __forceinline__ void start_product(Block<kRows, kWidth>& c, const Block<kRows, k
     for (int n = 0; n < kWidth; n += 64) {
 #pragma unroll
       for (int k = 0; k < kDepth; k += 16) {
-        group_mma<T, true, false>(c.parts[m] + n / 8, left[m][k / 16], b.descriptor(k, n));
+        group_mma<T>(c.parts[m] + n / 8, left[m][k / 16], b.descriptor(k, n));
       }
     }
   }
@@ -172,8 +146,6 @@ __forceinline__ void start_product(Block<kRows, kWidth>& c, const Block<kRows, k
 struct InGroups {
   template <class T, int kWidth, int kCount>
   using Tile = SwizzledTile<T, kWidth, kCount>;
-  template <class T, int kWidth, int kCount, int kRows>
-  using OwnTile = Tile<T, kWidth, kCount>;
 
   static __forceinline__ void wait_for_tiles() {
     wait_for_copies();
@@ -186,12 +158,6 @@ struct InGroups {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
     (pin(blocks), ...);
   }
-};
-
-/// For kernels with registers to spare.
-struct InGroupsFromRegisters : InGroups {
-  template <class T, int kWidth, int kCount, int kRows>
-  using OwnTile = HeldTile<T, kWidth, kRows>;
 };
 
 }  // namespace mlx_like::cuda::warp

@@ -11,7 +11,7 @@ namespace {
 constexpr int kMaxCluster = 8;
 /// A second kernel costs about as much as this many steps of a warp, each of which waits for
 /// memory.
-constexpr int64_t kStepsWithoutParts = 4;
+constexpr int64_t kStepsWithoutParts = 2;
 constexpr int64_t kMaxParts = 64;
 
 /// It is the same for any number of keys.

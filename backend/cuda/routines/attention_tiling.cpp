@@ -9,13 +9,19 @@
 
 namespace mlx_like::cuda {
 
+bool AttentionTiling::works_in_groups(const Gpu& gpu, const RoutineStep& step) {
+  const auto options = options_from<AttentionOptions>(step.options);
+  return gpu.compute_capability() == 90 && is_half(step.inputs[0].dtype) &&
+         options.width % 64 == 0 && options.value_width % 64 == 0;
+}
+
 AttentionTiling::AttentionTiling(const Gpu& gpu, const RoutineStep& step, Pass pass)
     : step_(step),
       options_(options_from<AttentionOptions>(step.options)),
       pass_(pass),
-      is_float_(step.inputs[0].dtype == float32) {
-  if (gpu.compute_capability() == 90 && !is_float_ && options_.width % 64 == 0 &&
-      options_.value_width % 64 == 0) {
+      is_float_(step.inputs[0].dtype == float32),
+      in_groups_(works_in_groups(gpu, step)) {
+  if (in_groups_) {
     choose_for_groups();
   } else {
     choose_for_warps();
@@ -43,26 +49,26 @@ void AttentionTiling::choose_for_warps() {
 void AttentionTiling::choose_for_groups() {
   const int widest = std::max(options_.width, options_.value_width);
   const bool has_mask = options_.mask != AttentionOptions::Mask::none;
-  products_ = Products::in_groups;
-  if (pass_ != Pass::result) {
-    form_ = {.residents = widest == 64 && !has_mask ? 3 : 1};
-  } else if (widest > 128) {
+  if (widest == 64 && !has_mask) {
+    form_ = {.step = pass_ == Pass::result ? 128 : 64,
+             .residents = pass_ == Pass::query_gradients ? 4 : 3};
+  } else if (pass_ == Pass::result && widest > 128) {
     form_ = {.warps = 8};
-  } else {
-    form_ = {.rows = has_mask ? 16 : 32};
+  } else if (pass_ == Pass::result && !has_mask) {
+    form_ = {.rows = 32};
   }
 }
 
 std::string AttentionTiling::source() const {
-  static constexpr std::string_view kProducts[] = {"Alone", "InGroups", "InGroupsFromRegisters"};
   static constexpr std::string_view kFunctions[] = {"attend_by_tiles", "query_gradients",
                                                     "key_gradients"};
   const bool is_forward = pass_ == Pass::result;
   KernelText text =
       form_.text(step_, is_forward ? "AttentionParameters" : "AttentionGradientsParameters");
   text.header = is_forward ? "attention_tiles.cuh" : "attention_gradients.cuh";
-  text.declarations += concat("struct TiledForm : Form { using Products = warp::",
-                              kProducts[static_cast<int>(products_)], "; };\n");
+  text.declarations +=
+      concat("struct TiledForm : Form { using Products = warp::", in_groups_ ? "InGroups" : "Alone",
+             "; };\n");
   text.body = concat("  attention::", kFunctions[static_cast<int>(pass_)], "<TiledForm>(p);\n");
   return text.source();
 }
@@ -78,14 +84,11 @@ Grid AttentionTiling::grid(const AttentionRun& run) const {
 /// The block's own tiles, and two stages of those that it sweeps.
 uint32_t AttentionTiling::shared_bytes() const {
   const auto row_bytes = [&](int width) {
-    return (is_float_ ? 4 * width : (width + 15) / 16 * 32) +
-           (products_ == Products::alone ? 16 : 0);
+    return (is_float_ ? 4 * width : (width + 15) / 16 * 32) + (in_groups_ ? 0 : 16);
   };
   const int pair = row_bytes(options_.width) + row_bytes(options_.value_width);
-  const int own_rows =
-      products_ == Products::in_groups_from_registers ? 0 : form_.warps * form_.rows;
   const int summary = pass_ == Pass::key_gradients ? sizeof(QuerySummary) : 0;
-  return own_rows * (pass_ == Pass::result ? row_bytes(options_.width) : pair) +
+  return form_.warps * form_.rows * (pass_ == Pass::result ? row_bytes(options_.width) : pair) +
          2 * form_.step * (pair + summary);
 }
 

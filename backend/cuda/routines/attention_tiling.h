@@ -11,8 +11,9 @@ namespace mlx_like::cuda {
 class AttentionTiling {
  public:
   enum class Pass : uint8_t { result, query_gradients, key_gradients };
-  /// As the structs of kernels/warp_products.cuh and warpgroup_products.cuh.
-  enum class Products : uint8_t { alone, in_groups, in_groups_from_registers };
+
+  /// Whether four warps multiply together (kernels/warpgroup_products.cuh).
+  static bool works_in_groups(const Gpu& gpu, const RoutineStep& step);
 
   AttentionTiling(const Gpu& gpu, const RoutineStep& step, Pass pass);
 
@@ -28,8 +29,8 @@ class AttentionTiling {
   const AttentionOptions options_;
   const Pass pass_;
   const bool is_float_;
+  const bool in_groups_;
   AttentionForm form_;
-  Products products_ = Products::alone;
 };
 
 }  // namespace mlx_like::cuda
