@@ -79,8 +79,9 @@ def test_long_attention_matches_torch(batch, heads, key_heads, length, key_count
             scores.masked_fill_(later, -torch.inf)
         return scores.softmax(-1) @ v
 
-    keys = (batch, key_count, key_heads, 64)
-    inputs = [x.transpose(1, 2) for x in drawn(dtype, (batch, length, heads, 64), keys, keys)]
+    # At a multiple of 64, our own kernels may take the backward pass.
+    keys = (batch, key_count, key_heads, 96)
+    inputs = [x.transpose(1, 2) for x in drawn(dtype, (batch, length, heads, 96), keys, keys)]
     check_with_gradients(ours, theirs, inputs, torch.float32)
     torch.cuda.empty_cache()
 
