@@ -77,6 +77,24 @@ def test_few_dense_rows_against_one_matrix(device, dtype, rows, n, k):
     assert_close(mx.addmm(bias, x, w.T), exact(x) @ exact(w).T + exact(bias), dtype)
 
 
+@pytest.mark.parametrize("rows", [1, 12, 40])
+def test_few_rows_against_enough_columns_to_fill_a_gpu(device, rows):
+    parts, w = quantized(4200, 192, dtype=mx.bfloat16)
+    x, dense = normal(rows, 192, dtype=mx.bfloat16), mx.array(w, mx.bfloat16)
+    assert_close(mx.quantized_matmul(x, *parts), exact(x) @ w.T, mx.bfloat16)
+    assert_close(x @ dense.T, exact(x) @ exact(dense).T, mx.bfloat16)
+
+
+def test_a_repeated_plan_reads_weights_that_it_has_just_made(device):
+    (words, scales, biases), w = quantized(64, 64, dtype=mx.float16)
+    x = normal(2, 64, dtype=mx.float16)
+    for step in range(7):
+        factor = 2.0**-step
+        hidden = mx.quantized_matmul(x, words, scales, biases) / 8
+        result = mx.quantized_matmul(hidden, words, scales * factor, biases * factor)
+        assert_close(result, exact(x) @ w.T / 8 @ w.T * factor, mx.float16)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=named)
 def test_a_product_adds_a_vector_in_the_same_kernel(gpu, counted, dtype):
     x, w = normal(2, 20, 16, dtype=dtype), normal(24, 16, dtype=dtype)

@@ -45,8 +45,6 @@ struct Parameters {
   int64_t batch, repeats;
   int64_t matrix_stride, n_stride, k_stride;
 
-  /// For strips: how many weights at the start of each row to prefetch.
-  int64_t prefetched = 0;
   /// For tiles, if they are grouped: the output's rows, sorted by matrix.
   int64_t* order = nullptr;
   RowGroup* groups = nullptr;

@@ -2,19 +2,17 @@
 //
 // A block makes a strip of 16 · kColumnTiles columns, and its warps share out k. The weights are
 // the tensor cores' 16-row operand. A sum may take its terms in any order, so each lane loads a run
-// of consecutive weights and the same run of x, and no weight passes through shared memory.
+// of consecutive weights and the same run of x, and no operand passes through shared memory.
 //
 // blockIdx: the strip, the group of 8 · kRowTiles rows, the product.
 #pragma once
 
-#include "backend/cuda/kernels/order.cuh"
 #include "backend/cuda/kernels/projection_weights.cuh"
 
 namespace mlx_like::cuda::projection {
 
 /// A lane takes kCount weights of each of its columns in a step, and has kSteps of them in flight.
-/// With kStages, x comes to shared memory at once, so that no step waits for its part.
-template <class F, class Out, int kRowTiles, int kColumnTiles, int kCount, int kSteps, bool kStages>
+template <class F, class Out, int kRowTiles, int kColumnTiles, int kCount, int kSteps>
 class Strip {
  public:
   /// Starts the first loads of the weights. If those are settled it may come before the wait.
@@ -23,14 +21,12 @@ class Strip {
     find_lines(product_.first_weight);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) load_weights(warp::number() * 4 * kSteps, step);
-    if (p.prefetched != 0 && blockIdx.y == 0) prefetch_weights();
   }
 
   __forceinline__ void run() {
     const uint32_t stride = blockDim.x / kWarpSize * 4 * kSteps;
     uint32_t first = warp::number() * 4 * kSteps;
-    const T* x = product_.x + first_row() * p_.k;
-    if constexpr (kStages) x = staged(x);
+    const T* const x = product_.x + first_row() * p_.k;
 
 #pragma unroll 1
     for (; first < chunks(); first += stride) {
@@ -49,17 +45,10 @@ class Strip {
   static constexpr int kRows = 8 * kRowTiles;
   static constexpr int kColumns = 16 * kColumnTiles;
   static constexpr int kPitch = kColumns + kStripPadding;
-  static constexpr int kLineBytes = 128;
 
   static int first_row() { return blockIdx.y * kRows; }
   static int64_t first_column() { return int64_t{blockIdx.x} * kColumns; }
   uint32_t chunks() const { return static_cast<uint32_t>(p_.k) / kCount; }
-
-  /// The warps' partial sums, and then perhaps x.
-  static float* shared() {
-    extern __shared__ Words<4> room[];
-    return reinterpret_cast<float*>(room);
-  }
 
   /// A column past the end repeats the last one, and its sums are dropped.
   __forceinline__ void find_lines(int64_t first_weight) {
@@ -68,37 +57,6 @@ class Strip {
       const int64_t column = min(first_column() + 8 * j + warp::quad(), p_.n - 1);
       lines_[j] = {p_, static_cast<uint64_t>(first_weight + column * p_.n_stride)};
     }
-  }
-
-  /// The block's threads share out the lines that each quad would read.
-  __forceinline__ void prefetch_weights() const {
-    const auto fetch = [](const void* from, uint32_t bytes) {
-#pragma unroll 1
-      for (uint32_t i = (4 * warp::number() + warp::in_quad()) * kLineBytes; i < bytes;
-           i += blockDim.x / 8 * kLineBytes) {
-        prefetch(static_cast<const char*>(from) + i);
-      }
-    };
-    const auto count = static_cast<uint32_t>(p_.prefetched);
-#pragma unroll
-    for (const typename F::Line& line : lines_) {
-      fetch(line.codes, count / 8 * F::kBits);
-      if constexpr (!F::kIsDense) fetch(line.scales, count / F::kGroupSize * sizeof(*line.scales));
-      if constexpr (F::kIsAffine) fetch(line.biases, count / F::kGroupSize * sizeof(T));
-    }
-  }
-
-  __forceinline__ const T* staged(const T* x) const {
-    T* const copy = reinterpret_cast<T*>(shared() + blockDim.x / kWarpSize * rows_ * kPitch);
-#pragma unroll 1
-    for (uint32_t i = 8 * threadIdx.x; i < rows_ * static_cast<uint32_t>(p_.k);
-         i += 8 * blockDim.x) {
-      copy_async<16>(copy + i, x + i);
-    }
-    commit_copies();
-    wait_for_copies();
-    __syncthreads();
-    return copy;
   }
 
   __forceinline__ void load_weights(uint32_t first, int step) {
@@ -143,7 +101,8 @@ class Strip {
 
   /// Adds the warps' sums, in their order.
   __forceinline__ void write(int64_t first_row) const {
-    float* const own = shared() + warp::number() * rows_ * kPitch + warp::quad();
+    extern __shared__ float partial[];
+    float* const own = partial + warp::number() * rows_ * kPitch + warp::quad();
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {
 #pragma unroll
@@ -155,7 +114,7 @@ class Strip {
     __syncthreads();
 #pragma unroll 1
     for (uint32_t place = threadIdx.x; place < rows_ * kColumns; place += blockDim.x) {
-      const float* const terms = shared() + place / kColumns * kPitch + place % kColumns;
+      const float* const terms = partial + place / kColumns * kPitch + place % kColumns;
       float total = 0;
 #pragma unroll 8
       for (int i = 0; i < blockDim.x / kWarpSize; ++i) total += terms[i * rows_ * kPitch];

@@ -42,7 +42,6 @@ class DirectLauncher final : public Launcher {
     const Choice choice = choose(problem, launch.arguments);
     Kernel& kernel = find_kernels(problem, choice);
     Parameters parameters = parameters_of(problem);
-    parameters.prefetched = choice.prefetched;
     parameters.is_settled =
         std::all_of(step_.inputs.begin() + 1, step_.inputs.end(),
                     [&](const auto& input) { return launch.is_settled(input.access); });

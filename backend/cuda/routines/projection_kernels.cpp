@@ -19,11 +19,9 @@ constexpr int64_t kFewProducts = 32;
 /// Grouping compares every index with every matrix's number.
 constexpr int64_t kMaxComparisons = int64_t{1} << 28;
 
+constexpr int64_t kMinStripWarps = 4;
 constexpr int kMaxStripWarps = 16;
-constexpr int64_t kMaxStripSharedBytes = 40 << 10;
-constexpr int64_t kMaxStagedBytes = 32 << 10;
-/// More would slow down the kernel that still runs.
-constexpr int64_t kMaxPrefetchedBytes = 6 << 20;
+constexpr int64_t kMaxStripSharedBytes = 72 << 10;
 
 int bits_of(WeightFormat format, Dtype dtype) {
   return format.is_dense() ? 8 * static_cast<int>(size_of(dtype)) : format.bits;
@@ -47,44 +45,46 @@ bool streams_weights(const Problem& p, bool has_aligned_weights) {
          p.batch <= std::clamp(2 * p.matrices, kFewProducts, kMaxBlocksZ);
 }
 
-Choice choose_strips(const Problem& p, int multiprocessors) {
+Variant strips_for(const Problem& p, int multiprocessors) {
   const WeightFormat format = p.options.format;
   const int bits = bits_of(format, p.dtype);
   const int row_tiles = p.m <= 8 ? 1 : p.m <= 16 ? 2 : 4;
-  const int64_t row_groups = divide_up(p.m, int64_t{8} * row_tiles);
-  const auto blocks = [&](int64_t tiles) {
-    return divide_up(p.n, 16 * tiles) * row_groups * p.batch;
-  };
-  // Packed weights are small beside many rows of x. Wider strips read those less often, as long as
-  // nearly every multiprocessor still has one.
-  int column_tiles = format.is_dense() ? 1 : std::min(row_tiles, 2);
-  while (column_tiles > 1 && 8 * blocks(column_tiles) < int64_t{7} * multiprocessors) {
-    column_tiles /= 2;
-  }
+  // Wide strips read x half as often, which pays if nearly every multiprocessor still has one.
+  const bool is_wide = (row_tiles > 1 || !format.is_dense()) &&
+                       8 * divide_up(p.n, 32) * p.batch >= int64_t{7} * multiprocessors;
+  const int column_tiles = is_wide ? 2 : 1;
   // The shorter a lane's run of x, the fewer cache lines each of the warp's loads touches.
   const int longest = lane_chunk(bits, format.group_size);
   const int chunk = row_tiles == 1 ? longest : std::clamp(16, least_chunk(bits), longest);
-  const int steps = format.is_dense() ? 4 : 2 / column_tiles;
 
-  const int64_t rows = std::min<int64_t>(p.m, int64_t{8} * row_tiles);
-  const int64_t rounds = divide_up(p.k, int64_t{4} * steps * chunk);
-  const int64_t warp_bytes = rows * (16 * column_tiles + kStripPadding) * 4;
-  const int64_t filling =
-      divide_up(int64_t{kMaxStripWarps} * multiprocessors, blocks(column_tiles));
-  const auto warps = static_cast<uint32_t>(std::bit_floor(
-      static_cast<uint64_t>(std::min({rounds, std::clamp<int64_t>(filling, 4, kMaxStripWarps),
-                                      kMaxStripSharedBytes / warp_bytes}))));
-  const int64_t x_bytes = rows * p.k * 2;
-  const bool stages_x = !format.is_dense() && row_tiles == 1 && x_bytes <= kMaxStagedBytes;
-  const int64_t prefetched = std::min(p.k, kMaxPrefetchedBytes * 8 / bits / p.n / 256 * 256);
-  return {.variant = {Family::strips, true, row_tiles, column_tiles, chunk, steps, stages_x},
-          .grid = {.blocks_x = checked_blocks(divide_up(p.n, int64_t{16} * column_tiles)),
-                   .blocks_y = static_cast<uint32_t>(row_groups),
+  int steps = (format.is_dense() ? 4 : 2) / column_tiles;
+  if (row_tiles == 1 && !format.is_dense()) {
+    // A multiprocessor that has only one strip needs all of it in flight.
+    steps = !is_wide && p.k > int64_t{kMaxStripWarps} * 2 * 4 * chunk ? 4 : 2;
+  }
+  return {Family::strips, true, row_tiles, column_tiles, chunk, steps};
+}
+
+Choice choose_strips(const Problem& p, int multiprocessors) {
+  const Variant v = strips_for(p, multiprocessors);
+  const int64_t rows = std::min(p.m, int64_t{8} * v.row_tiles);
+  const int64_t columns = int64_t{16} * v.column_tiles;
+  const int64_t blocks = divide_up(p.n, columns) * divide_up(p.m, rows) * p.batch;
+  const int64_t rounds = divide_up(p.k, int64_t{4} * v.steps * v.chunk);
+  int64_t filling = divide_up(int64_t{kMaxStripWarps} * multiprocessors, blocks * v.column_tiles);
+  if (blocks <= multiprocessors) {
+    // Many rows take many registers, and a short product is often one of several side by side.
+    filling = v.row_tiles > 1 && rounds <= kMaxStripWarps ? kMaxStripWarps / 2 : kMaxStripWarps;
+  }
+  const int64_t warp_bytes = rows * (columns + kStripPadding) * int64_t{sizeof(float)};
+  const uint32_t warps = std::bit_floor(static_cast<uint32_t>(
+      std::min({rounds, std::max(filling, kMinStripWarps), kMaxStripSharedBytes / warp_bytes})));
+  return {.variant = v,
+          .grid = {.blocks_x = checked_blocks(divide_up(p.n, columns)),
+                   .blocks_y = static_cast<uint32_t>(divide_up(p.m, rows)),
                    .blocks_z = static_cast<uint32_t>(p.batch),
                    .threads_x = warps * kWarpSize,
-                   .shared_bytes =
-                       static_cast<uint32_t>(warps * warp_bytes + (stages_x ? x_bytes : 0))},
-          .prefetched = p.options.selection == Selection::shared ? prefetched : 0};
+                   .shared_bytes = static_cast<uint32_t>(warps * warp_bytes)}};
 }
 
 Choice choose_dots(const Problem& p) {
@@ -141,13 +141,15 @@ std::string source_of(const Problem& problem, const Variant& variant) {
                        ">::run(p);\n"))
         .source();
   }
-  // Half of the registers stay free where they can, so that the next kernel's blocks may prefetch.
-  const int blocks = variant.row_tiles == 1 ? 2 : 1;
+  // A light kernel leaves half of the registers to the next one, which can then load early.
+  const bool is_light = variant.row_tiles * variant.column_tiles == 1 &&
+                        (problem.options.format.is_dense() || variant.steps == 2);
+  const int blocks = is_light ? 2 : 1;
   KernelText strips = text("projection_strips.cuh",
                            concat(kMaxStripWarps * kWarpSize, ", ", blocks), "  strip.run();\n");
   strips.early = concat("  if (!p.is_settled) await_earlier(order);\n  projection::Strip<", types,
                         ", ", variant.row_tiles, ", ", variant.column_tiles, ", ", variant.chunk,
-                        ", ", variant.steps, ", ", variant.stages_x, "> strip(p);\n");
+                        ", ", variant.steps, "> strip(p);\n");
   return strips.source();
 }
 

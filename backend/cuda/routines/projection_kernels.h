@@ -19,7 +19,6 @@ struct Variant {
   Family family = Family::tiles;
   bool along_k = true;
   int row_tiles = 0, column_tiles = 0, chunk = 0, steps = 0;
-  bool stages_x = false;
 
   bool operator==(const Variant&) const = default;
 };
@@ -27,7 +26,6 @@ struct Variant {
 struct Choice {
   Variant variant;
   Grid grid;
-  int64_t prefetched = 0;
   /// If the rows are first sorted by matrix, the number of RowGroups.
   int64_t groups = 0;
 };
