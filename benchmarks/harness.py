@@ -214,6 +214,6 @@ class Report:
     def summarise(self) -> None:
         self.heading("Targets")
         for verdict, wanted, figure in self.targets:
-            print(f"  {verdict:<8}{wanted:<60}{figure}")
+            print(f"  {verdict:<8}{wanted:<64}{figure}")
         for name in self.failures:
             print(f"  {'FAILED':<8}{name}")

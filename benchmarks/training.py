@@ -20,8 +20,8 @@ from mlx_like.utils import tree_flatten
 Batch = Sequence[mx.array]
 Loss = Callable[..., mx.array]
 RATE, GIB = 1e-4, 1 << 30
-# The steps whose losses are checked, and in a timed round.
-STEPS = 4
+# The steps whose losses are checked, and those of a timed round.
+STEPS, TIMED_STEPS = 4, 20
 
 
 def cross_entropy(model: Any, inputs: mx.array, targets: mx.array) -> mx.array:
@@ -56,7 +56,7 @@ class Trainer:
         return self
 
     def __call__(self) -> float:
-        return timed(self.step, STEPS, mx.synchronize)
+        return timed(self.step, TIMED_STEPS, mx.synchronize)
 
 
 class TorchTrainer:
@@ -81,7 +81,11 @@ class TorchTrainer:
         return loss
 
     def __call__(self) -> float:
-        return timed(self.step, STEPS, self.cuda.synchronize)
+        return timed(self.step, TIMED_STEPS, self.cuda.synchronize)
+
+
+def reading_each_loss(trainer: Trainer | TorchTrainer) -> float:
+    return timed(lambda: trainer.step().item(), STEPS, lambda: None)
 
 
 def race(
@@ -101,7 +105,11 @@ def race(
         report.line(f"{name}'s peak memory", f"{trainer.peak / GIB:.2f} GiB", f"losses {losses}")
         np.testing.assert_allclose(trainer.losses, trainers[OURS].losses, rtol=1e-2)
         np.testing.assert_array_less(trainer.losses[-1], trainer.losses[0])
-    return report.take_turns(sides, rounds=5), {name: t.peak for name, t in trainers.items()}
+    times = report.take_turns(sides, rounds=3)
+    for name, trainer in trainers.items():
+        # Building a step then no longer overlaps the last one's run.
+        report.line(f"{name}, reading each loss", duration(reading_each_loss(trainer)))
+    return times, {name: trainer.peak for name, trainer in trainers.items()}
 
 
 def gpt_and_batch() -> tuple[nn.Module, Batch]:

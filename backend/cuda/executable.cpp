@@ -79,9 +79,9 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
           signal.counter == nullptr) {
         replay->overlap_next();
       }
-      raised = launchers_[i]->launch({launch.stream, launch.arguments, signal, replay,
-                                      std::exchange(wait, {}),
-                                      replay != nullptr ? &stretch.overlaps->written : nullptr});
+      raised = launchers_[i]->launch(
+          {launch.stream, launch.arguments, signal, replay, std::exchange(wait, {}),
+           replay != nullptr ? &stretch.overlaps->written : nullptr, launch.may_overlap && i > 0});
     }
     if (replay != nullptr) replay->launch(launch.stream);
   }

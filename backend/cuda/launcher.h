@@ -53,6 +53,8 @@ struct Launch {
   Wait wait = {};
   /// By their numbers, the buffers that the replay writes.
   const std::vector<bool>* written = nullptr;
+  /// Whether the stream has only our work, so that a kernel may start before the last one ends.
+  bool may_overlap = false;
 };
 
 /// Does the launch's wait, if it has one, with a kernel of one thread. That goes straight to the

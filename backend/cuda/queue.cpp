@@ -58,6 +58,7 @@ void CudaQueue::run(Executable& executable, const Arguments& arguments, const Sy
   }
   if (sync.may_linger && linger(static_cast<CudaExecutable&>(executable), launch)) return;
   launch.stream = stream();
+  launch.may_overlap = !entered_;
   const bool may_replay = !capturing_ && !in_foreign_partition_;
   const bool raised = static_cast<CudaExecutable&>(executable).launch(launch, may_replay);
   if (sync.signal != 0 && !raised) signal(sync.signal);

@@ -90,7 +90,7 @@ void Replay::launch(CUstream stream) {
 
 void Replay::launch_singly(CUstream stream) const {
   for (const Node& node : std::span(nodes_).first(added_))
-    node.kernel->launch_alone(stream, node.grid, node.parameter);
+    node.kernel->launch_directly(stream, node.grid, node.parameter, Order::alone);
 }
 
 CUDA_KERNEL_NODE_PARAMS Replay::params_of(Node& node, Addresses& addresses) const {

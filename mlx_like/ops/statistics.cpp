@@ -78,7 +78,7 @@ NodeRef logsumexp_body(const Node& call) {
 NodeRef softmax_body(const Node& call) {
   const Rows rows(call);
   const array weights = exp(subtract(rows.x, rows.peak(), rows.s), rows.s);
-  return rows.result(divide(weights, rows.sum(weights), rows.s));
+  return rows.result(multiply(weights, reciprocal(rows.sum(weights), rows.s), rows.s));
 }
 
 constexpr Primitive kMean{"mean", Primitive::Kind::call, mean_body};

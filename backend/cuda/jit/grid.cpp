@@ -129,7 +129,9 @@ class RowGrid {
       abreast_ = std::min<int64_t>(kWarpSize, power_of_two_from(rows_));
       team_ = kMaxBlockThreads / abreast_;
     }
-    const int64_t resident_blocks = multiprocessors_ * kThreadsPerMultiprocessor / kMaxBlockThreads;
+    // Several rows to a thread take enough registers to halve the blocks that fit.
+    const int64_t resident_blocks =
+        multiprocessors_ * kThreadsPerMultiprocessor / kMaxBlockThreads / (variant_.across ? 2 : 1);
     splits_ = std::clamp<int64_t>(resident_blocks / divide_up(rows_, abreast_), 1,
                                   divide_up(length_, 2 * team_ * variant_.unroll));
   }

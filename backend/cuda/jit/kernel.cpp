@@ -117,17 +117,29 @@ void Kernel::launch(const Launch& launch, const Grid& grid, std::span<const uint
   function();
   if (grid.shared_bytes > allowed_shared_bytes_) allow_shared_bytes(grid.shared_bytes);
   if (launch.replay != nullptr) return launch.replay->add(*this, grid, parameter);
-  launch_alone(launch.stream, grid, parameter);
+  launch_directly(
+      launch.stream, grid, parameter,
+      launch.may_overlap && gpu_.compute_capability() >= 90 ? Order::last : Order::alone);
 }
 
-void Kernel::launch_alone(CUstream stream, const Grid& grid,
-                          std::span<const uint64_t> parameter) const {
-  Order order = Order::alone;
+void Kernel::launch_directly(CUstream stream, const Grid& grid, std::span<const uint64_t> parameter,
+                             Order order) const {
   void* addresses[] = {const_cast<uint64_t*>(parameter.data()), &order};
-  check(driver().cuLaunchKernel(entry_.function, grid.blocks_x, grid.blocks_y, grid.blocks_z,
-                                grid.threads_x, grid.threads_y, grid.threads_z, grid.shared_bytes,
-                                stream, addresses, nullptr),
-        "cuLaunchKernel");
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{grid.blocks_x,
+                              grid.blocks_y,
+                              grid.blocks_z,
+                              grid.threads_x,
+                              grid.threads_y,
+                              grid.threads_z,
+                              grid.shared_bytes,
+                              stream,
+                              &early,
+                              order == Order::alone ? 0U : 1U};
+  check(driver().cuLaunchKernelEx(&config, entry_.function, addresses, nullptr),
+        "cuLaunchKernelEx");
 }
 
 void Kernel::allow_shared_bytes(uint32_t bytes) {

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "backend/cuda/jit/grid.h"
+#include "backend/cuda/kernels/parameters.h"
 #include "backend/cuda/launcher.h"
 
 namespace mlx_like {
@@ -55,7 +56,8 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
 
   // These two are for a kernel that `launch` has loaded.
   const EntryPoint& entry() const { return entry_; }
-  void launch_alone(CUstream stream, const Grid& grid, std::span<const uint64_t> parameter) const;
+  void launch_directly(CUstream stream, const Grid& grid, std::span<const uint64_t> parameter,
+                       Order order) const;
 
  private:
   void load();

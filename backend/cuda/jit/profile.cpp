@@ -48,9 +48,15 @@ Profile::Profile(const Program& program)
       ++reduction_count;
     }
   }
+  std::vector<bool> is_loaded(code.size());
   for (const Pass& pass : passes_of(program)) {
     if (!pass.sweep.empty()) ++sweep_count;
-    for (const uint16_t i : pass.sweep) cost += cost_of(code[i]);
+    for (const uint16_t i : pass.sweep) {
+      cost += cost_of(code[i]);
+      if (code[i].code == Code::load && !is_loaded[i])
+        operands[code[i].slot].is_late = sweep_count > 1;
+      is_loaded[i] = true;
+    }
   }
 }
 

@@ -19,6 +19,8 @@ struct Profile {
     int rank = 0;
     /// Whether it is visited at every element.
     bool swept = false;
+    /// Whether only the sweeps after the first load it, as they do a norm's weight.
+    bool is_late = false;
 
     bool moves_data() const { return swept && use != Instruction::Code::iota; }
   };

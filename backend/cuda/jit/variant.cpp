@@ -20,7 +20,7 @@ constexpr int kMaxStateBytes = 64;
 /// These bound the code in a loop's body, and so the time to compile it.
 constexpr int kMaxVectorCost = 1024;
 constexpr int kMaxUnrolledCost = 512;
-constexpr int kMaxHeldCost = 1536;
+constexpr int kMaxRowCost = 1536;
 constexpr int64_t kMaxHeldRows = 32768;
 constexpr int kMaxRegistersInFlight = 32;
 /// Along a shorter axis, most of a square block of threads would be idle.
@@ -166,11 +166,19 @@ int unroll_for(const Profile& profile, int width, int cost, int max_cost) {
   return unroll;
 }
 
+bool can_hold_row(const Variant& variant) {
+  return variant.width > 1 && !variant.across && !variant.has_tail;
+}
+
+bool fits_team(const Problem& problem, int unroll, int width) {
+  return problem.row_length <= int64_t{kMaxBlockThreads} * unroll * width;
+}
+
 /// Makes a team hold its row, if that fits. Very many rows that are swept once go faster in a loop.
 void hold_row(const Problem& problem, Variant& variant) {
   const Profile& profile = problem.profile;
-  const int unroll = unroll_for(profile, variant.width, profile.held_cost, kMaxHeldCost);
-  if (problem.row_length > int64_t{kMaxBlockThreads} * unroll * variant.width ||
+  const int unroll = unroll_for(profile, variant.width, profile.held_cost, kMaxRowCost);
+  if (!fits_team(problem, unroll, variant.width) ||
       (profile.sweep_count == 1 && problem.row_count > kMaxHeldRows)) {
     return;
   }
@@ -183,6 +191,24 @@ void hold_row(const Problem& problem, Variant& variant) {
       variant.early |= uint64_t{1} << slot;
     }
   }
+}
+
+/// A norm of a few rows is all latency. Its threads take few vectors, and load its weights early.
+std::optional<Variant> small_norm(const Problem& problem) {
+  const Profile& profile = problem.profile;
+  if (problem.row_length < kLongRow ||
+      std::ranges::none_of(profile.operands, &Profile::Operand::is_late))
+    return {};
+  Variant variant = vectorised(problem);
+  if (!can_hold_row(variant)) return {};
+  hold_row(problem, variant);
+  if (!variant.holds_row) return {};
+  while (variant.unroll > 1 && fits_team(problem, variant.unroll / 2, variant.width))
+    variant.unroll /= 2;
+  for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
+    if (profile.operands[slot].is_late) variant.early |= uint64_t{1} << slot;
+  }
+  return variant;
 }
 
 }  // namespace
@@ -215,15 +241,17 @@ void Problem::orient() {
 
 Variant choose_variant(const Problem& problem) {
   const Profile& profile = problem.profile;
-  const bool is_small = is_small_problem(problem);
   Variant variant;
-  if (const std::optional<int> axis = is_small ? std::nullopt : turn_axis_of(problem)) {
+  if (is_small_problem(problem)) {
+    variant.unroll = unroll_for(profile, 1, profile.cost, kMaxUnrolledCost);
+    variant = small_norm(problem).value_or(variant);
+  } else if (const std::optional<int> axis = turn_axis_of(problem)) {
     variant = turning(problem, *axis);
   } else {
-    if (!is_small) variant = vectorised(problem);
-    variant.unroll = unroll_for(profile, variant.width, profile.cost, kMaxUnrolledCost);
-    if (variant.width > 1 && profile.reduces() && !variant.across && !variant.has_tail)
-      hold_row(problem, variant);
+    variant = vectorised(problem);
+    const int max_cost = profile.sweep_count > 1 ? kMaxRowCost : kMaxUnrolledCost;
+    variant.unroll = unroll_for(profile, variant.width, profile.cost, max_cost);
+    if (profile.reduces() && can_hold_row(variant)) hold_row(problem, variant);
   }
   variant.wide = needs_wide_indices(problem);
   return variant;

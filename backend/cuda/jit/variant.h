@@ -61,7 +61,7 @@ struct Variant {
   uint64_t contiguous = 0;
   uint64_t broadcast = 0;
   uint64_t turned = 0;
-  /// Those of a held row that no other row reads, which are loaded before all else.
+  /// Those of a held row that are likely to be weights, which are loaded before all else.
   uint64_t early = 0;
 
   /// The rows that one thread reduces side by side.

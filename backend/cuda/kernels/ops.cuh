@@ -66,6 +66,36 @@ MLX_LIKE_PACKED_OP(multiply, "mul.rn.f16x2 %0, %1, %2;", MLX_LIKE_MUL_BFLOAT16)
 #undef MLX_LIKE_SUB_BFLOAT16
 #undef MLX_LIKE_ADD_BFLOAT16
 
+// The quotient of two bfloat16 numbers is further from any tie than this division's 2 ulp.
+template <class T, int N>
+__forceinline__ Pack<T, N> divide(const Pack<T, N>& a, const Pack<T, N>& b) {
+  if constexpr (kSame<T, bfloat16_t>) {
+    return narrow<T>(make_pack<N>([&](int i) {
+      float quotient;
+      asm("div.full.f32 %0, %1, %2;"
+          : "=f"(quotient)
+          : "f"(scalar::widen(a[i])), "f"(scalar::widen(b[i])));
+      return quotient;
+    }));
+  } else {
+    return lanewise::divide(a, b);
+  }
+}
+
+// A half has no use for the digits that a careful range reduction would keep.
+template <class T, int N>
+__forceinline__ Pack<T, N> exp(const Pack<T, N>& a) {
+  if constexpr (kIsHalf<T>) {
+    return narrow<T>(make_pack<N>([&](int i) {
+      float power;
+      asm("ex2.approx.f32 %0, %1;" : "=f"(power) : "f"(scalar::widen(a[i]) * 1.44269504f));
+      return power;
+    }));
+  } else {
+    return lanewise::exp(a);
+  }
+}
+
 template <class To, class From, int N>
 __forceinline__ Pack<To, N> cast(const Pack<From, N>& a) {
   if constexpr (kSame<To, From>) {

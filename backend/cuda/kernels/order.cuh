@@ -13,7 +13,8 @@ namespace mlx_like::cuda {
 __forceinline__ void await_earlier([[maybe_unused]] Order order) {
 #if __CUDA_ARCH__ >= 900
   if (order == Order::alone) return;
-  if (order != Order::leading) asm volatile("griddepcontrol.launch_dependents;");
+  if (order == Order::after || order == Order::beside)
+    asm volatile("griddepcontrol.launch_dependents;");
   if (order == Order::beside) {
     // Drops this multiprocessor's stale cache lines, as the wait would.
     asm volatile("fence.acquire.gpu;" ::: "memory");

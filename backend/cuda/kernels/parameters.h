@@ -15,6 +15,7 @@ inline constexpr int kTurnSide = 16;
 /// How a kernel overlaps those around it (order.cuh).
 enum class Order : uint32_t {
   alone,    ///< not at all
+  last,     ///< it waits for the one before, and the next starts when it ends
   after,    ///< it waits for the one before, and the next may start at once
   leading,  ///< it waits for the one before, and only then may the next start
   beside,   ///< it needs nothing that runs, back to the last leading kernel

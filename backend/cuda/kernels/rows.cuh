@@ -58,7 +58,7 @@ class Team {
   template <class State>
   __forceinline__ void finish(State& state, int number) const {
     if (is_stage(Stage::merge)) {
-#pragma unroll 1
+#pragma unroll 4
       for (uint32_t split = threadIdx.y; split < p_.frame.splits; split += blockDim.y) {
         state.merge(partial<State>(number, split));
       }
