@@ -33,7 +33,7 @@ class OwnQueue final : public CudaQueue {
 
   void close() override {
     const ContextScope scope(gpu());
-    lingering_.reset();
+    for (std::optional<Replay>& batch : batches_) batch.reset();
     if (target_.partition) destroy_retired_graphs(gpu());
     owned_.reset();
     target_.partition.reset();

@@ -34,20 +34,21 @@ CUstream CudaQueue::stream() {
 }
 
 void CudaQueue::flush() {
-  if (!std::exchange(has_lingering_, false)) return;
-  if (lingering_->size() == kLingeringRuns) {
-    lingering_->launch(stream_);
-  } else {
-    lingering_->launch_singly(stream_);
-  }
+  Replay* const batch = std::exchange(lingering_, nullptr);
+  if (batch == nullptr) return;
+  if (batch->size() < kLingeringRuns) return batch->launch_singly(stream_);
+  batch->launch(stream_);
+  ++batch_count_;
 }
 
 bool CudaQueue::linger(CudaExecutable& executable, Launch launch) {
-  if (!lingering_) lingering_.emplace(target_);
-  if (!has_lingering_) lingering_->begin_run();
-  launch.replay = &*lingering_;
+  std::optional<Replay>& batch = batches_[batch_count_ % batches_.size()];
+  launch.replay = batch ? &*batch : &batch.emplace(target_);
+  if (lingering_ == nullptr) launch.replay->begin_run();
   if (!executable.linger(launch)) return false;
-  return has_lingering_ = has_unmarked_work_ = true;
+  lingering_ = launch.replay;
+  has_unmarked_work_ = true;
+  return true;
 }
 
 void CudaQueue::run(Executable& executable, const Arguments& arguments, const Sync& sync) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 
@@ -53,13 +54,17 @@ class CudaQueue : public Queue {
   /// Whether the stream is confined to a partition that is not ours, which our graphs would escape.
   bool in_foreign_partition_ = false;
   bool has_unmarked_work_ = false;
-  /// A chain of hops goes to the device as one graph, at a tenth of the cost of launching each.
-  std::optional<Replay> lingering_;
+  /// A chain of hops goes to the device as one graph, at a fraction of the cost of launching each.
+  /// The graphs take turns, since one that is patched while it runs leaves a gap before its next
+  /// run.
+  std::array<std::optional<Replay>, 4> batches_;
 
  private:
   bool linger(CudaExecutable& executable, Launch launch);
 
-  bool has_lingering_ = false;
+  size_t batch_count_ = 0;
+  /// The batch that is filling, if any run lingers.
+  Replay* lingering_ = nullptr;
   EventSlot counter_;
   EventReserve markers_;
   std::optional<ContextScope> entered_;

@@ -54,6 +54,8 @@ std::exception_ptr Turn::take() {
     const BackendCall call;
     Stopwatch stopwatch;
     seal(may_run && attempt([&] { launch(); }));
+    // A parked GPU needs only the results, and need not wait for the tidying up.
+    if (SharedCounter* counter = worker_.published_counter_) counter->raise(fence_->ticket());
     retire_task();
     if (worker_.on_gpu() && worker_.in_order()) stopwatch.lap(Counter::launch_ns);
   }
