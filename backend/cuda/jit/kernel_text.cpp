@@ -14,6 +14,7 @@ std::string KernelText::source() const {
       declarations,
       "extern \"C\" __global__ void __launch_bounds__(", bounds, ") ", attributes, "\n",
       kKernelName, "(const __grid_constant__ ", parameters, " p, const Order order) {\n",
+      "  begin(order);\n",
       early,
       "  const InOrder in_order(order);\n",
       body,

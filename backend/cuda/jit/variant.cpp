@@ -1,9 +1,11 @@
 #include "backend/cuda/jit/variant.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <optional>
 
+#include "backend/cuda/jit/grid.h"
 #include "backend/cuda/kernels/parameters.h"
 
 namespace mlx_like::cuda {
@@ -22,6 +24,8 @@ constexpr int kMaxVectorCost = 1024;
 constexpr int kMaxUnrolledCost = 512;
 constexpr int kMaxRowCost = 1536;
 constexpr int64_t kMaxHeldRows = 32768;
+constexpr int64_t kManyRows = 4096;
+constexpr int kMaxWarpUnroll = 8;
 constexpr int kMaxRegistersInFlight = 32;
 /// Along a shorter axis, most of a square block of threads would be idle.
 constexpr int64_t kMinTurnedExtent = 32;
@@ -190,6 +194,15 @@ void hold_row(const Problem& problem, Variant& variant) {
         problem.stride(slot, profile.kept_rank - 1) != 0) {
       variant.early |= uint64_t{1} << slot;
     }
+  }
+  // Two long products of a vector go fastest with a warp to a row, which needs no barrier.
+  const int for_a_warp = static_cast<int>(std::bit_ceil(
+      static_cast<uint64_t>(divide_up(problem.row_length, kWarpSize * variant.width))));
+  if (std::popcount(variant.early) == 2 && profile.reduction_count == 2 &&
+      problem.row_count >= kManyRows && for_a_warp > unroll &&
+      for_a_warp * profile.held_cost * variant.width <= kMaxRowCost &&
+      for_a_warp <= kMaxWarpUnroll) {
+    variant.unroll = for_a_warp;
   }
 }
 

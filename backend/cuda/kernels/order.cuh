@@ -6,6 +6,16 @@
 
 namespace mlx_like::cuda {
 
+/// A kernel's first statement.
+__forceinline__ void begin([[maybe_unused]] Order order) {
+#if __CUDA_ARCH__ >= 900
+  if (order == Order::after || order == Order::beside)
+    asm volatile("griddepcontrol.launch_dependents;");
+  // Drops this multiprocessor's stale cache lines, as a wait would. Later, it would wait for loads.
+  if (order == Order::beside) asm volatile("fence.acquire.gpu;" ::: "memory");
+#endif
+}
+
 /// Returns once the kernel's inputs are complete. A second call costs next to nothing.
 ///
 /// When a leading kernel lets the next one start, all before it are complete, so one that runs
@@ -13,14 +23,7 @@ namespace mlx_like::cuda {
 __forceinline__ void await_earlier([[maybe_unused]] Order order) {
 #if __CUDA_ARCH__ >= 900
   if (order == Order::alone) return;
-  if (order == Order::after || order == Order::beside)
-    asm volatile("griddepcontrol.launch_dependents;");
-  if (order == Order::beside) {
-    // Drops this multiprocessor's stale cache lines, as the wait would.
-    asm volatile("fence.acquire.gpu;" ::: "memory");
-  } else {
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-  }
+  if (order != Order::beside) asm volatile("griddepcontrol.wait;" ::: "memory");
   if (order == Order::leading) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
