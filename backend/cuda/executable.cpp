@@ -77,7 +77,7 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
       const Signal signal = i + 1 == launchers_.size() ? launch.signal : Signal{};
       if (replay != nullptr && stretch.overlaps->beside[i - stretch.first] && !uses_scratch_[i] &&
           signal.counter == nullptr) {
-        replay->overlap_next();
+        replay->overlap_next(true);
       }
       raised = launchers_[i]->launch(
           {launch.stream, launch.arguments, signal, replay, std::exchange(wait, {}),

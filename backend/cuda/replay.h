@@ -27,7 +27,7 @@ class Replay {
 
   void begin_run() { added_ = 0; }
   /// Lets the next kernel run beside those that the one before it runs beside, and beside that one.
-  void overlap_next() { overlaps_next_ = true; }
+  void overlap_next(bool overlaps) { overlaps_next_ = overlaps; }
   /// For a kernel of KernelText, whose parameter has these bytes.
   void add(const Kernel& kernel, const Grid& grid, std::span<const uint64_t> parameter);
   size_t size() const { return added_; }

@@ -64,6 +64,8 @@ class FusedLauncher final : public Launcher {
                 .splits = grid.blocks_y,
                 .stage = Stage::whole,
                 .is_settled = are_settled(launch, variant.early) ? 1U : 0U};
+    // Beside another kernel, it would start too late to load anything early.
+    if (variant.early != 0 && launch.replay != nullptr) launch.replay->overlap_next(false);
     const auto run = [&] {
       std::memcpy(words_.data(), &frame, sizeof(frame));
       kernel.launch(launch, grid, words_);

@@ -24,7 +24,7 @@ constexpr int kMaxVectorCost = 1024;
 constexpr int kMaxUnrolledCost = 512;
 constexpr int kMaxRowCost = 1536;
 constexpr int64_t kMaxHeldRows = 32768;
-constexpr int64_t kManyRows = 4096;
+constexpr int64_t kManyRows = 2048;
 constexpr int kMaxWarpUnroll = 8;
 constexpr int kMaxRegistersInFlight = 32;
 /// Along a shorter axis, most of a square block of threads would be idle.
@@ -195,12 +195,12 @@ void hold_row(const Problem& problem, Variant& variant) {
       variant.early |= uint64_t{1} << slot;
     }
   }
-  // Two long products of a vector go fastest with a warp to a row, which needs no barrier.
+  // Products of a vector go fastest with a warp to a row: it needs no barrier, and leaves room for
+  // the next kernel to load its own weights.
   const int for_a_warp = static_cast<int>(std::bit_ceil(
       static_cast<uint64_t>(divide_up(problem.row_length, kWarpSize * variant.width))));
-  if (std::popcount(variant.early) == 2 && profile.reduction_count == 2 &&
-      problem.row_count >= kManyRows && for_a_warp > unroll &&
-      for_a_warp * profile.held_cost * variant.width <= kMaxRowCost &&
+  if (variant.early != 0 && std::popcount(variant.early) <= 2 && problem.row_count >= kManyRows &&
+      for_a_warp > unroll && for_a_warp * profile.held_cost * variant.width <= kMaxRowCost &&
       for_a_warp <= kMaxWarpUnroll) {
     variant.unroll = for_a_warp;
   }
