@@ -7,6 +7,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/replay.h"
 
 namespace mlx_like::cuda {
 namespace {
