@@ -1,5 +1,6 @@
 #include "mlx_like/ops/einsum.h"
 
+#include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/einsum_order.h"
 #include "mlx_like/ops/elementwise.h"
@@ -152,6 +153,8 @@ array vecdot(const array& a, const array& b, int axis, StreamOrDevice s) {
   if (left.shape().back() != right.shape().back()) {
     fail("vecdot", "Shapes ", a.shape(), " and ", b.shape(), " differ on axis ", axis, ".");
   }
+  // The product below would broadcast extents that the test above refuses.
+  note_use_of_extents();
   broadcast_shapes("vecdot", left.shape(), right.shape());
   const Dtype dtype = promote_types(a.dtype(), b.dtype());
   const Dtype wide = is_half(dtype) ? float32 : dtype;

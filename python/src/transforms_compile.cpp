@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "mlx_like/transforms/compile.h"
 #include "python/src/function.h"
 #include "python/src/streams.h"
@@ -16,7 +18,9 @@ using Arrays = std::vector<array>;
 struct Note {
   nb::object skeleton;
   size_t state_count = 0;
-  /// What the key refers to.
+  /// The form in which the function leaves the tree `outputs`, and which a replay must find.
+  TapeCache::Constants state_form;
+  /// What the key and the form refer to.
   nb::list held;
 };
 
@@ -32,10 +36,11 @@ class Compiled : public Transformed {
     if (!is_compile_enabled()) return call_with_tree(function, call.tree());
     current_stream();
     CallKey key(call);
-    add_state(key);
+    const CallKey state(inputs_);
+    key.append(state);
     if (const auto compiled = cache_.find(key.constants, key.arrays)) {
       const Note& note = *static_cast<const Note*>(compiled->note.get());
-      if (outputs_.is_none() || arrays_in(outputs_).size() == note.state_count) {
+      if (outputs_.is(inputs_) ? fits(state, note) : fits(CallKey(outputs_), note)) {
         return deliver(note, compiled->replay(std::move(key.arrays)));
       }
     }
@@ -55,23 +60,24 @@ class Compiled : public Transformed {
   void clear() override { cache_.clear(); }
 
  private:
-  void add_state(CallKey& key) const {
-    if (inputs_.is_none()) return;
-    for (const array& a : arrays_in(inputs_)) key.arrays.push_back(a.node());
+  static bool fits(const CallKey& outputs, const Note& note) {
+    return std::ranges::equal(outputs.constants, note.state_form);
   }
 
   nb::object record(const Call& call) {
     const auto note = std::make_shared<Note>();
     CallKey key(call, is_method(), note->held);
     const size_t argument_count = key.arrays.size();
-    add_state(key);
+    key.append(CallKey(inputs_, note->held));
     const Function recorded = [&](std::span<const array> placeholders) {
       const nb::object arguments = refilled(call.tree(), placeholders.first(argument_count));
       TreeUpdate state(inputs_, placeholders.subspan(argument_count));
       try {
         const nb::object result = call_with_tree(function, arguments);
         note->skeleton = skeleton_of(result);
-        note->state_count = arrays_in(outputs_).size();
+        CallKey left(outputs_, note->held);
+        note->state_count = left.arrays.size();
+        note->state_form = std::move(left.constants);
         Arrays outputs = arrays_in(nb::make_tuple(result, outputs_));
         state.undo_outside(outputs_);
         return outputs;

@@ -13,6 +13,15 @@ CallKey::CallKey(const Call& call, bool is_method, nb::handle held) : held_(held
   add_call(call);
 }
 
+CallKey::CallKey(nb::handle state, nb::handle held) : held_(held) {
+  if (!state.is_none()) add(state.ptr(), Place::state);
+}
+
+void CallKey::append(const CallKey& other) {
+  constants.append(other.constants.begin(), other.constants.end());
+  arrays.append(other.arrays.begin(), other.arrays.end());
+}
+
 void CallKey::add_call(const Call& call) {
   constants.push_back(call.positional_count);
   for (size_t i = 0; i < call.positional_count; ++i) add(call.values[i], Place::argument);
@@ -24,7 +33,7 @@ void CallKey::add_call(const Call& call) {
 }
 
 void CallKey::add(PyObject* tree, Place place) {
-  if (place == Place::argument && is_array(tree)) {
+  if (place != Place::attribute && is_array(tree)) {
     constants.push_back(0);
     arrays.push_back(value_of(tree).node());
     return;
@@ -36,8 +45,10 @@ void CallKey::add(PyObject* tree, Place place) {
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(tree); ++i) {
       add(PySequence_Fast_GET_ITEM(tree, i), place);
     }
-  } else if (place == Place::argument ? PyDict_Check(tree) : PyDict_CheckExact(tree)) {
+  } else if (place == Place::attribute ? PyDict_CheckExact(tree) : PyDict_Check(tree)) {
     add_dict(tree, place);
+  } else if (place == Place::attribute && PyAnySet_CheckExact(tree)) {
+    add_set(tree);
   } else if (!add_constant(tree)) {
     if (held_ && place == Place::argument && !self_.is(tree)) {
       fail("compile", "An argument may hold arrays, numbers, strings and None, in lists, tuples ",
@@ -84,6 +95,13 @@ void CallKey::add_dict(PyObject* dict, Place place) {
   if (Py_TYPE(dict)->tp_dictoffset != 0) {
     add_dict(owned(PyObject_GenericGetDict(dict, nullptr)).ptr(), Place::attribute);
   }
+}
+
+void CallKey::add_set(PyObject* set) {
+  const Descent descent;
+  constants.push_back(PySet_GET_SIZE(set));
+  if (PySet_GET_SIZE(set) == 0) return;
+  for (const nb::handle item : nb::handle(set)) add(item.ptr(), Place::attribute);
 }
 
 void CallKey::add_address(void* object) {

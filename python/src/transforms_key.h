@@ -15,18 +15,25 @@ class CallKey {
   /// first. `held` receives the objects whose addresses are among the words.
   CallKey(const Call& call, bool is_method, nb::handle held);
 
+  /// The same for a tree of captured state, in which anything may lie.
+  explicit CallKey(nb::handle state, nb::handle held = {});
+
+  void append(const CallKey& other);
+
   TapeCache::Constants constants;
   Inputs arrays;
 
  private:
   /// In an object's attributes, and in a dict's keys, anything but a constant counts by identity.
-  enum class Place : bool { argument, attribute };
+  /// So it does in state, but for arrays.
+  enum class Place : uint8_t { argument, state, attribute };
 
   void add_call(const Call& call);
   void add(PyObject* tree, Place place);
   bool add_constant(PyObject* object);
   void add_text(PyObject* text);
   void add_dict(PyObject* dict, Place place);
+  void add_set(PyObject* set);
   void add_address(void* object);
 
   nb::handle held_;

@@ -147,6 +147,50 @@ def test_state_is_updated_and_may_grow():
     assert (model["w"][0].item(), moments["m"].item()) == (-11, 1)
 
 
+def test_state_is_read_and_written_by_its_keys_in_any_order():
+    state = {"a": mx.array(1), "b": mx.array(20)}
+
+    def count():
+        state["a"] = state.pop("a") + 1
+
+    read, count = mx.compile(lambda: state["a"], state), mx.compile(count, state, state)
+    for expected in range(1, 6):
+        assert (read().item(), state["b"].item()) == (expected, 20)
+        count()
+        if expected % 2:
+            state["b"] = state.pop("b")
+
+
+def test_the_settings_of_a_model_among_the_inputs_take_effect():
+    model, x = nn.Sequential(nn.Linear(2, 64), nn.Dropout(0.5)), mx.ones(2)
+    state = {"model": model.state, "scale": 1, "random": mx.random.state}
+    f = Counted(lambda x: model(x) * state["scale"], inputs=state)
+    for _ in range(2):
+        model.train()
+        assert not f(x).all()
+        model.eval()
+        assert mx.allclose(f(x), model(x))
+    assert f.traces == 2
+    state["scale"] = 3
+    assert mx.allclose(f(x), 3 * model(x))
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_parameter_that_is_frozen_later_gets_no_gradient(is_argument):
+    model = nn.Linear(2, 2)
+
+    def gradients(model):
+        return nn.value_and_grad(model, lambda: model(mx.ones(2)).sum())()[1]
+
+    if is_argument:
+        f = partial(mx.compile(gradients), model)
+    else:
+        f = mx.compile(partial(gradients, model), inputs=model.state)
+    assert f().keys() == {"weight", "bias"}
+    model.freeze(keys="bias")
+    assert f().keys() == {"weight"}
+
+
 def test_a_compiled_training_step_equals_the_plain_one():
     def losses(wrap, around_layer):
         mx.random.seed(0)
@@ -292,6 +336,13 @@ def test_shapes_that_do_not_fit_raise_the_error_of_the_op():
     assert f(mx.ones(0), mx.ones(1)).shape == (0,)
     with pytest.raises(ValueError, match=r"\[add\]"):
         f(mx.ones(2), mx.ones(3))
+
+
+def test_a_shapeless_vecdot_does_not_broadcast_the_summed_axis():
+    f = mx.compile(mx.vecdot, shapeless=True)
+    assert f(mx.ones(3), mx.ones(3)).item() == 3
+    with pytest.raises(ValueError, match="differ on axis"):
+        f(mx.ones(3), mx.ones(1))
 
 
 def test_a_captured_tracer_is_never_kept():
