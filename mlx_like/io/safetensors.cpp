@@ -9,11 +9,13 @@
 
 namespace mlx_like {
 
-SafetensorsLoad load_safetensors(const std::string& path, StreamOrDevice s) {
-  return load_safetensors(open_file(path), s);
+SafetensorsLoad load_safetensors(const std::string& path) { return read_safetensors(path); }
+
+SafetensorsLoad read_safetensors(const std::string& path, StreamOrDevice s) {
+  return read_safetensors(open_file(path), s);
 }
 
-SafetensorsLoad load_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s) {
+SafetensorsLoad read_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s) {
   const Device device = to_stream(s).device;
   safetensors::Header header = safetensors::read_header(*file);
   std::unordered_map<std::string, array> arrays;

@@ -18,8 +18,12 @@ using SafetensorsLoad = std::pair<std::unordered_map<std::string, array>, Safete
 
 /// The header may have at most 100,000,000 bytes, and nest no deeper than the format does. The
 /// 8-bit float formats load as their bits, in uint8.
-SafetensorsLoad load_safetensors(const std::string& path, StreamOrDevice s = {});
-SafetensorsLoad load_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
+SafetensorsLoad load_safetensors(const std::string& path);
+
+/// The same for a device of one's choice, and for a Reader. The name is another because programs
+/// pass `load_safetensors` as a value, to std::async for one, which an overload would break.
+SafetensorsLoad read_safetensors(const std::string& path, StreamOrDevice s = {});
+SafetensorsLoad read_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
 
 void save_safetensors(const std::string& path, const std::unordered_map<std::string, array>& arrays,
                       const SafetensorsMetadata& metadata = {});

@@ -39,10 +39,9 @@ array scaled_dot_product_attention(const array& queries, const array& keys, cons
 
 /// The same, where a query sees only the keys less than `window_size` positions from it, unless
 /// that is -1. With `force_fused` it throws rather than store the scores.
-array scaled_dot_product_attention(const array& queries, const array& keys, const array& values,
-                                   double scale, std::string_view mask_mode,
-                                   const std::optional<array>& mask,
-                                   const std::optional<array>& sinks, int64_t window_size,
-                                   bool force_fused = false, StreamOrDevice s = {});
+array windowed_attention(const array& queries, const array& keys, const array& values, double scale,
+                         std::string_view mask_mode, const std::optional<array>& mask,
+                         const std::optional<array>& sinks, int64_t window_size,
+                         bool force_fused = false, StreamOrDevice s = {});
 
 }  // namespace mlx_like::fast

@@ -52,15 +52,14 @@ array scaled_dot_product_attention(const array& queries, const array& keys, cons
                                    double scale, std::string_view mask_mode,
                                    const std::optional<array>& mask,
                                    const std::optional<array>& sinks, StreamOrDevice s) {
-  return scaled_dot_product_attention(queries, keys, values, scale, mask_mode, mask, sinks,
-                                      /*window_size=*/-1, /*force_fused=*/false, s);
+  return windowed_attention(queries, keys, values, scale, mask_mode, mask, sinks,
+                            /*window_size=*/-1, /*force_fused=*/false, s);
 }
 
-array scaled_dot_product_attention(const array& queries, const array& keys, const array& values,
-                                   double scale, std::string_view mask_mode,
-                                   const std::optional<array>& mask,
-                                   const std::optional<array>& sinks, int64_t window_size,
-                                   bool force_fused, StreamOrDevice s) {
+array windowed_attention(const array& queries, const array& keys, const array& values, double scale,
+                         std::string_view mask_mode, const std::optional<array>& mask,
+                         const std::optional<array>& sinks, int64_t window_size, bool force_fused,
+                         StreamOrDevice s) {
   const Stream stream = to_stream(s);
   check_operands(queries.shape(), keys.shape(), values.shape());
   const Dtype dtype = promote_types(queries.dtype(), promote_types(keys.dtype(), values.dtype()));

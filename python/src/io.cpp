@@ -70,7 +70,7 @@ nb::object load_file(Argument file, const std::optional<std::string>& given, boo
 
   if (format == "npy") return wrap(without_gil([&] { return load(reader, s); }));
   if (format == "npz") return to_dict(without_gil([&] { return load_npz(reader, s); }));
-  const auto [arrays, metadata] = without_gil([&] { return load_safetensors(reader, s); });
+  const auto [arrays, metadata] = without_gil([&] { return read_safetensors(reader, s); });
   nb::dict named = to_dict(std::map(arrays.begin(), arrays.end()));
   if (!return_metadata) return named;
   return nb::make_tuple(named, std::map(metadata.begin(), metadata.end()));

@@ -28,9 +28,9 @@ array rotate(const array& a, int64_t dims, bool traditional, std::optional<doubl
 array attend(const array& q, const array& k, const array& v, double scale, int64_t window_size,
              Argument mask, const std::optional<array>& sinks, bool force_fused, StreamOrDevice s) {
   const bool is_mode = PyUnicode_Check(mask.object);
-  return fast::scaled_dot_product_attention(
-      q, k, v, scale, is_mode ? mask.as<std::string>() : "",
-      is_mode ? std::nullopt : mask.as<std::optional<array>>(), sinks, window_size, force_fused, s);
+  return fast::windowed_attention(q, k, v, scale, is_mode ? mask.as<std::string>() : "",
+                                  is_mode ? std::nullopt : mask.as<std::optional<array>>(), sinks,
+                                  window_size, force_fused, s);
 }
 
 }  // namespace

@@ -3,8 +3,14 @@
 
 #include <exception>
 #include <iostream>
+#include <string>
+#include <type_traits>
 
 namespace mx = mlx_like;
+
+// Programs pass these as values, so they can have no overload and no further parameter.
+static_assert(std::is_invocable_v<decltype(&mx::load_safetensors), std::string>);
+static_assert(std::is_function_v<decltype(mx::fast::scaled_dot_product_attention)>);
 
 int main() try {
   const auto loss = [](const mx::array& w) { return mx::sum(mx::matmul(w, w) * 0.5); };
