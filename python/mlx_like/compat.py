@@ -69,6 +69,7 @@ def install() -> None:
     """Makes every later import of `mlx` or a part of it give our own module of that name.
 
     It hides MLX itself if that is installed, and raises ImportError if it has been imported.
+    It holds in the children that `multiprocessing` starts, too.
     """
     present = sys.modules.get("mlx")
     if present is mlx_like:
@@ -81,6 +82,8 @@ def install() -> None:
         )
     importlib.import_module("mlx_like.core")
     sys.meta_path.insert(0, _Finder())
+    # The first entry is the script's folder, and programs count on that.
+    sys.path.insert(1, str(Path(__file__).resolve().with_name("_compat_path")))
     for name, module in list(sys.modules.items()):
         if _is_within(name, "mlx_like"):
             # The extension's submodules come without a spec, and find_spec() raises for those.

@@ -31,6 +31,18 @@ print(__name__, sys.argv[1:])
 sys.exit(3)
 """
 
+PARENT = """
+import multiprocessing, sys
+import mlx.nn as nn
+
+def origin():
+    return nn.__name__, nn.Module is sys.modules["mlx_like.nn"].Module
+
+if __name__ == "__main__":
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        print(*pool.apply_async(origin).get(60))
+"""
+
 
 @pytest.fixture
 def python(tmp_path):
@@ -64,6 +76,15 @@ def test_a_script_gets_our_modules_its_folder_and_its_arguments(python, tmp_path
 def test_a_module_runs_in_the_same_way(python):
     done = python("-m", "mlx_like.compat", "-m", "program", "--help")
     assert (done.returncode, done.stdout) == (3, "__main__ ['--help']\n"), done.stderr
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_child_in_a_new_interpreter_gets_our_modules_too(python, tmp_path, method):
+    script = tmp_path / "apart" / "parent.py"
+    script.parent.mkdir()
+    script.write_text(PARENT)
+    done = python("-m", "mlx_like.compat", script, method)
+    assert done.stdout == "mlx_like.nn True\n", done.stderr
 
 
 def test_installing_after_mlx_was_imported_says_what_to_do(python):
