@@ -153,7 +153,11 @@ class GPT2:
 
     @classmethod
     def load(cls, folder: Path) -> "GPT2":
-        return cls(Config.load(folder / "config.json"), mx.load(str(folder / "model.safetensors")))
+        config, weights = Config.load(folder / "config.json"), mx.load(folder / "model.safetensors")
+        model = cls(config, weights)
+        # Loads are lazy, and would otherwise count as part of the first token.
+        mx.eval(weights)
+        return model
 
     def new_cache(self) -> list[KVCache]:
         return [KVCache() for _ in self.blocks]
