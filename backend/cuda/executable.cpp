@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/matmul.h"
 #include "backend/cuda/routines/routines.h"
@@ -14,6 +15,8 @@ namespace {
 // Making a graph costs about as much as launching its kernels twice.
 constexpr int kRunsBeforeReplay = 3;
 constexpr size_t kMinReplayedSteps = 4;
+// A batch has a kernel of its own to compile.
+constexpr size_t kMinBatchedSteps = 8;
 
 }  // namespace
 
@@ -57,34 +60,52 @@ bool CudaExecutable::linger(const Launch& launch) {
 bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
   const bool replays = may_replay && direct_runs_ == kRunsBeforeReplay;
   if (direct_runs_ < kRunsBeforeReplay) ++direct_runs_;
-  Wait wait = launch.wait;
-  // In a replay, later kernels would start before the first had done the wait.
-  if (launchers_.empty() || !launchers_.front()->can_wait() ||
-      (replays && stretches_.front().replay)) {
+  Launch part = launch;
+  // In a stretch that may be batched or replayed, other kernels could start before the first.
+  if (launchers_.empty() || !launchers_.front()->can_wait() || stretches_.front().replay) {
     park(gpu_, launch);
-    wait = {};
+    part.wait = {};
   }
   bool raised = false;
   for (Stretch& stretch : stretches_) {
-    Replay* const replay = replays ? stretch.replay.get() : nullptr;
-    if (replay != nullptr) {
-      if (!stretch.overlaps)
-        stretch.overlaps.emplace(steps_.subspan(stretch.first, stretch.end - stretch.first),
-                                 launch.arguments);
-      replay->begin_run();
-    }
-    for (size_t i = stretch.first; i < stretch.end; ++i) {
-      const Signal signal = i + 1 == launchers_.size() ? launch.signal : Signal{};
-      if (replay != nullptr && stretch.overlaps->beside[i - stretch.first] && !uses_scratch_[i] &&
-          signal.counter == nullptr) {
-        replay->overlap_next(true);
-      }
-      raised = launchers_[i]->launch(
-          {launch.stream, launch.arguments, signal, replay, std::exchange(wait, {}),
-           replay != nullptr ? &stretch.overlaps->written : nullptr, launch.may_overlap && i > 0});
-    }
-    if (replay != nullptr) replay->launch(launch.stream);
+    part.replay = replays ? stretch.replay.get() : nullptr;
+    raised = launch_stretch(stretch, part);
+    part.wait = {};
   }
+  return raised;
+}
+
+bool CudaExecutable::launch_stretch(Stretch& stretch, Launch launch) {
+  const size_t count = stretch.end - stretch.first;
+  std::optional<Overlaps>& overlaps = stretch.overlaps;
+  if (stretch.replay && !overlaps)
+    overlaps.emplace(steps_.subspan(stretch.first, count), launch.arguments);
+  if (launch.replay != nullptr) {
+    launch.written = &overlaps.value().written;
+    launch.replay->begin_run();
+  }
+  const Signal signal = std::exchange(launch.signal, {});
+  bool raised = false;
+  for (size_t first = 0, end = 0; first < count; first = end) {
+    end = overlaps ? overlaps->end_of_group(first) : first + 1;
+    const bool is_batched = end - first >= kMinBatchedSteps;
+    Batches batches;
+    bool has_leader = false;
+    for (size_t step = stretch.first + first; step < stretch.first + end; ++step) {
+      if (is_batched && launchers_[step]->join(batches, launch.arguments)) continue;
+      Launch own = launch;
+      launch.wait = {};
+      own.may_overlap &= step > 0;
+      if (!is_batched && step + 1 == launchers_.size()) own.signal = signal;
+      if (own.replay != nullptr)
+        own.replay->overlap_next(has_leader && !uses_scratch_[step] &&
+                                 own.signal.counter == nullptr);
+      raised = launchers_[step]->launch(own);
+      has_leader = true;
+    }
+    batches.launch(launch);
+  }
+  if (launch.replay != nullptr) launch.replay->launch(launch.stream);
   return raised;
 }
 

@@ -32,9 +32,11 @@ class CudaExecutable final : public Executable {
     size_t first;
     size_t end;
     std::unique_ptr<Replay> replay;
-    /// From the first replay on.
+    /// From its first run on, if it has a replay.
     std::optional<Overlaps> overlaps = {};
   };
+
+  bool launch_stretch(Stretch& stretch, Launch launch);
 
   Gpu& gpu_;
   const std::span<const Step> steps_;

@@ -11,6 +11,7 @@
 
 namespace mlx_like::cuda {
 
+class Batches;
 class Gpu;
 class GreenContext;
 class Replay;
@@ -81,6 +82,9 @@ class Launcher {
 
   /// Whether it is one kernel of one block, which does both the wait and the signal itself.
   virtual bool is_one_block(const Arguments& /*arguments*/) const { return false; }
+
+  /// Adds the step to the batches instead of launching it, if it can.
+  virtual bool join(Batches& /*batches*/, const Arguments& /*arguments*/) { return false; }
 
   /// Hands the step to the driver. Returns whether its last kernel raises the signal itself.
   virtual bool launch(const Launch& launch) = 0;

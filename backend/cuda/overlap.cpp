@@ -25,4 +25,10 @@ Overlaps::Overlaps(std::span<const Step> steps, const Arguments& arguments)
   }
 }
 
+size_t Overlaps::end_of_group(size_t step) const {
+  while (++step < beside.size() && beside[step]) {
+  }
+  return step;
+}
+
 }  // namespace mlx_like::cuda

@@ -7,10 +7,13 @@
 
 namespace mlx_like::cuda {
 
-/// What steps that are replayed together allow. It holds for every run, since the same buffers
+/// What steps that run back to back allow. It holds for every run, since the same buffers
 /// always share memory.
 struct Overlaps {
   Overlaps(std::span<const Step> steps, const Arguments& arguments);
+
+  /// One past the last of the steps that may run side by side with this one, which follow it.
+  size_t end_of_group(size_t step) const;
 
   /// For each step, whether it may run beside those before it, back to the last that may not.
   std::vector<bool> beside;

@@ -5,6 +5,7 @@ import random
 import mlx_like.core as mx
 import numpy as np
 import pytest
+
 from conftest import eventually, through
 
 
@@ -115,6 +116,18 @@ def test_no_work_that_waits_moves_ahead_of_a_host_call(gate, later):
         passed = through(lambda values: values, made)
         mx.async_eval(passed, later(x, made, slow))
     assert eventually(passed.is_ready)
+
+
+def test_many_independent_updates_of_any_sizes_are_each_right(device):
+    sizes = [1, 5, 127, 129, 700, 5000] * 7 + [(1 << 20) + 3, (1 << 20) + 8]
+    weights = [given(size) for size in sizes]
+    expected = [np.array(weight) for weight in weights]
+    for step in range(5):
+        weights = [weight * 2 + (i + step) for i, weight in enumerate(weights)]
+        expected = [weight * 2 + (i + step) for i, weight in enumerate(expected)]
+        mx.eval(weights)
+    for weight, wanted in zip(weights, expected, strict=True):
+        np.testing.assert_array_equal(weight, wanted)
 
 
 class Graph:

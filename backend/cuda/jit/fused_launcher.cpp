@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
@@ -48,6 +49,21 @@ class FusedLauncher final : public Launcher {
   bool is_one_block(const Arguments& arguments) const override {
     const Problem problem(profile_, step_, arguments);
     return choose_grid(problem, choose_variant(problem), multiprocessors_).is_one_block();
+  }
+
+  bool join(Batches& batches, const Arguments& arguments) override {
+    if (profile_.reduces()) return false;
+    const Problem problem(profile_, step_, arguments);
+    Variant variant = choose_variant(problem);
+    const int64_t threads = divide_up(problem.row_length, int64_t{variant.width} * variant.unroll);
+    if (variant.turn_axis >= 0 || !Batches::can_take(words_.size(), threads)) return false;
+    variant.is_batched = true;
+    bind(problem, arguments);
+    Frame frame{};
+    frame.row_length = static_cast<uint64_t>(problem.row_length);
+    std::memcpy(words_.data(), &frame, sizeof(frame));
+    batches.add(kernel_for(variant), threads, words_);
+    return true;
   }
 
   bool launch(const Launch& launch) override {

@@ -29,10 +29,12 @@ class BodyWriter {
     if (variant.holds_row) line("const auto at = team.tile();");
     if (variant.early != 0) write_early_loads();
     early_ = std::exchange(text_, {});
+    if (variant.is_batched)
+      line("take_part<Variant::Index>(p, [](const auto& p, const auto& share) {");
     if (variant.early == 0) line("await_counter(p.frame.wait);");
     if (profile.reduces()) line("const auto row = team.row();");
     for (const Pass& pass : passes_of(program)) write(pass);
-    line("raise_signal(p.frame.signal);");
+    line(variant.is_batched ? "});" : "raise_signal(p.frame.signal);");
   }
 
   const std::string& early() const { return early_; }
@@ -94,6 +96,7 @@ class BodyWriter {
   const char* sweeper() const {
     if (profile_.reduces()) return "team.sweep(";
     if (variant_.turn_axis >= 0) return "sweep_squares<Variant>(p, ";
+    if (variant_.is_batched) return "sweep_row<Variant>(p, {}, share, ";
     return "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ";
   }
 
@@ -191,7 +194,8 @@ std::string fused_source(const Program& program, const Profile& profile, const V
   return KernelText{.header = profile.reduces() ? "rows.cuh" : "turn.cuh",
                     .declarations = variant_declaration(program, profile, variant),
                     .bounds = "kMaxBlockThreads, 1",
-                    .parameters = "Variant::Parameters",
+                    .parameters = variant.is_batched ? "BatchParameters<Variant::Parameters>"
+                                                     : "Variant::Parameters",
                     .early = writer.early(),
                     .body = writer.text()}
       .source();

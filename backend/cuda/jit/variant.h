@@ -55,6 +55,8 @@ struct Variant {
   /// If not negative, a thread's vectors are neighbours along this axis, along which the `turned`
   /// operands are dense (kernels/turn.cuh).
   int turn_axis = -1;
+  /// Whether the kernel serves several steps at once (batches.h).
+  bool is_batched = false;
   /// Whether positions and offsets need 64 bits.
   bool wide = false;
   /// Operands, a bit each, whose vectors are aligned blocks of memory, or one repeated element.

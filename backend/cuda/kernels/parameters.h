@@ -75,6 +75,16 @@ struct FusedParameters {
   uint64_t scalars[kScalars + 1];
 };
 
+/// The most steps that share a launch.
+inline constexpr int kBatchSize = 32;
+
+/// Independent steps of one kernel. Each takes the blocks from the last one's end up to its own.
+template <class Parameters>
+struct BatchParameters {
+  uint32_t ends[kBatchSize];
+  Parameters steps[kBatchSize];
+};
+
 /// One update of a scatter. Sorting these brings each row's updates together, in order.
 struct alignas(16) Update {
   int64_t row;

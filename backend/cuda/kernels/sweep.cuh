@@ -74,4 +74,17 @@ __forceinline__ Share<Index> share_of_grid() {
   return {threadIdx.x, blockDim.x, blockIdx.x, gridDim.x};
 }
 
+/// Calls `body` with the parameters of the block's step, and its share of that step's row.
+template <class Index, class Parameters, class Body>
+__forceinline__ void take_part(const BatchParameters<Parameters>& batch, const Body& body) {
+  uint32_t step = 0;
+#pragma unroll
+  for (uint32_t stride = kBatchSize / 2; stride > 0; stride /= 2) {
+    if (blockIdx.x >= batch.ends[step + stride - 1]) step += stride;
+  }
+  const uint32_t first = step == 0 ? 0 : batch.ends[step - 1];
+  body(batch.steps[step],
+       Share<Index>{threadIdx.x, blockDim.x, blockIdx.x - first, batch.ends[step] - first});
+}
+
 }  // namespace mlx_like::cuda
