@@ -41,13 +41,14 @@ class Decoder:
 
     def __call__(self) -> float:
         tokens = self.start()
-        # The prompt's plan and the first token's are not timed.
+        # Three plans are not timed: the prompt's, the cache's first growth and a plain token's.
         self.tokens = list(itertools.islice(tokens, 2))
+        mx.synchronize()
         with counting() as self.counts:
             began = time.perf_counter()
             self.tokens += itertools.islice(tokens, TOKENS)
+            mx.synchronize()
             seconds = time.perf_counter() - began
-        mx.synchronize()
         return seconds / TOKENS
 
 

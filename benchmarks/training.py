@@ -84,8 +84,9 @@ class TorchTrainer:
         return timed(self.step, TIMED_STEPS, self.cuda.synchronize)
 
 
-def reading_each_loss(trainer: Trainer | TorchTrainer) -> float:
-    return timed(lambda: trainer.step().item(), STEPS, lambda: None)
+def step_by_step(trainer: Trainer | TorchTrainer) -> float:
+    wait = mx.synchronize if isinstance(trainer, Trainer) else trainer.cuda.synchronize
+    return timed(lambda: (trainer.step(), wait()), STEPS, wait)
 
 
 def race(
@@ -108,7 +109,7 @@ def race(
     times = report.take_turns(sides, rounds=3)
     for name, trainer in trainers.items():
         # Building a step then no longer overlaps the last one's run.
-        report.line(f"{name}, reading each loss", duration(reading_each_loss(trainer)))
+        report.line(f"{name}, waiting for each step", duration(step_by_step(trainer)))
     return times, {name: trainer.peak for name, trainer in trainers.items()}
 
 

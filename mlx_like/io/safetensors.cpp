@@ -35,6 +35,7 @@ void save_safetensors(const std::string& path, const std::unordered_map<std::str
 void save_safetensors(Writer& file, const std::unordered_map<std::string, array>& arrays,
                       const SafetensorsMetadata& metadata) {
   std::vector<safetensors::Entry> entries;
+  entries.reserve(arrays.size());
   for (const auto& [name, value] : arrays) entries.push_back({name, value.dtype(), value.shape()});
   // With the widest elements first, every tensor is aligned.
   std::ranges::sort(entries, [](const safetensors::Entry& a, const safetensors::Entry& b) {

@@ -27,6 +27,7 @@ struct Factor {
 Equation equation_of(std::string_view op, const std::string& subscripts,
                      const std::vector<array>& operands) {
   std::vector<Shape> shapes;
+  shapes.reserve(operands.size());
   for (const array& operand : operands) shapes.push_back(operand.shape());
   return {op, subscripts, shapes};
 }
@@ -118,6 +119,7 @@ array einsum(const std::string& subscripts, const std::vector<array>& operands, 
   }
 
   std::vector<Factor> factors;
+  factors.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     factors.push_back(
         factor_of(astype(operands[i], dtype, s), equation.inputs[i], equation.varying[i], s));

@@ -40,6 +40,7 @@ auto adapted(VmapRule rule) {
   return [rule = std::move(rule)](const Arrays& inputs, const std::vector<bool>& mapped,
                                   int64_t size) {
     std::vector<int> in_axes;
+    in_axes.reserve(mapped.size());
     for (const bool is_mapped : mapped) in_axes.push_back(is_mapped ? 0 : kUnmapped);
     const auto [outputs, out_axes] = rule(inputs, in_axes);
     return with_batch_in_front(outputs, out_axes, size);

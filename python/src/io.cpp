@@ -124,7 +124,7 @@ PyObject* save_archive(PyObject* /*module*/, PyObject* positional, PyObject* key
     const auto args = nb::borrow<nb::tuple>(positional);
     const nb::object named = keywords != nullptr ? owned(PyDict_Copy(keywords)) : nb::dict();
     const nb::object file =
-        args.size() > 0 ? nb::borrow(args[0]) : named.attr("pop")("file", nb::none());
+        !args.empty() ? nb::borrow(args[0]) : named.attr("pop")("file", nb::none());
     NamedArrays arrays = named_arrays({named.ptr(), op, "kwargs"});
     for (size_t i = 1; i < args.size(); ++i) {
       arrays.emplace_back(concat("arr_", i - 1), Argument{args[i].ptr(), op, "args"}.as<array>());

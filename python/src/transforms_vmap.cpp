@@ -18,7 +18,7 @@ class Mapped : public Transformed {
         out_axes_(nb::borrow(out_axes.object)) {}
 
   nb::object call(const Call& call) override {
-    if (call.keywords().size() > 0) {
+    if (!call.keywords().empty()) {
       fail<TypeError>("vmap", "A mapped function takes its arguments only by position.");
     }
     current_stream();

@@ -43,7 +43,8 @@ cublasComputeType_t compute_type_of(Dtype dtype) {
 
 template <class Value>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name, Value value) {
-  check(cublaslt().cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof(value)),
+  check(cublaslt().cublasLtMatmulDescSetAttribute(operation, name, static_cast<const void*>(&value),
+                                                  sizeof(value)),
         "cublasLtMatmulDescSetAttribute");
 }
 
