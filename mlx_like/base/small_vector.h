@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "mlx_like/base/small_blocks.h"
+
 namespace mlx_like {
 
 /// A vector that keeps its first N elements inside itself, so shapes and nodes need no allocation.
@@ -93,9 +95,9 @@ class SmallVector {
 
   void reserve(size_t capacity) {
     if (capacity <= capacity_) return;
-    T* larger = static_cast<T*>(::operator new(capacity * sizeof(T)));
+    T* larger = static_cast<T*>(take_block(capacity * sizeof(T)));
     relocate(data_, size_, larger);
-    if (!is_inline()) ::operator delete(static_cast<void*>(data_));
+    if (!is_inline()) give_block(static_cast<void*>(data_), capacity_ * sizeof(T));
     data_ = larger;
     capacity_ = static_cast<uint32_t>(capacity);
   }
@@ -121,7 +123,7 @@ class SmallVector {
 
   void release() {
     clear();
-    if (!is_inline()) ::operator delete(static_cast<void*>(data_));
+    if (!is_inline()) give_block(static_cast<void*>(data_), capacity_ * sizeof(T));
     data_ = inline_data();
     capacity_ = N;
   }

@@ -12,42 +12,6 @@
 namespace mlx_like {
 namespace {
 
-/// A thread's free nodes, linked through their first bytes. It is trivially destructible, since
-/// arrays in static storage are released after a thread's other objects.
-struct FreeList {
-  static constexpr int kCapacity = 1 << 14;
-  void* head = nullptr;
-  int room = 0;
-  bool opened = false;
-
-  void* pop() {
-    void* memory = head;
-    head = *static_cast<void**>(memory);
-    ++room;
-    return memory;
-  }
-};
-
-thread_local FreeList free_nodes;
-
-struct FreeListCloser {
-  ~FreeListCloser() {
-    while (free_nodes.head != nullptr) ::operator delete(free_nodes.pop());
-    free_nodes.room = 0;
-  }
-};
-
-void* allocate_node() {
-  FreeList& list = free_nodes;
-  if (list.head != nullptr) return list.pop();
-  if (!list.opened) {
-    static thread_local const FreeListCloser closer;
-    list.opened = true;
-    list.room = FreeList::kCapacity;
-  }
-  return ::operator new(sizeof(Node));
-}
-
 thread_local uint64_t claim = 0;
 
 /// The call whose body the thread is building.
@@ -59,12 +23,6 @@ const char* origin_for(const Node& node) {
   return node.stream.state() != nullptr ? debug::origin() : nullptr;
 }
 
-void free_node(void* memory, FreeList& list) {
-  if (list.room == 0) return ::operator delete(memory);
-  *static_cast<void**>(memory) = std::exchange(list.head, memory);
-  --list.room;
-}
-
 }  // namespace
 
 uint64_t& claiming_trace() { return claim; }
@@ -73,14 +31,14 @@ NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream s
                   Inputs inputs, Integers attributes, Integers parameters) {
   uint64_t trace = stream.state() != nullptr ? claim : 0;
   for (const NodeRef& input : inputs) trace = std::max(trace, input->trace);
-  NodeRef node(new (allocate_node()) Node{.dtype = dtype,
-                                          .primitive = &primitive,
-                                          .stream = std::move(stream),
-                                          .trace = trace,
-                                          .shape = std::move(shape),
-                                          .inputs = std::move(inputs),
-                                          .attributes = std::move(attributes),
-                                          .parameters = std::move(parameters)});
+  NodeRef node(new (take_block(sizeof(Node))) Node{.dtype = dtype,
+                                                   .primitive = &primitive,
+                                                   .stream = std::move(stream),
+                                                   .trace = trace,
+                                                   .shape = std::move(shape),
+                                                   .inputs = std::move(inputs),
+                                                   .attributes = std::move(attributes),
+                                                   .parameters = std::move(parameters)});
   if (debug::mode() != debug::Mode::off) {
     node->origin = origin_for(*node);
   } else if (primitive.kind == Primitive::Kind::call && expanding == nullptr &&
@@ -110,7 +68,6 @@ NodeRef expand_call(const Node& call, Inputs inputs) {
 }
 
 void NodeRef::destroy(Node* node) {
-  FreeList& list = free_nodes;
   SmallVector<Node*, 16> doomed{node};
   while (!doomed.empty()) {
     node = doomed.back();
@@ -124,7 +81,7 @@ void NodeRef::destroy(Node* node) {
     }
     delete node->contents.load(std::memory_order_relaxed);
     node->~Node();
-    free_node(node, list);
+    give_block(node, sizeof(Node));
   }
 }
 

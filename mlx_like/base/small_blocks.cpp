@@ -1,0 +1,62 @@
+#include "mlx_like/base/small_blocks.h"
+
+#include <array>
+#include <new>
+#include <utility>
+
+namespace mlx_like {
+namespace {
+
+constexpr size_t kSizeStep = 32;
+constexpr size_t kSizeCount = 12;
+constexpr int kMaxBlocksOfOneSize = 1 << 14;
+
+/// Linked through their first bytes.
+struct FreeBlocks {
+  void* head = nullptr;
+  int room = 0;
+
+  void* pop() {
+    ++room;
+    return std::exchange(head, *static_cast<void**>(head));
+  }
+};
+
+/// Trivially destructible, since arrays in static storage go after a thread's other objects.
+thread_local std::array<FreeBlocks, kSizeCount> free_blocks;
+
+/// A thread keeps blocks only while it has one of these.
+struct Keeper {
+  Keeper() {
+    for (FreeBlocks& blocks : free_blocks) blocks.room = kMaxBlocksOfOneSize;
+  }
+  ~Keeper() {
+    for (FreeBlocks& blocks : free_blocks) {
+      while (blocks.head != nullptr) ::operator delete(blocks.pop());
+      blocks.room = 0;
+    }
+  }
+};
+
+size_t size_class(size_t bytes) { return (bytes - 1) / kSizeStep; }
+
+}  // namespace
+
+void* take_block(size_t bytes) {
+  const size_t size = size_class(bytes);
+  if (size >= kSizeCount) return ::operator new(bytes);
+  FreeBlocks& blocks = free_blocks[size];
+  if (blocks.head != nullptr) return blocks.pop();
+  static thread_local const Keeper keeper;
+  return ::operator new((size + 1) * kSizeStep);
+}
+
+void give_block(void* block, size_t bytes) noexcept {
+  const size_t size = size_class(bytes);
+  if (size >= kSizeCount || free_blocks[size].room == 0) return ::operator delete(block);
+  FreeBlocks& blocks = free_blocks[size];
+  *static_cast<void**>(block) = std::exchange(blocks.head, block);
+  --blocks.room;
+}
+
+}  // namespace mlx_like
