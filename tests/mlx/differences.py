@@ -52,7 +52,9 @@ ON_PURPOSE = {
     "The buffer protocol gives NumPy's own codes, and so nothing for bfloat16.": [
         r"memoryview.* \[(u?int64\] values|bfloat16\] refused)",
     ],
-    "There is no distributed backend.": [r"distributed.is_available\(\) \[\] values"],
+    "MLX's ring backend is always there; ours need MPI or NCCL.": [
+        r"distributed.is_available\(\) \[\] values"
+    ],
     "`arange` has one signature for MLX's two.": [r"^mx.arange signature"],
     "A device is not an int.": [r"stream\(0\).* refused"],
 }
