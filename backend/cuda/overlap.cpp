@@ -26,9 +26,9 @@ Overlaps::Overlaps(std::span<const Step> steps, const Arguments& arguments)
 }
 
 size_t Overlaps::end_of_group(size_t step) const {
-  while (++step < beside.size() && beside[step]) {
-  }
-  return step;
+  size_t end = step + 1;
+  while (end < beside.size() && beside[end]) ++end;
+  return end;
 }
 
 }  // namespace mlx_like::cuda

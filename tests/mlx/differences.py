@@ -4,6 +4,8 @@ A pattern is searched for in "name source [dtypes] kind: ours, not theirs". The 
 where only MLX raises, `refused` where only we do, and else what differs.
 """
 
+import mlx_like.core as mx
+
 LEFT_OUT = {
     "They raise NotImplementedError.": """
         mx.FunctionExporter mx.export_function mx.exporter mx.import_function mx.save_gguf mx.qqmm
@@ -54,7 +56,9 @@ ON_PURPOSE = {
     ],
     "MLX's ring backend is always there; ours need MPI or NCCL.": [
         r"distributed.is_available\(\) \[\] values"
-    ],
+    ]
+    if not mx.distributed.is_available()
+    else [],
     "`arange` has one signature for MLX's two.": [r"^mx.arange signature"],
     "A device is not an int.": [r"stream\(0\).* refused"],
 }
