@@ -125,6 +125,7 @@ void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& seg
 
   const std::vector<Sym> offsets = regions.offsets();
   for (const auto& region : region_of) segment.arena_offsets.push_back(offsets[region.value()]);
+  for (const Sym size : bytes) segment.temporary_bytes.push_back(size);
   segment.arena_bytes = offsets.back();
 }
 

@@ -11,6 +11,10 @@ namespace {
 
 }  // namespace
 
+void Queue::copy_from_peer(void* /*to*/, const void* /*from*/, int /*peer*/, size_t /*bytes*/) {
+  refuse("copies between devices");
+}
+
 void Queue::keep_for_capture(const std::shared_ptr<const void>& /*object*/) { refuse("capture"); }
 
 void Queue::wait_for_word(const uint64_t* /*word*/, uint64_t /*value*/) {

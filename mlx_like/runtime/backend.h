@@ -22,7 +22,7 @@ struct CustomKernel;
 
 /// Rises with every change to this header, step.h, program.h, the routines or the elementwise
 /// table.
-inline constexpr int kBackendInterfaceVersion = 2;
+inline constexpr int kBackendInterfaceVersion = 3;
 
 /// One memory.
 struct Place {
@@ -121,8 +121,11 @@ class Queue {
   /// Hands the device the runs that linger.
   virtual void flush() {}
 
-  /// Copies between this device's memory and pinned memory, in either direction.
+  /// Copies between this device's memory and pinned or locked memory, in either direction.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+
+  /// Copies into this device's memory from that of another, if the backend offers that.
+  virtual void copy_from_peer(void* to, const void* from, int peer, size_t bytes);
 
   /// Raises the queue's counter once the earlier work is done and visible to the host.
   virtual void signal(uint64_t value) = 0;
@@ -183,6 +186,14 @@ class Backend {
   virtual void free(Place place, void* memory, size_t bytes) = 0;
   /// Tells that these pooled bytes have no user left, so that a test backend can poison them.
   virtual void released(Place /*place*/, void* /*memory*/, size_t /*bytes*/) {}
+
+  /// Locks host memory where it lies, so that every queue can `copy` it, and says whether it did.
+  virtual bool lock_pages(void* /*memory*/, size_t /*bytes*/) { return false; }
+  /// Like `free`, it may wait for all of the devices' work.
+  virtual void unlock_pages(void* /*memory*/, size_t /*bytes*/) {}
+
+  /// Whether queues offer `copy_from_peer`. If not, values pass through the host.
+  virtual bool copies_between_devices() const { return false; }
 
   virtual std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) = 0;
 

@@ -12,6 +12,8 @@ enum class Counter : uint8_t {
   plan_hits,            ///< evaluations that reused a plan
   plan_misses,          ///< evaluations that made one
   bytes_copied,         ///< by transfers, and by updates that could not be done in place
+  bytes_spilled,        ///< of a GPU's memory that values gave up for others
+  bytes_restored,       ///< that spilled values took again
   in_place_updates,     ///< slice updates and scatters that overwrote their input
   parks,                ///< tasks for whose CPU input the GPU itself waited
   cuda_events_created,  ///< by the driver, not taken from the pool

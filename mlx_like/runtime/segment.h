@@ -25,6 +25,7 @@ struct Segment {
   std::vector<Use> uses;
   /// For each temporary, in bytes.
   std::vector<Param> arena_offsets;
+  std::vector<Param> temporary_bytes;
   Param arena_bytes = 0;
   /// The points that its steps visit, if they are all fused.
   std::optional<Param> points;
