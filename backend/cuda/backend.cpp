@@ -74,6 +74,8 @@ class CudaBackend final : public Backend, public nccl::Provider {
     }
   }
 
+  bool copies_between_devices() const override { return true; }
+
   std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
     Gpu& gpu = Gpu::at(device);
     if (!options.foreign_handle) return make_own_queue(gpu, options);

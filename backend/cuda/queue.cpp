@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "backend/cuda/driver/peer_access.h"
 #include "backend/cuda/driver/stream.h"
 #include "backend/cuda/executable.h"
 #include "backend/cuda/sync/event_kernels.h"
@@ -69,6 +70,16 @@ void CudaQueue::copy(void* to, const void* from, size_t bytes) {
   check(driver().cuMemcpyAsync(std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from),
                                bytes, stream()),
         "cuMemcpyAsync");
+}
+
+void CudaQueue::copy_from_peer(void* to, const void* from, int peer, size_t bytes) {
+  Gpu& source = Gpu::at(peer);
+  offer_peer_access(gpu(), source);
+  // Unlike cuMemcpyAsync, this also takes memory that another framework has mapped for one device.
+  check(driver().cuMemcpyPeerAsync(std::bit_cast<CUdeviceptr>(to), gpu().context(),
+                                   std::bit_cast<CUdeviceptr>(from), source.context(), bytes,
+                                   stream()),
+        "cuMemcpyPeerAsync");
 }
 
 uint64_t CudaQueue::reached() const {

@@ -31,6 +31,7 @@ class CudaQueue : public Queue {
   void run(Executable& executable, const Arguments& arguments, const Sync& sync) final;
   void flush() final;
   void copy(void* to, const void* from, size_t bytes) final;
+  void copy_from_peer(void* to, const void* from, int peer, size_t bytes) final;
   uint64_t reached() const final;
   std::shared_ptr<Marker> mark() override;
   void wait(const Marker& marker) final;

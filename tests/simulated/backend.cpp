@@ -1,6 +1,7 @@
 #include "mlx_like/base/error.h"
 #include "tests/simulated/controls.h"
 #include "tests/simulated/executable.h"
+#include "tests/simulated/locked_pages.h"
 #include "tests/simulated/memory.h"
 #include "tests/simulated/parking.h"
 #include "tests/simulated/queue.h"
@@ -16,7 +17,7 @@ class SimulatedBackend : public Backend {
   Properties device_info(int device) const override {
     return {{"device_name", concat("Simulated GPU ", device)},
             {"architecture", std::string("simulated")},
-            {"total_memory", static_cast<int64_t>(kDefaultCapacity)}};
+            {"total_memory", static_cast<int64_t>(capacity())}};
   }
 
   std::map<std::string, std::string> libraries() const override { return {}; }
@@ -27,6 +28,13 @@ class SimulatedBackend : public Backend {
     simulated::free(place, memory, bytes);
   }
   void released(Place /*place*/, void* memory, size_t bytes) override { poison(memory, bytes); }
+
+  bool lock_pages(void* memory, size_t bytes) override {
+    return simulated::lock_pages(memory, bytes);
+  }
+  void unlock_pages(void* memory, size_t bytes) override { simulated::unlock_pages(memory, bytes); }
+
+  bool copies_between_devices() const override { return true; }
 
   std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
     return simulated::make_queue(device, options);

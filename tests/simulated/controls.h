@@ -11,8 +11,13 @@ namespace mlx_like::simulated {
 inline constexpr int kDeviceCount = 2;
 inline constexpr size_t kDefaultCapacity = size_t{8} << 30;
 
-/// How many bytes each device can allocate.
+/// How many bytes each device can allocate. It starts as MLX_LIKE_SIMULATED_CAPACITY, if that is
+/// set.
 void set_capacity(size_t bytes);
+
+/// How many bytes of the host's memory the system lets be locked where they lie, and how many are.
+void set_lockable_bytes(size_t bytes);
+size_t locked_bytes();
 
 /// Makes one later run throw before it launches anything, after this many have gone through.
 void fail_run(int after = 0);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -16,7 +17,12 @@ namespace {
 constexpr int kTagShift = 58;
 constexpr uintptr_t kAddressMask = (uintptr_t{1} << kTagShift) - 1;
 
-std::atomic<size_t> capacity = kDefaultCapacity;
+size_t first_capacity() {
+  const char* given = std::getenv("MLX_LIKE_SIMULATED_CAPACITY");  // NOLINT(concurrency-mt-unsafe)
+  return given != nullptr ? std::strtoull(given, nullptr, 10) : kDefaultCapacity;
+}
+
+std::atomic<size_t> device_capacity = first_capacity();
 
 struct Allocations {
   std::mutex mutex;
@@ -41,13 +47,15 @@ std::byte* with_tag(const void* address, uintptr_t tag) {
 
 }  // namespace
 
-void set_capacity(size_t bytes) { capacity = bytes; }
+void set_capacity(size_t bytes) { device_capacity = bytes; }
+
+size_t capacity() { return device_capacity; }
 
 void* allocate(Place place, size_t bytes) {
   Allocations& all = allocations();
   const std::lock_guard lock(all.mutex);
   const bool on_device = place.kind == Place::Kind::device;
-  if (on_device && all.used[place.device] + bytes > capacity) return nullptr;
+  if (on_device && all.used[place.device] + bytes > capacity()) return nullptr;
   void* memory = cpu_backend().allocate({}, bytes);
   if (memory == nullptr) return nullptr;
   poison(memory, bytes);
@@ -75,9 +83,11 @@ void free(Place place, void* address, size_t bytes) {
 // All ones is NaN in every floating-point dtype.
 void poison(void* address, size_t bytes) { std::memset(with_tag(address, 0), 0xFF, bytes); }
 
+bool is_on(int device, const void* address) { return address == with_tag(address, device + 1); }
+
 std::byte* resolve(int device, const void* address) {
   std::byte* memory = with_tag(address, 0);
-  if (address == with_tag(address, device + 1)) return memory;
+  if (is_on(device, address)) return memory;
   Allocations& all = allocations();
   const std::lock_guard lock(all.mutex);
   const auto block = all.pinned.upper_bound(number(address));

@@ -7,6 +7,7 @@
 #include "tests/simulated/device.h"
 #include "tests/simulated/device_stream.h"
 #include "tests/simulated/executable.h"
+#include "tests/simulated/locked_pages.h"
 #include "tests/simulated/memory.h"
 #include "tests/simulated/parking.h"
 
@@ -65,9 +66,22 @@ class SimulatedQueue : public Queue {
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
-    stream().push([to = resolve(device_, to), from = resolve(device_, from), bytes] {
-      std::memcpy(to, from, bytes);
-    });
+    const bool uploads = is_on(device_, to);
+    std::shared_ptr<const void> locked = use_locked_pages(uploads ? from : to, bytes);
+    if (uploads || !locked) to = resolve(device_, to);
+    if (!uploads || !locked) from = resolve(device_, from);
+    stream().push([to, from, bytes, locked = std::move(locked)] { std::memcpy(to, from, bytes); });
+  }
+
+  void copy_from_peer(void* to, const void* from, int peer, size_t bytes) override {
+    if (peer == device_ || !is_on(device_, to) || !is_on(peer, from)) {
+      report_misuse("A peer copy was given memory that is not of its two devices.");
+    }
+    check_alive(peer);
+    uncaptured("given a peer copy")
+        .push([to = resolve(device_, to), from = resolve(peer, from), bytes] {
+          std::memcpy(to, from, bytes);
+        });
   }
 
   void signal(uint64_t value) override {

@@ -9,12 +9,14 @@
 namespace mlx_like::cuda {
 
 #define MLX_LIKE_DRIVER_FUNCTIONS(X)   \
+  X(cuCtxEnablePeerAccess)             \
   X(cuCtxFromGreenCtx)                 \
   X(cuCtxGetCurrent)                   \
   X(cuCtxGetDevice_v2)                 \
   X(cuCtxSetCurrent)                   \
   X(cuDevResourceGenerateDesc)         \
   X(cuDevSmResourceSplitByCount)       \
+  X(cuDeviceCanAccessPeer)             \
   X(cuDeviceGet)                       \
   X(cuDeviceGetAttribute)              \
   X(cuDeviceGetCount)                  \
@@ -60,6 +62,7 @@ namespace mlx_like::cuda {
   X(cuMemFreeHost)                     \
   X(cuMemHostAlloc)                    \
   X(cuMemcpyAsync)                     \
+  X(cuMemcpyPeerAsync)                 \
   X(cuMemsetD16Async)                  \
   X(cuMemsetD2D32Async)                \
   X(cuMemsetD32Async)                  \
