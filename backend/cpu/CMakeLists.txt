@@ -10,9 +10,11 @@ target_include_directories(mlx_like_cpu_loops PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(mlx_like_cpu_loops PRIVATE $<$<NOT:$<CONFIG:Sanitize>>:-O3>
                                                   -fno-math-errno -fno-trapping-math)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp fused/*.cpp mpi/*.cpp routines/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp fused/*.cpp libraries/*.cpp mpi/*.cpp routines/*.cpp
+                                    threads/*.cpp)
 target_sources(mlx_like PRIVATE $<TARGET_OBJECTS:mlx_like_cpu_loops> ${sources})
-set_source_files_properties(openblas.cpp TARGET_DIRECTORY mlx_like PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(libraries/openblas.cpp TARGET_DIRECTORY mlx_like PROPERTIES
+  COMPILE_DEFINITIONS
   "MLX_LIKE_OPENBLAS_PATH=\"$<$<BOOL:${MLX_LIKE_OPENBLAS}>:${MLX_LIKE_OPENBLAS}>\"")
 # Otherwise each complex product checks its result for NaN, and may call the runtime library.
 set_source_files_properties(routines/fourier.cpp TARGET_DIRECTORY mlx_like PROPERTIES

@@ -10,12 +10,12 @@
 #include <fstream>
 #include <vector>
 
-#include "backend/cpu/blas.h"
 #include "backend/cpu/fused/fused.h"
+#include "backend/cpu/libraries/blas.h"
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/scatter.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 
 namespace mlx_like {
 namespace cpu {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "backend/cpu/blas.h"
+#include "backend/cpu/libraries/blas.h"
 #include "backend/cpu/loops/loops.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/threads/thread_pool.h"
+#include "backend/cpu/threads/workspace.h"
 
 namespace mlx_like::cpu {
 namespace {

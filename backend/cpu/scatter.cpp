@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/loops/loops.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -2,17 +2,17 @@
 
 #include <bit>
 
+#include "backend/cuda/custom_kernel.h"
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/driver/library.h"
 #include "backend/cuda/executable.h"
-#include "backend/cuda/jit/custom.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/cublaslt.h"
 #include "backend/cuda/libraries/cudnn_plan.h"
 #include "backend/cuda/libraries/cufft.h"
 #include "backend/cuda/libraries/cusolver.h"
-#include "backend/cuda/libraries/nccl/provider.h"
 #include "backend/cuda/memory/allocation.h"
+#include "backend/cuda/nccl_provider.h"
 #include "backend/cuda/profiler.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/split.h"

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "backend/cuda/driver/device.h"
-#include "backend/cuda/launcher.h"
-#include "backend/cuda/overlap.h"
-#include "backend/cuda/replay.h"
+#include "backend/cuda/jit/replay.h"
+#include "backend/cuda/launch/launcher.h"
+#include "backend/cuda/launch/overlap.h"
 #include "mlx_like/runtime/backend.h"
 
 namespace mlx_like::cuda {

@@ -1,7 +1,7 @@
 #include "backend/cuda/driver/green_context.h"
 #include "backend/cuda/driver/stream.h"
+#include "backend/cuda/jit/replay.h"
 #include "backend/cuda/queue.h"
-#include "backend/cuda/replay.h"
 #include "backend/cuda/sync/event_kernels.h"
 #include "mlx_like/base/error.h"
 

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "backend/cuda/driver/device.h"
-#include "backend/cuda/launcher.h"
-#include "backend/cuda/replay.h"
+#include "backend/cuda/jit/replay.h"
+#include "backend/cuda/launch/launcher.h"
 #include "backend/cuda/sync/event_pool.h"
 #include "backend/cuda/sync/event_slot.h"
 #include "mlx_like/runtime/backend.h"

@@ -9,7 +9,7 @@
 
 #include "backend/cuda/driver/green_context.h"
 #include "backend/cuda/jit/grid.h"
-#include "backend/cuda/replay.h"
+#include "backend/cuda/jit/replay.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/wait.h"
 

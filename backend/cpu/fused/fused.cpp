@@ -6,7 +6,7 @@
 
 #include "backend/cpu/fused/interpreter.h"
 #include "backend/cpu/fused/tiling.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "backend/cpu/fused/region.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/threads/workspace.h"
 #include "mlx_like/base/scalar_functions.h"
 
 namespace mlx_like::cpu {

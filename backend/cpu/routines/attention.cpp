@@ -4,8 +4,8 @@
 
 #include "backend/cpu/routines/attention_block.h"
 #include "backend/cpu/routines/routines.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/threads/thread_pool.h"
+#include "backend/cpu/threads/workspace.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backend/cpu/blas.h"
+#include "backend/cpu/libraries/blas.h"
 #include "mlx_like/runtime/routines/attention.h"
 
 namespace mlx_like::cpu {

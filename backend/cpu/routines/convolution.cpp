@@ -2,11 +2,11 @@
 // depend on the shapes alone, so the result does not change with the number of threads.
 #include <cstring>
 
-#include "backend/cpu/blas.h"
+#include "backend/cpu/libraries/blas.h"
 #include "backend/cpu/routines/convolution_windows.h"
 #include "backend/cpu/routines/routines.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/threads/thread_pool.h"
+#include "backend/cpu/threads/workspace.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -1,6 +1,6 @@
 // A depthwise convolution has no products of matrices. Its loops run across the channels.
 #include "backend/cpu/routines/convolution_windows.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 
 namespace mlx_like::cpu {
 namespace {

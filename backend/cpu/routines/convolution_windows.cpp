@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backend/cpu/loops/loops.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 
 namespace mlx_like::cpu {
 namespace {

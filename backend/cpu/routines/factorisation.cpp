@@ -7,10 +7,10 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/cpu/blas.h"
-#include "backend/cpu/openblas.h"
+#include "backend/cpu/libraries/blas.h"
+#include "backend/cpu/libraries/openblas.h"
 #include "backend/cpu/routines/routines.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cpu {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "backend/cpu/routines/routines.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 
 namespace mlx_like::cpu {
 namespace {

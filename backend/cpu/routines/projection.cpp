@@ -7,12 +7,12 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/cpu/blas.h"
+#include "backend/cpu/libraries/blas.h"
 #include "backend/cpu/loops/loops.h"
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/routines/unpacking.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/threads/thread_pool.h"
+#include "backend/cpu/threads/workspace.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/routines/routines.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/element.h"
 #include "mlx_like/base/scalar_scans.h"
 

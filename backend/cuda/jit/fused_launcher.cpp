@@ -6,9 +6,9 @@
 #include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/launchers.h"
+#include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/parameters.h"
-#include "backend/cuda/replay.h"
 
 namespace mlx_like::cuda {
 namespace {

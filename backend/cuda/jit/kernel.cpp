@@ -6,9 +6,9 @@
 
 #include "backend/cuda/driver/per_device.h"
 #include "backend/cuda/jit/compilation.h"
+#include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/parameters.h"
-#include "backend/cuda/replay.h"
 #include "mlx_like/runtime/custom_kernel.h"
 
 namespace mlx_like::cuda {

@@ -12,7 +12,7 @@
 
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/kernels/parameters.h"
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/launch/launcher.h"
 
 namespace mlx_like {
 struct CustomKernel;

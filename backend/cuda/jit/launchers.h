@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/launch/launcher.h"
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cuda {

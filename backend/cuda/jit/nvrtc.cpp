@@ -6,8 +6,8 @@
 #include <memory>
 #include <span>
 
+#include "backend/cuda/driver/embedded.h"
 #include "backend/cuda/driver/library.h"
-#include "backend/cuda/embedded.h"
 #include "backend/cuda/jit/custom_errors.h"
 #include "backend/cuda/jit/custom_headers.h"
 #include "backend/cuda/jit/disk_cache.h"

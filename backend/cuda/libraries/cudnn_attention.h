@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/launch/launcher.h"
 
 namespace mlx_like::cuda {
 

@@ -6,7 +6,7 @@
 
 #include "backend/cuda/jit/kernel_text.h"
 #include "backend/cuda/kernels/attention_parameters.h"
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/launch/launcher.h"
 #include "mlx_like/runtime/routines/attention.h"
 
 namespace mlx_like::cuda {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/launch/launcher.h"
 #include "mlx_like/runtime/routine.h"
 
 namespace mlx_like::cuda {

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "backend/cuda/driver/embedded.h"
 #include "backend/cuda/driver/per_device.h"
 #include "backend/cuda/driver/stream.h"
-#include "backend/cuda/embedded.h"
 #include "backend/cuda/sync/event_slot.h"
 
 namespace mlx_like::cuda {

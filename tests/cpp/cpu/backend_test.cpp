@@ -9,7 +9,7 @@
 #include <future>
 #include <random>
 
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/threads/thread_pool.h"
 #include "tests/cpp/cpu/harness.h"
 
 namespace mlx_like::test {

@@ -12,7 +12,7 @@
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/parameters.h"
 #include "mlx_like/runtime/counters.h"
-#include "tests/cpp/cuda/step_cases.h"
+#include "tests/cpp/cuda/support/step_cases.h"
 
 namespace mlx_like::cuda {
 namespace {

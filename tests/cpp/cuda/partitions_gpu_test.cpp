@@ -5,9 +5,9 @@
 #include <set>
 
 #include "backend/cuda/driver/stream.h"
+#include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/queue.h"
-#include "backend/cuda/replay.h"
 #include "mlx_like/base/error.h"
 #include "tests/cpp/cuda/support/workloads.h"
 

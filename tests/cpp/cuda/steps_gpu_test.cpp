@@ -6,7 +6,7 @@
 #include <random>
 
 #include "mlx_like/runtime/devices.h"
-#include "tests/cpp/cuda/step_cases.h"
+#include "tests/cpp/cuda/support/step_cases.h"
 
 namespace mlx_like::testing {
 namespace {

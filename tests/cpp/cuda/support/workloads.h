@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "mlx_like/base/numeric_types.h"
-#include "tests/cpp/cuda/step_builder.h"
 #include "tests/cpp/cuda/support/memory.h"
 #include "tests/cpp/cuda/support/products.h"
+#include "tests/cpp/cuda/support/step_builder.h"
 
 namespace mlx_like::cuda {
 

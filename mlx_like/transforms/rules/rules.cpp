@@ -1,7 +1,6 @@
-#include "mlx_like/transforms/routine_rules.h"
+#include "mlx_like/transforms/rules/rules.h"
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/transforms/rules/rules.h"
 
 namespace mlx_like {
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/libraries/nccl/provider.h"
+#include "backend/cuda/nccl_provider.h"
 
 #include <bit>
 

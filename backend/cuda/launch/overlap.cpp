@@ -1,4 +1,4 @@
-#include "backend/cuda/overlap.h"
+#include "backend/cuda/launch/overlap.h"
 
 #include <unordered_map>
 

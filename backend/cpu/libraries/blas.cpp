@@ -1,9 +1,9 @@
-#include "backend/cpu/blas.h"
+#include "backend/cpu/libraries/blas.h"
 
 #include <algorithm>
 #include <limits>
 
-#include "backend/cpu/openblas.h"
+#include "backend/cpu/libraries/openblas.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cpu {

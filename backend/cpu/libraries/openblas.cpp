@@ -1,4 +1,4 @@
-#include "backend/cpu/openblas.h"
+#include "backend/cpu/libraries/openblas.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

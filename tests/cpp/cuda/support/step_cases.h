@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "mlx_like/base/error.h"
-#include "tests/cpp/cuda/step_builder.h"
+#include "tests/cpp/cuda/support/step_builder.h"
 
 namespace mlx_like::testing {
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/threads/workspace.h"
 
 #include <pthread.h>
 

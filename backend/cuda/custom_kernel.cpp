@@ -1,4 +1,4 @@
-#include "backend/cuda/jit/custom.h"
+#include "backend/cuda/custom_kernel.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/launch/launcher.h"
 
 #include "backend/cuda/sync/event_kernels.h"
 

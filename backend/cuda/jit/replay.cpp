@@ -1,4 +1,4 @@
-#include "backend/cuda/replay.h"
+#include "backend/cuda/jit/replay.h"
 
 #include <algorithm>
 #include <mutex>
