@@ -24,7 +24,7 @@ def _holds_float64(obj: Any) -> bool:
 def asarray(
     obj: Any, /, *, dtype: Dtype | None = None, device: Place = None, copy: bool | None = None
 ) -> array:
-    """Another library's float64 stays float64. Python's floats give float32."""
+    """An array of `obj`. Another library's float64 stays float64; Python's floats give float32."""
     if dtype is None and _holds_float64(obj):
         dtype = mx.float64
     x = mx.asarray(obj, dtype, copy=copy)
@@ -45,6 +45,7 @@ def arange(
     dtype: Dtype | None = None,
     device: Place = None,
 ) -> array:
+    """Values from `start` up to `stop`, which is left out, `step` apart."""
     return mx.arange(start, stop, step, dtype, stream=device)
 
 
@@ -59,6 +60,8 @@ def linspace(
     device: Place = None,
     endpoint: bool = True,
 ) -> array:
+    """`num` evenly spaced values from `start` to `stop`, which may be complex."""
+
     def between(first: float, last: float, dtype: Dtype | None) -> array:
         return mx.linspace(first, last, num, endpoint, dtype, device)
 
@@ -78,6 +81,7 @@ def eye(
     dtype: Dtype | None = None,
     device: Place = None,
 ) -> array:
+    """A matrix with ones on diagonal `k`, and zeros elsewhere."""
     return mx.eye(n_rows, n_cols, k, dtype, stream=device)
 
 
@@ -85,16 +89,19 @@ def eye(
 def full(
     shape: Shape, fill_value: complex, *, dtype: Dtype | None = None, device: Place = None
 ) -> array:
+    """An array with `fill_value` in every element."""
     return placed(mx.full(shape, fill_value, dtype, stream=device), device)
 
 
 @extends(mx.zeros)
 def zeros(shape: Shape, *, dtype: Dtype | None = None, device: Place = None) -> array:
+    """An array of zeros."""
     return placed(mx.zeros(shape, dtype, stream=device), device)
 
 
 @extends(mx.ones)
 def ones(shape: Shape, *, dtype: Dtype | None = None, device: Place = None) -> array:
+    """An array of ones."""
     return placed(mx.ones(shape, dtype, stream=device), device)
 
 
@@ -102,17 +109,20 @@ def ones(shape: Shape, *, dtype: Dtype | None = None, device: Place = None) -> a
 def full_like(
     x: array, /, fill_value: complex, *, dtype: Dtype | None = None, device: Place = None
 ) -> array:
+    """`full`, with the shape of x and by default its dtype and device."""
     device = device or mx.asarray(x).device
     return placed(mx.full_like(x, fill_value, dtype, stream=device), device)
 
 
 @extends(mx.zeros_like)
 def zeros_like(x: array, /, *, dtype: Dtype | None = None, device: Place = None) -> array:
+    """Zeros, with the shape of x and by default its dtype and device."""
     return full_like(x, False, dtype=dtype, device=device)
 
 
 @extends(mx.ones_like)
 def ones_like(x: array, /, *, dtype: Dtype | None = None, device: Place = None) -> array:
+    """Ones, with the shape of x and by default its dtype and device."""
     return full_like(x, True, dtype=dtype, device=device)
 
 

@@ -82,7 +82,7 @@ def _bits(x: array) -> array:
 
 @extends(mx.clip)
 def clip(x: array, /, min: array | float | None = None, max: array | float | None = None) -> array:
-    """The result has the dtype of x, unless the bounds are of another kind."""
+    """Limits x to the bounds. The result has its dtype, unless the bounds are of another kind."""
     if min is None and max is None:
         return mx.array(x)
     clipped, dtype = mx.clip(x, min, max), mx.asarray(x).dtype
@@ -92,6 +92,7 @@ def clip(x: array, /, min: array | float | None = None, max: array | float | Non
 
 @extends(mx.expm1)
 def expm1(x: array, /) -> array:
+    """exp(x) - 1, accurate near zero, also for complex numbers."""
     if mx.asarray(x).dtype != mx.complex64:
         return mx.expm1(x)
     a, b = mx.real(x), mx.imag(x)
@@ -99,15 +100,18 @@ def expm1(x: array, /) -> array:
 
 
 def signbit(x: array, /) -> array:
+    """Whether each element's sign bit is set, as that of -0.0 is."""
     return _bits(_floats("signbit", x, x)[0]) < 0
 
 
 def copysign(x1: array | float, x2: array | float, /) -> array:
+    """The magnitudes of x1 with the signs of x2."""
     x1, x2 = _floats("copysign", x1, x2)
     return mx.where(signbit(x1) == signbit(x2), x1, -x1)
 
 
 def hypot(x1: array | float, x2: array | float, /) -> array:
+    """sqrt(x1² + x2²), without overflow in the squares."""
     x1, x2 = map(mx.abs, _floats("hypot", x1, x2))
     # The scale keeps the squares in range.
     larger = mx.stop_gradient(mx.maximum(x1, x2))
@@ -117,6 +121,7 @@ def hypot(x1: array | float, x2: array | float, /) -> array:
 
 
 def nextafter(x1: array | float, x2: array | float, /) -> array:
+    """The neighbour of x1, among the numbers of its dtype, that lies towards x2."""
     x1, x2 = _floats("nextafter", x1, x2)
     bits = _bits(mx.where(x1 == 0, copysign(0.0, x2), x1))
     is_outwards = (x2 > x1) == (bits >= 0)

@@ -29,6 +29,7 @@ def _counted_from_the_start(axes: int | Sequence[int], x: array) -> list[int]:
 
 @extends(mx.moveaxis)
 def moveaxis(x: array, source: int | Sequence[int], destination: int | Sequence[int], /) -> array:
+    """Moves one axis or several to new places. The others keep their order."""
     x = mx.asarray(x)
     sources, places = (_counted_from_the_start(axes, x) for axes in (source, destination))
     if len(sources) != len(places):
@@ -40,18 +41,19 @@ def moveaxis(x: array, source: int | Sequence[int], destination: int | Sequence[
 
 @extends(mx.unstack)
 def unstack(x: array, /, *, axis: int = 0) -> tuple[array, ...]:
+    """The slices of x along an axis, as a tuple."""
     return tuple(mx.unstack(x, axis=axis))
 
 
 @extends(mx.reshape)
 def reshape(x: array, /, shape: Shape, *, copy: bool | None = None) -> array:
-    """The result is a value of its own, whatever `copy` says: a write to it never reaches x."""
+    """The elements in another shape. Whatever `copy` says, a write to them never reaches x."""
     return mx.reshape(x, shape)
 
 
 @extends(mx.repeat)
 def repeat(x: array, repeats: int | array, /, *, axis: int | None = None) -> array:
-    """An array of counts is evaluated, since it decides the shape."""
+    """Repeats each element. An array of counts is evaluated, since it decides the shape."""
     if not isinstance(repeats, array):
         return mx.repeat(x, repeats, axis)
     if axis is None:

@@ -16,7 +16,7 @@ def _promoted(x1: array, x2: array) -> mx.Dtype:
 
 @extends(mx.matmul)
 def matmul(x1: array, x2: array, /) -> array:
-    """Unlike the operator, it takes integers."""
+    """The matrix product. Unlike the operator, it takes integers."""
     dtype = _promoted(x1, x2)
     if is_inexact(dtype):
         return mx.matmul(x1, x2)
@@ -29,6 +29,7 @@ def matmul(x1: array, x2: array, /) -> array:
 
 @extends(mx.tensordot)
 def tensordot(x1: array, x2: array, /, *, axes: int | Sequence[Sequence[int]] = 2) -> array:
+    """Sums products over pairs of axes, or over the last `axes` of x1 and the first of x2."""
     if is_inexact(_promoted(x1, x2)):
         return mx.tensordot(x1, x2, axes)
     shape = mx.tensordot(x1.astype(mx.float32), x2, axes).shape
@@ -44,4 +45,5 @@ def tensordot(x1: array, x2: array, /, *, axes: int | Sequence[Sequence[int]] = 
 
 @extends(mx.vecdot)
 def vecdot(x1: array, x2: array, /, *, axis: int = -1) -> array:
+    """Dot products along an axis, with x1 conjugated, in the operands' common dtype."""
     return mx.vecdot(x1, x2, axis).astype(_promoted(x1, x2))

@@ -14,6 +14,7 @@ min = mx.min
 def sum(
     x: array, /, *, axis: Axes = None, dtype: Dtype | None = None, keepdims: bool = False
 ) -> array:
+    """The sum over some axes, or over all. With a dtype, x is converted first."""
     total = mx.sum(x if dtype is None else x.astype(dtype), axis, keepdims)
     return total.astype(dtype or total.dtype)
 
@@ -22,6 +23,7 @@ def sum(
 def prod(
     x: array, /, *, axis: Axes = None, dtype: Dtype | None = None, keepdims: bool = False
 ) -> array:
+    """The product over some axes, or over all. With a dtype, x is converted first."""
     product = mx.prod(x if dtype is None else x.astype(dtype), axis, keepdims)
     return product.astype(dtype or product.dtype)
 
@@ -30,6 +32,7 @@ def prod(
 def var(
     x: array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> array:
+    """The sum of squared deviations, over the count less `correction`, which may be a fraction."""
     if not isinstance(correction, float):
         return mx.var(x, axis, keepdims, correction=correction)
     if correction.is_integer():
@@ -43,6 +46,7 @@ def var(
 def std(
     x: array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> array:
+    """The square root of `var`."""
     return mx.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
@@ -61,6 +65,7 @@ def cumulative_sum(
     dtype: Dtype | None = None,
     include_initial: bool = False,
 ) -> array:
+    """Running sums, in the dtype of `sum`. `include_initial` puts a zero first."""
     sums = mx.cumsum(x, axis, dtype=dtype or mx.sum(x).dtype)
     return _after(0, sums, axis) if include_initial else sums
 
@@ -74,6 +79,7 @@ def cumulative_prod(
     dtype: Dtype | None = None,
     include_initial: bool = False,
 ) -> array:
+    """Running products, in the dtype of `prod`. `include_initial` puts a one first."""
     products = mx.cumprod(x, axis, dtype=dtype or mx.prod(x).dtype)
     return _after(1, products, axis) if include_initial else products
 
@@ -88,4 +94,5 @@ def diff(
     prepend: array | None = None,
     append: array | None = None,
 ) -> array:
+    """Differences of neighbours, taken `n` times, after joining on `prepend` and `append`."""
     return mx.diff(mx.concat([a for a in (prepend, x, append) if a is not None], axis), n, axis)

@@ -34,6 +34,7 @@ def _lengths(x: array, s: Extents, axes: Extents) -> Extents:
 
 @extends(mx.fft.fftn)
 def fftn(x: array, /, *, s: Extents = None, axes: Extents = None, norm: Norm = "backward") -> array:
+    """The Fourier transform over several axes, of lengths `s`, where -1 is the axis's extent."""
     return mx.fft.fftn(x, _lengths(x, s, axes), axes, norm)
 
 
@@ -41,6 +42,7 @@ def fftn(x: array, /, *, s: Extents = None, axes: Extents = None, norm: Norm = "
 def ifftn(
     x: array, /, *, s: Extents = None, axes: Extents = None, norm: Norm = "backward"
 ) -> array:
+    """The inverse of `fftn`."""
     return mx.fft.ifftn(x, _lengths(x, s, axes), axes, norm)
 
 
@@ -48,6 +50,7 @@ def ifftn(
 def rfftn(
     x: array, /, *, s: Extents = None, axes: Extents = None, norm: Norm = "backward"
 ) -> array:
+    """`fftn` of real values, with only the frequencies from 0 up on the last of the axes."""
     return mx.fft.rfftn(x, _lengths(x, s, axes), axes, norm)
 
 
@@ -55,14 +58,17 @@ def rfftn(
 def irfftn(
     x: array, /, *, s: Extents = None, axes: Extents = None, norm: Norm = "backward"
 ) -> array:
+    """The inverse of `rfftn`."""
     return mx.fft.irfftn(x, _lengths(x, s, axes), axes, norm)
 
 
 def hfft(x: array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> array:
+    """The real spectrum of a Hermitian signal, of which x is the first half."""
     return irfft(x.conj(), n, axis, _OPPOSITE.get(norm, norm))
 
 
 def ihfft(x: array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> array:
+    """The inverse of `hfft`."""
     return rfft(x, n, axis, _OPPOSITE.get(norm, norm)).conj()
 
 
@@ -77,6 +83,7 @@ def _frequencies(op: str, cycles: array, span: float, dtype: Dtype | None) -> ar
 def fftfreq(
     n: int, /, *, d: float = 1.0, dtype: Dtype | None = None, device: Place = None
 ) -> array:
+    """The frequency of each element of `fft`, for `n` samples that are `d` apart."""
     cycles = ifftshift(mx.arange(n) - n // 2)
     return placed(_frequencies("fftfreq", cycles, n * d, dtype), device)
 
@@ -85,4 +92,5 @@ def fftfreq(
 def rfftfreq(
     n: int, /, *, d: float = 1.0, dtype: Dtype | None = None, device: Place = None
 ) -> array:
+    """The frequency of each element of `rfft`, for `n` samples that are `d` apart."""
     return placed(_frequencies("rfftfreq", mx.arange(n // 2 + 1), n * d, dtype), device)

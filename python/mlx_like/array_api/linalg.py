@@ -25,21 +25,29 @@ def __getattr__(name: str) -> Any:
 
 
 class EighResult(NamedTuple):
+    """What `eigh` returns."""
+
     eigenvalues: array
     eigenvectors: array
 
 
 class QRResult(NamedTuple):
+    """What `qr` returns."""
+
     Q: array
     R: array
 
 
 class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
     sign: array
     logabsdet: array
 
 
 class SVDResult(NamedTuple):
+    """What `svd` returns."""
+
     U: array
     S: array
     Vh: array
@@ -47,16 +55,19 @@ class SVDResult(NamedTuple):
 
 @extends(mx.linalg.eigh)
 def eigh(x: array, /) -> EighResult:
+    """The ascending eigenvalues of Hermitian matrices, and their eigenvectors as columns."""
     return EighResult(*mx.linalg.eigh(x))
 
 
 @extends(mx.linalg.slogdet)
 def slogdet(x: array, /) -> SlogdetResult:
+    """The sign of each determinant, and the logarithm of its magnitude."""
     return SlogdetResult(*mx.linalg.slogdet(x))
 
 
 @extends(mx.linalg.qr)
 def qr(x: array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
+    """Q with orthonormal columns and upper triangular R. With `mode="complete"`, Q is square."""
     if mode not in ("reduced", "complete"):
         raise ValueError(f"[qr] The mode is {mode!r}, but must be 'reduced' or 'complete'.")
     if mode == "reduced" or x.ndim < 2 or x.shape[-2] <= x.shape[-1]:
@@ -68,12 +79,14 @@ def qr(x: array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
 
 @extends(mx.linalg.svd)
 def svd(x: array, /, *, full_matrices: bool = True) -> SVDResult:
+    """The singular value decomposition. With `full_matrices`, U and Vh are square."""
     u, s, vh = mx.linalg.svd(x)
     count = None if full_matrices else s.shape[-1]
     return SVDResult(u[..., :count], s, vh[..., :count, :])
 
 
 def svdvals(x: array, /) -> array:
+    """The singular values, descending."""
     values: array = mx.linalg.svd(x, compute_uv=False)
     return values
 
@@ -85,11 +98,13 @@ def _are_significant(x: array, singular_values: array, rtol: float | array | Non
 
 
 def matrix_rank(x: array, /, *, rtol: float | array | None = None) -> array:
+    """How many singular values exceed `rtol` times the largest; by default, max(m, n) * eps."""
     return _are_significant(x, svdvals(x), rtol).astype(INDEX).sum(-1)
 
 
 @extends(mx.linalg.pinv)
 def pinv(x: array, /, *, rtol: float | array | None = None) -> array:
+    """The pseudo-inverse, which drops the singular values that `matrix_rank` does not count."""
     u, s, vh = svd(x, full_matrices=False)
     inverted = mx.where(_are_significant(x, s, rtol), 1 / s, 0)
     return ((u * inverted[..., None, :]) @ vh).mT.conj()
@@ -97,6 +112,7 @@ def pinv(x: array, /, *, rtol: float | array | None = None) -> array:
 
 @extends(mx.linalg.solve)
 def solve(x1: array, x2: array, /) -> array:
+    """The y for which x1 @ y is x2. Leading axes broadcast, and x2 of one axis is a vector."""
     if x2.ndim == 1:
         return solve(x1, x2[:, None])[..., 0]
     batch = mx.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
@@ -104,6 +120,7 @@ def solve(x1: array, x2: array, /) -> array:
 
 
 def matrix_power(x: array, n: int, /) -> array:
+    """Square matrices to an integer power, which may be negative."""
     if x.ndim < 2 or x.shape[-2] != x.shape[-1]:
         raise ValueError(f"[matrix_power] The shape {x.shape} is not that of square matrices.")
     if n == 0:
@@ -118,20 +135,24 @@ def matrix_power(x: array, n: int, /) -> array:
 
 
 def diagonal(x: array, /, *, offset: int = 0) -> array:
+    """A diagonal of the matrices in the last two axes."""
     return mx.diagonal(x, offset, -2, -1)
 
 
 def trace(x: array, /, *, offset: int = 0, dtype: Dtype | None = None) -> array:
+    """The sum of a diagonal of the matrices in the last two axes."""
     return _statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
 def matrix_norm(
     x: array, /, *, keepdims: bool = False, ord: float | Literal["fro", "nuc"] | None = "fro"
 ) -> array:
+    """A norm of the matrices in the last two axes."""
     return mx.linalg.norm(x, ord, (-2, -1), keepdims)
 
 
 def vector_norm(x: array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> array:
+    """The `ord`-norm over some axes, or over all, which count as one vector."""
     sizes = mx.abs(x)
     if ord == 0:
         return mx.not_equal(sizes, 0).astype(sizes.dtype).sum(axis, keepdims)

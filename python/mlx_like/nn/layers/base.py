@@ -127,18 +127,22 @@ class Module(dict[str, Any]):
 
     @staticmethod
     def is_module(value: Any) -> bool:
+        """Whether the value is a `Module`."""
         return isinstance(value, Module)
 
     @staticmethod
     def valid_child_filter(module: "Module", key: str, value: Any) -> bool:
+        """A filter for `filter_and_map`: the containers in which modules may lie."""
         return isinstance(value, _BRANCHES)
 
     @staticmethod
     def valid_parameter_filter(module: "Module", key: str, value: Any) -> bool:
+        """A filter for `filter_and_map`: arrays, dicts and lists, unless the key starts with _."""
         return isinstance(value, (array, dict, list)) and not key.startswith("_")
 
     @staticmethod
     def trainable_parameter_filter(module: "Module", key: str, value: Any) -> bool:
+        """`valid_parameter_filter`, without the keys that the module has frozen."""
         return Module.valid_parameter_filter(module, key, value) and key not in module._no_grad
 
     def filter_and_map(
