@@ -60,17 +60,15 @@ class CudaBackend final : public Backend, public nccl::Provider {
   }
 
   void* allocate(Place place, size_t bytes) override {
-    Gpu& gpu = Gpu::at(place.device);
-    return place.kind == Place::Kind::device ? allocate_on_device(gpu, bytes)
-                                             : allocate_pinned(gpu, bytes);
+    return place.kind == Place::Kind::device ? allocate_on_device(Gpu::at(place.device), bytes)
+                                             : allocate_pinned(Gpu::for_host_memory(), bytes);
   }
 
   void free(Place place, void* memory, size_t /*bytes*/) override {
-    Gpu& gpu = Gpu::at(place.device);
     if (place.kind == Place::Kind::device) {
-      free_on_device(gpu, memory);
+      free_on_device(Gpu::at(place.device), memory);
     } else {
-      free_pinned(gpu, memory);
+      free_pinned(Gpu::for_host_memory(), memory);
     }
   }
 

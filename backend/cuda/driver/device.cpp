@@ -5,6 +5,7 @@
 
 #include "backend/cuda/driver/stream.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/stream.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -72,6 +73,13 @@ Gpu& Gpu::of(CUcontext context) {
   int index = 0;
   while (at(index).handle() != device) ++index;
   return at(index);
+}
+
+Gpu& Gpu::for_host_memory() {
+  for (int index = 0; index < count(); ++index) {
+    if (at(index).context_ != nullptr) return at(index);
+  }
+  return at(default_device().index);
 }
 
 Gpu::Gpu(int index) : index_(index) {

@@ -21,6 +21,10 @@ class Gpu {
   static Gpu& of(CUstream stream);
   static Gpu& of(CUcontext context);
 
+  /// Host memory is pinned for all devices through any one. This one is in use already, if any is,
+  /// so that a process that keeps to its own GPU takes no memory on another.
+  static Gpu& for_host_memory();
+
   int index() const { return index_; }
   CUdevice handle() const { return handle_; }
   int attribute(CUdevice_attribute attribute) const;
