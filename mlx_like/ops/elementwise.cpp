@@ -15,12 +15,15 @@ namespace {
 using nodes::apply;
 using nodes::literal;
 
-array unary(Op function, const array& a, StreamOrDevice s) {
-  return apply(info(function).name, function, a.dtype(), a, s);
+/// The dtype in which an op computes on operands of this one.
+Dtype working_dtype(Op function, Dtype dtype) {
+  const OpInfo::Domain domain = info(function).domain;
+  const bool needs_float = domain == OpInfo::Domain::floating || domain == OpInfo::Domain::inexact;
+  return needs_float ? floating_of(dtype) : dtype;
 }
 
-array floating(Op function, const array& a, StreamOrDevice s) {
-  return apply(info(function).name, function, floating_of(a.dtype()), a, s);
+array unary(Op function, const array& a, StreamOrDevice s) {
+  return apply(info(function).name, function, working_dtype(function, a.dtype()), a, s);
 }
 
 array rounding(Op function, const array& a, StreamOrDevice s) {
@@ -28,11 +31,7 @@ array rounding(Op function, const array& a, StreamOrDevice s) {
 }
 
 array binary(Op function, const array& a, const array& b, StreamOrDevice s) {
-  return apply(info(function).name, function, promote_types(a.dtype(), b.dtype()), a, b, s);
-}
-
-array floating(Op function, const array& a, const array& b, StreamOrDevice s) {
-  const Dtype dtype = floating_of(promote_types(a.dtype(), b.dtype()));
+  const Dtype dtype = working_dtype(function, promote_types(a.dtype(), b.dtype()));
   return apply(info(function).name, function, dtype, a, b, s);
 }
 
@@ -58,6 +57,17 @@ double largest_finite(Dtype dtype) {
 
 }  // namespace
 
+#define MLX_LIKE_OP(...)
+#define MLX_LIKE_PLAIN_OP(name, arity, ...) MLX_LIKE_DEFINE_##arity(name)
+#define MLX_LIKE_DEFINE_1(name) \
+  array name(const array& a, StreamOrDevice s) { return unary(Op::name, a, s); }
+#define MLX_LIKE_DEFINE_2(name) \
+  array name(const array& a, const array& b, StreamOrDevice s) { return binary(Op::name, a, b, s); }
+#include "mlx_like/base/elementwise.def"
+#undef MLX_LIKE_DEFINE_2
+#undef MLX_LIKE_DEFINE_1
+#undef MLX_LIKE_OP
+
 array abs(const array& a, StreamOrDevice s) { return unary(Op::abs, a, s); }
 array negative(const array& a, StreamOrDevice s) { return unary(Op::negative, a, s); }
 array bitwise_invert(const array& a, StreamOrDevice s) { return unary(Op::bitwise_invert, a, s); }
@@ -66,30 +76,6 @@ array floor(const array& a, StreamOrDevice s) { return rounding(Op::floor, a, s)
 array ceil(const array& a, StreamOrDevice s) { return rounding(Op::ceil, a, s); }
 array trunc(const array& a, StreamOrDevice s) { return rounding(Op::trunc, a, s); }
 array round(const array& a, StreamOrDevice s) { return rounding(Op::round, a, s); }
-
-array sqrt(const array& a, StreamOrDevice s) { return floating(Op::sqrt, a, s); }
-array rsqrt(const array& a, StreamOrDevice s) { return floating(Op::rsqrt, a, s); }
-array exp(const array& a, StreamOrDevice s) { return floating(Op::exp, a, s); }
-array expm1(const array& a, StreamOrDevice s) { return floating(Op::expm1, a, s); }
-array log(const array& a, StreamOrDevice s) { return floating(Op::log, a, s); }
-array log2(const array& a, StreamOrDevice s) { return floating(Op::log2, a, s); }
-array log10(const array& a, StreamOrDevice s) { return floating(Op::log10, a, s); }
-array log1p(const array& a, StreamOrDevice s) { return floating(Op::log1p, a, s); }
-array sigmoid(const array& a, StreamOrDevice s) { return floating(Op::sigmoid, a, s); }
-array erf(const array& a, StreamOrDevice s) { return floating(Op::erf, a, s); }
-array erfinv(const array& a, StreamOrDevice s) { return floating(Op::erfinv, a, s); }
-array sin(const array& a, StreamOrDevice s) { return floating(Op::sin, a, s); }
-array cos(const array& a, StreamOrDevice s) { return floating(Op::cos, a, s); }
-array tan(const array& a, StreamOrDevice s) { return floating(Op::tan, a, s); }
-array sinh(const array& a, StreamOrDevice s) { return floating(Op::sinh, a, s); }
-array cosh(const array& a, StreamOrDevice s) { return floating(Op::cosh, a, s); }
-array tanh(const array& a, StreamOrDevice s) { return floating(Op::tanh, a, s); }
-array arcsin(const array& a, StreamOrDevice s) { return floating(Op::arcsin, a, s); }
-array arccos(const array& a, StreamOrDevice s) { return floating(Op::arccos, a, s); }
-array arctan(const array& a, StreamOrDevice s) { return floating(Op::arctan, a, s); }
-array arcsinh(const array& a, StreamOrDevice s) { return floating(Op::arcsinh, a, s); }
-array arccosh(const array& a, StreamOrDevice s) { return floating(Op::arccosh, a, s); }
-array arctanh(const array& a, StreamOrDevice s) { return floating(Op::arctanh, a, s); }
 
 array add(const array& a, const array& b, StreamOrDevice s) { return binary(Op::add, a, b, s); }
 array subtract(const array& a, const array& b, StreamOrDevice s) {
@@ -104,24 +90,15 @@ array floor_divide(const array& a, const array& b, StreamOrDevice s) {
 array remainder(const array& a, const array& b, StreamOrDevice s) {
   return binary(Op::remainder, a, b, s);
 }
-array maximum(const array& a, const array& b, StreamOrDevice s) {
-  return binary(Op::maximum, a, b, s);
-}
-array minimum(const array& a, const array& b, StreamOrDevice s) {
-  return binary(Op::minimum, a, b, s);
-}
 
 array divide(const array& a, const array& b, StreamOrDevice s) {
-  return floating(Op::divide, a, b, s);
+  return binary(Op::divide, a, b, s);
 }
 array logaddexp(const array& a, const array& b, StreamOrDevice s) {
-  if (!is_complex(a.dtype()) && !is_complex(b.dtype())) return floating(Op::logaddexp, a, b, s);
+  if (!is_complex(a.dtype()) && !is_complex(b.dtype())) return binary(Op::logaddexp, a, b, s);
   const array high = maximum(a, b, s);
   const array rest = log1p(exp(subtract(minimum(a, b, s), high, s), s), s);
   return where(isinf(real(high, s), s), high, add(high, rest, s), s);
-}
-array arctan2(const array& a, const array& b, StreamOrDevice s) {
-  return floating(Op::arctan2, a, b, s);
 }
 
 array bitwise_and(const array& a, const array& b, StreamOrDevice s) {

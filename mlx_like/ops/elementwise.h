@@ -28,35 +28,23 @@ array real(const array& a, StreamOrDevice s = {});
 array imag(const array& a, StreamOrDevice s = {});
 array conjugate(const array& a, StreamOrDevice s = {});
 
+// The plain ops, such as `sqrt`, `exp`, `log`, `sin`, `tanh`, `erf` and `maximum`. The table lists
+// and describes them.
+#define MLX_LIKE_OP(...)
+#define MLX_LIKE_OPERANDS_1 const array& a
+#define MLX_LIKE_OPERANDS_2 const array &a, const array &b
+#define MLX_LIKE_PLAIN_OP(name, arity, domain, result, cost, doc) \
+  /** doc */ array name(MLX_LIKE_OPERANDS_##arity, StreamOrDevice s = {});
+#include "mlx_like/base/elementwise.def"
+#undef MLX_LIKE_OPERANDS_2
+#undef MLX_LIKE_OPERANDS_1
+#undef MLX_LIKE_OP
+
 // These give float32 for an integer or bool.
-array sqrt(const array& a, StreamOrDevice s = {});
-array rsqrt(const array& a, StreamOrDevice s = {});
-array exp(const array& a, StreamOrDevice s = {});
-array expm1(const array& a, StreamOrDevice s = {});
-array log(const array& a, StreamOrDevice s = {});
-array log2(const array& a, StreamOrDevice s = {});
-array log10(const array& a, StreamOrDevice s = {});
-array log1p(const array& a, StreamOrDevice s = {});
-array sigmoid(const array& a, StreamOrDevice s = {});
-array erf(const array& a, StreamOrDevice s = {});
-array erfinv(const array& a, StreamOrDevice s = {});
-array sin(const array& a, StreamOrDevice s = {});
-array cos(const array& a, StreamOrDevice s = {});
-array tan(const array& a, StreamOrDevice s = {});
-array sinh(const array& a, StreamOrDevice s = {});
-array cosh(const array& a, StreamOrDevice s = {});
-array tanh(const array& a, StreamOrDevice s = {});
-array arcsin(const array& a, StreamOrDevice s = {});
-array arccos(const array& a, StreamOrDevice s = {});
-array arctan(const array& a, StreamOrDevice s = {});
-array arcsinh(const array& a, StreamOrDevice s = {});
-array arccosh(const array& a, StreamOrDevice s = {});
-array arctanh(const array& a, StreamOrDevice s = {});
 array degrees(const array& a, StreamOrDevice s = {});
 array radians(const array& a, StreamOrDevice s = {});
 array divide(const array& a, const array& b, StreamOrDevice s = {});
 array logaddexp(const array& a, const array& b, StreamOrDevice s = {});
-array arctan2(const array& a, const array& b, StreamOrDevice s = {});
 
 array add(const array& a, const array& b, StreamOrDevice s = {});
 array subtract(const array& a, const array& b, StreamOrDevice s = {});
@@ -70,9 +58,6 @@ array remainder(const array& a, const array& b, StreamOrDevice s = {});
 /// {floor_divide, remainder}.
 std::vector<array> divmod(const array& a, const array& b, StreamOrDevice s = {});
 
-/// NaN if either is.
-array maximum(const array& a, const array& b, StreamOrDevice s = {});
-array minimum(const array& a, const array& b, StreamOrDevice s = {});
 /// At least one of the bounds must be given.
 array clip(const array& a, const std::optional<array>& a_min, const std::optional<array>& a_max,
            StreamOrDevice s = {});

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
@@ -10,6 +12,7 @@ namespace {
 
 using Unary = array (*)(const array&, StreamOrDevice);
 using Binary = array (*)(const array&, const array&, StreamOrDevice);
+using Weak = array (*)(Argument, Argument, StreamOrDevice);
 
 template <Binary kOp>
 array weak(Argument a, Argument b, StreamOrDevice s) {
@@ -22,9 +25,37 @@ std::optional<array> bound_beside(Argument bound, const array& a) {
   return operand_beside(bound, a.dtype());
 }
 
+Definition def_unary(nb::module_& m, std::string_view name, std::string_view doc, Unary function) {
+  return def(m, concat(name, "(a, /, *, stream=None)"), doc, function);
+}
+
+Definition def_binary(nb::module_& m, std::string_view name, std::string_view doc, Weak function) {
+  return def(m, concat(name, "(a, b, /, *, stream=None)"), doc, function);
+}
+
+void bind_plain_ops(nb::module_& m) {
+  std::map<std::string_view, Definition> bound;
+#define MLX_LIKE_OP(...)
+#define MLX_LIKE_DEF_1(name, doc) def_unary(m, #name, doc, name)
+#define MLX_LIKE_DEF_2(name, doc) def_binary(m, #name, doc, weak<name>)
+#define MLX_LIKE_PLAIN_OP(name, arity, domain, result, cost, doc) \
+  bound.emplace(#name, MLX_LIKE_DEF_##arity(name, doc));
+#include "mlx_like/base/elementwise.def"
+#undef MLX_LIKE_DEF_2
+#undef MLX_LIKE_DEF_1
+#undef MLX_LIKE_OP
+
+  for (const char* name : {"sqrt", "rsqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos"}) {
+    bound.at(name).method();
+  }
+  for (const char* name : {"sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"}) {
+    bound.at(concat("arc", name)).alias(concat("a", name).c_str());
+  }
+}
+
 void bind_unary(nb::module_& m) {
   const auto op = [&m](std::string_view name, std::string_view doc, Unary function) {
-    return def(m, concat(name, "(a, /, *, stream=None)"), doc, function);
+    return def_unary(m, name, doc, function);
   };
   op("abs", "The magnitude of each element.", abs).method();
   op("negative", "Each element with its sign changed.", negative);
@@ -37,29 +68,6 @@ void bind_unary(nb::module_& m) {
   op("trunc", "Rounds each element towards zero.", trunc);
   op("real", "The real part of each element.", real);
   op("imag", "The imaginary part of each element.", imag);
-  op("sqrt", "The square root of each element.", sqrt).method();
-  op("rsqrt", "One over the square root of each element.", rsqrt).method();
-  op("exp", "e to the power of each element.", exp).method();
-  op("expm1", "exp(a) - 1, accurate near zero.", expm1);
-  op("log", "The natural logarithm of each element.", log).method();
-  op("log2", "The binary logarithm of each element.", log2).method();
-  op("log10", "The decimal logarithm of each element.", log10).method();
-  op("log1p", "log(1 + a), accurate near zero.", log1p).method();
-  op("sigmoid", "1 / (1 + exp(-a)).", sigmoid);
-  op("erf", "The error function of each element.", erf);
-  op("erfinv", "The inverse of `erf`, on [-1, 1].", erfinv);
-  op("sin", "The sine of each angle, in radians.", sin).method();
-  op("cos", "The cosine of each angle, in radians.", cos).method();
-  op("tan", "The tangent of each angle, in radians.", tan);
-  op("sinh", "The hyperbolic sine of each element.", sinh);
-  op("cosh", "The hyperbolic cosine of each element.", cosh);
-  op("tanh", "The hyperbolic tangent of each element.", tanh);
-  op("arcsin", "The inverse of `sin`.", arcsin).alias("asin");
-  op("arccos", "The inverse of `cos`.", arccos).alias("acos");
-  op("arctan", "The inverse of `tan`.", arctan).alias("atan");
-  op("arcsinh", "The inverse of `sinh`.", arcsinh).alias("asinh");
-  op("arccosh", "The inverse of `cosh`.", arccosh).alias("acosh");
-  op("arctanh", "The inverse of `tanh`.", arctanh).alias("atanh");
   op("degrees", "Angles in radians, as degrees.", degrees);
   op("radians", "Angles in degrees, as radians.", radians);
   op("logical_not", "Whether each element is zero.", logical_not);
@@ -78,15 +86,11 @@ void bind_unary(nb::module_& m) {
 }
 
 void bind_binary(nb::module_& m) {
-  using Weak = array (*)(Argument, Argument, StreamOrDevice);
   const auto op = [&m](std::string_view name, std::string_view doc, Weak function) {
-    return def(m, concat(name, "(a, b, /, *, stream=None)"), doc, function);
+    return def_binary(m, name, doc, function);
   };
   op("power", "a ** b.", weak<power>).alias("pow");
-  op("maximum", "The larger of each pair, or NaN if either is.", weak<maximum>);
-  op("minimum", "The smaller of each pair, or NaN if either is.", weak<minimum>);
   op("logaddexp", "log(exp(a) + exp(b)), without overflow.", weak<logaddexp>);
-  op("arctan2", "The angle of the point (b, a), from -pi to pi.", weak<arctan2>).alias("atan2");
   op("logical_and", "Whether both are nonzero.", weak<logical_and>);
   op("logical_or", "Whether either is nonzero.", weak<logical_or>);
   op("logical_xor", "Whether exactly one is nonzero.", weak<logical_xor>);
@@ -116,6 +120,7 @@ void bind_binary(nb::module_& m) {
 }  // namespace
 
 void bind_elementwise(nb::module_& m) {
+  bind_plain_ops(m);
   bind_unary(m);
   bind_binary(m);
 

@@ -9,16 +9,17 @@ import functools
 import mlx_like.core as mx
 import numpy as np
 
+from op_cases.elementwise import BINARY_FUNCTIONS, COMPLEX_FUNCTIONS, REAL_FUNCTIONS
+
 la = mx.linalg
 ROWS = mx.array([2, 0, 2, 1])
 UNARY = [
-    *("abs", "negative", "square", "reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log2"),
-    *("log10", "log1p", "sigmoid", "erf", "erfinv", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
-    *("arcsin", "arccos", "arctan", "arcsinh", "arctanh", "floor", "sign"),
+    *("abs", "negative", "square", "floor", "sign"),
+    *(name for name, (low, _) in (REAL_FUNCTIONS | COMPLEX_FUNCTIONS).items() if low <= 0.1),
 ]
 BINARY = [
-    *("add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "logaddexp"),
-    *("arctan2", "remainder"),
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "remainder"),
+    *BINARY_FUNCTIONS,
 ]
 
 

@@ -48,7 +48,8 @@ NOT_IN_NUMPY = {
     "erfinv": erfinv,
 }
 
-# The interval on which each function is drawn.
+# The interval on which each function is drawn. transform_cases.py takes these, and the functions of
+# two arrays, to check their gradients and vmap.
 REAL_FUNCTIONS = {
     "expm1": (-4, 4),
     "sigmoid": (-8, 8),
@@ -64,6 +65,15 @@ COMPLEX_FUNCTIONS = {
     **dict.fromkeys(["arctan", "arcsinh"], (-20, 20)),
     "arccosh": (1, 20),
 }
+BINARY_FUNCTIONS = {
+    "power": Accuracy.FUNCTION,
+    "arctan2": Accuracy.FUNCTION,
+    "logaddexp": Accuracy.SUM,
+}
+
+
+def reference(name):
+    return NOT_IN_NUMPY.get(name) or getattr(np, name)
 
 
 def edge_values(dtype):
@@ -85,7 +95,7 @@ def all_pairs(dtype):
 
 def functions():
     for name, (low, high) in (REAL_FUNCTIONS | COMPLEX_FUNCTIONS).items():
-        numpy = NOT_IN_NUMPY.get(name) or getattr(np, name)
+        numpy = reference(name)
         common = {"numpy": numpy, "accuracy": Accuracy.FUNCTION}
         for dtype in FLOATS:
             yield Case(name, call(name), Random(LENGTH, dtype, None, low, high, SPECIAL), **common)
@@ -159,9 +169,8 @@ def binary():
         a, b = Random(LENGTH, dtype, low=0.1), Random(LENGTH, dtype)
         for inputs in (all_pairs(dtype), (a, b)):
             yield Case("divide", call("divide"), *inputs)
-            yield Case("power", call("power"), *inputs, accuracy=Accuracy.FUNCTION)
-            yield Case("arctan2", call("arctan2"), *inputs, accuracy=Accuracy.FUNCTION)
-            yield Case("logaddexp", call("logaddexp"), *inputs, accuracy=Accuracy.SUM)
+            for name, accuracy in BINARY_FUNCTIONS.items():
+                yield Case(name, call(name), *inputs, numpy=reference(name), accuracy=accuracy)
     z = Random(LENGTH, "complex64", low=0.5, high=2)
     for name in ("multiply", "divide", "power"):
         yield Case(name, call(name), z, z, accuracy=Accuracy.SUM)
