@@ -19,7 +19,6 @@
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/lending.h"
-#include "python/src/module.h"
 #include "python/src/operands.h"
 #include "python/src/operators.h"
 #include "python/src/reading.h"

@@ -12,7 +12,6 @@
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/importing.h"
-#include "python/src/module.h"
 #include "python/src/protocols.h"
 
 namespace mlx_like::python {

@@ -1,7 +1,6 @@
 // Users' own CUDA kernels, in `mx.fast`.
 #include "mlx_like/ops/custom_kernel.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 #include "python/src/scalar.h"
 
 namespace mlx_like::python {

@@ -2,7 +2,6 @@
 
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 

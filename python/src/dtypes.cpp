@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

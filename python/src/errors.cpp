@@ -3,7 +3,6 @@
 #include <new>
 
 #include "mlx_like/interop/exchange.h"
-#include "python/src/module.h"
 #include "python/src/stored_error.h"
 
 namespace mlx_like::python {

@@ -6,7 +6,6 @@
 
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 #include "python/src/observing.h"
 #include "python/src/operands.h"
 #include "python/src/slots.h"

@@ -11,7 +11,6 @@
 #include "python/src/file_objects.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 #include "python/src/unsupported.h"
 
 namespace mlx_like::python {

@@ -8,7 +8,6 @@
 #include "mlx_like/runtime/devices.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 #include "python/src/protocols.h"
 
 namespace mlx_like::python {

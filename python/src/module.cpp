@@ -1,16 +1,49 @@
-#include "python/src/module.h"
+// mlx_like.core: its constants, and its parts in the order in which they are bound.
 
 #include <limits>
 #include <numbers>
 
 #include "python/src/gil.h"
-#include "python/src/observing.h"
 #include "python/src/support.h"
 
 namespace mlx_like::python {
 
+// Only this file calls these. They are in no header, so that adding one recompiles nothing else.
+void bind_errors(nb::module_& m);
+void bind_dtypes(nb::module_& m);
+void bind_streams(nb::module_& m);
+void bind_runtime(nb::module_& m);
+void bind_array(nb::module_& m);
+void bind_at(nb::module_& m);
+void bind_creation(nb::module_& m);
+void bind_elementwise(nb::module_& m);
+void bind_shapes(nb::module_& m);
+void bind_reductions(nb::module_& m);
+void bind_ordering(nb::module_& m);
+void bind_products(nb::module_& m);
+void bind_convolution(nb::module_& m);
+void bind_einsum(nb::module_& m);
+void bind_quantization(nb::module_& m);
 void bind_fft(nb::module_& m);
 void bind_linalg(nb::module_& m);
+void bind_random(nb::module_& m);
+void bind_fast(nb::module_& m);
+void bind_custom_kernels(nb::module_& m);
+void bind_host_call(nb::module_& m);
+void bind_ready(nb::module_& m);
+void bind_transforms(nb::module_& m);
+void bind_vmap(nb::module_& m);
+void bind_compile(nb::module_& m);
+void bind_custom_function(nb::module_& m);
+void bind_graph_tools(nb::module_& m);
+void bind_io(nb::module_& m);
+void bind_printing(nb::module_& m);
+void bind_unsupported(nb::module_& m);
+void bind_importing(nb::module_& m);
+void bind_lending(nb::module_& m);
+void bind_cuda(nb::module_& m);
+void bind_distributed(nb::module_& m);
+void bind_observing(nb::module_& m);
 
 }  // namespace mlx_like::python
 
@@ -54,6 +87,10 @@ NB_MODULE(core, m) {
   bind_host_call(m);
   bind_ready(m);
   bind_transforms(m);
+  bind_vmap(m);
+  bind_compile(m);
+  bind_custom_function(m);
+  bind_graph_tools(m);
   bind_io(m);
   bind_printing(m);
   bind_unsupported(m);

@@ -7,8 +7,6 @@ namespace mlx_like::python {
 
 namespace nb = nanobind;
 
-void bind_observing(nb::module_& m);
-
 /// In the debug mode, adds a note on the op whose work the calling thread is doing.
 void note_running_site(const nb::python_error& error);
 

@@ -2,7 +2,6 @@
 
 #include "mlx_like/ops/convolution.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

@@ -3,7 +3,6 @@
 #include "mlx_like/ops/creation.h"
 #include "python/src/function.h"
 #include "python/src/importing.h"
-#include "python/src/module.h"
 #include "python/src/operands.h"
 
 namespace mlx_like::python {

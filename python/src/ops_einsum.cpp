@@ -3,7 +3,6 @@
 #include "mlx_like/ops/signal.h"
 #include "mlx_like/ops/strided.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

@@ -1,6 +1,5 @@
 #include "mlx_like/ops/fft.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 

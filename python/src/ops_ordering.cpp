@@ -2,7 +2,6 @@
 #include "mlx_like/ops/scans.h"
 #include "mlx_like/ops/sorting.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 #include "python/src/operands.h"
 
 namespace mlx_like::python {

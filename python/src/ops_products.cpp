@@ -2,7 +2,6 @@
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/products.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

@@ -2,7 +2,6 @@
 #include "mlx_like/ops/quantization.h"
 #include "mlx_like/ops/sparse_products.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 #include "python/src/unsupported.h"
 
 namespace mlx_like::python {

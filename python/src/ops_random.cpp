@@ -1,6 +1,5 @@
 #include "mlx_like/ops/random.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 #include "python/src/operands.h"
 
 namespace mlx_like::python {

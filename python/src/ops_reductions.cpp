@@ -3,7 +3,6 @@
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/statistics.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

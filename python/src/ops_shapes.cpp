@@ -4,7 +4,6 @@
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 #include "python/src/operands.h"
 
 namespace mlx_like::python {

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

@@ -2,7 +2,6 @@
 #include "mlx_like/array/eval.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 #include "python/src/support.h"
 #include "python/src/trees.h"
 

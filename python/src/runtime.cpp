@@ -12,7 +12,6 @@
 #include "mlx_like/runtime/memory.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 #include "python/src/trees.h"
 
 namespace mlx_like::python {

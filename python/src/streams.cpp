@@ -10,7 +10,6 @@
 #include "mlx_like/runtime/thread_streams.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {

@@ -12,7 +12,6 @@
 #include "mlx_like/ops/views.h"
 #include "python/src/foreign.h"
 #include "python/src/function.h"
-#include "python/src/module.h"
 #include "python/src/operands.h"
 #include "python/src/selection.h"
 #include "python/src/streams.h"

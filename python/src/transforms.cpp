@@ -1,5 +1,3 @@
-#include "python/src/transforms.h"
-
 #include <algorithm>
 #include <numeric>
 
@@ -181,11 +179,6 @@ void bind_transforms(nb::module_& m) {
       "A function that gives the result of `fun` and, as `grad` does, its gradient.\n\n"
       "The result may be a tuple. Its first item is then the scalar to differentiate.",
       make_gradient<true>);
-
-  bind_vmap(m);
-  bind_compile(m);
-  bind_custom_function(m);
-  bind_graph_tools(m);
 }
 
 }  // namespace mlx_like::python

@@ -3,7 +3,6 @@
 #include "mlx_like/transforms/compile.h"
 #include "python/src/function.h"
 #include "python/src/streams.h"
-#include "python/src/transforms.h"
 #include "python/src/transforms_key.h"
 #include "python/src/trees.h"
 #include "python/src/trees_in_place.h"

@@ -8,7 +8,6 @@
 #include "python/src/gil.h"
 #include "python/src/streams.h"
 #include "python/src/transformed.h"
-#include "python/src/transforms.h"
 #include "python/src/transforms_axes.h"
 #include "python/src/trees.h"
 

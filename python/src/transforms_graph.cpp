@@ -9,7 +9,6 @@
 #include "python/src/io.h"
 #include "python/src/streams.h"
 #include "python/src/transformed.h"
-#include "python/src/transforms.h"
 #include "python/src/trees.h"
 
 namespace mlx_like::python {

@@ -2,7 +2,6 @@
 #include "python/src/unsupported.h"
 
 #include "python/src/function.h"
-#include "python/src/module.h"
 
 namespace mlx_like::python {
 namespace {
