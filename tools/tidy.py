@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -28,7 +29,10 @@ def commands(build: Path) -> dict[Path, list[str]]:
     ours = {ROOT / name for name in sources.splitlines()}
     for entry in json.loads((build / "compile_commands.json").read_bytes()):
         if (source := Path(entry["file"]).resolve()) in ours:
-            words = shlex.split(entry["command"])
+            # Without the precompiled header, which is GCC's, a missing include shows too.
+            words = shlex.split(
+                re.sub(r"-Winvalid-pch -include .*?_pch.hxx\"?", "", entry["command"])
+            )
             found[source] = words[: words.index("-o")]
     return found
 
