@@ -120,11 +120,12 @@ nb::class_<Info> bind_info(nb::module_& m, const char* name, const char* doc) {
       .def(
           "__init__", [](Info* self, DtypeObject of) { new (self) Info(of.dtype); },
           nb::arg("dtype"))
-      .def_prop_ro("bits", [](const Info& self) { return 8 * size_of(self.dtype); })
+      .def_prop_ro(
+          "bits", [](const Info& self) { return 8 * size_of(self.dtype); }, "Bits in one element.")
       .def_prop_ro(
           "dtype", [](const Info& self) { return dtype_to_python(self.dtype); },
-          nb::sig("def dtype(self, /) -> Dtype"))
-      .def_ro("max", &Info::max);
+          nb::sig("def dtype(self, /) -> Dtype"), "The dtype that it describes.")
+      .def_ro("max", &Info::max, "The largest finite value.");
 }
 
 }  // namespace
@@ -164,14 +165,16 @@ void bind_dtypes(nb::module_& m) {
       .export_values();
 
   bind_info<FloatInfo>(m, "finfo", "The limits of a floating-point dtype.")
-      .def_prop_ro("min", [](const FloatInfo& self) { return -self.max; })
+      .def_prop_ro(
+          "min", [](const FloatInfo& self) { return -self.max; }, "The lowest finite value.")
       .def_ro("eps", &FloatInfo::eps, "The gap between 1 and the next larger value.")
-      .def_ro("smallest_normal", &FloatInfo::smallest_normal)
+      .def_ro("smallest_normal", &FloatInfo::smallest_normal,
+              "The smallest positive value that has full precision.")
       .def("__repr__", [](const FloatInfo& self) {
         return concat("finfo(min=", -self.max, ", max=", self.max, ", dtype=", self.dtype, ')');
       });
   bind_info<IntegerInfo>(m, "iinfo", "The limits of an integer dtype.")
-      .def_ro("min", &IntegerInfo::min)
+      .def_ro("min", &IntegerInfo::min, "The lowest value.")
       .def("__repr__", [](const IntegerInfo& self) {
         return concat("iinfo(min=", self.min, ", max=", self.max, ", dtype=", self.dtype, ')');
       });

@@ -84,8 +84,8 @@ void bind_classes(nb::module_& m) {
   device_class =
       nb::class_<Device>(m, "Device", "The CPU, or one GPU.", nb::is_final())
           .def(nb::init<DeviceType, int>(), nb::arg("type"), nb::arg("index") = 0)
-          .def_ro("type", &Device::type)
-          .def_ro("index", &Device::index)
+          .def_ro("type", &Device::type, "`cpu` or `gpu`.")
+          .def_ro("index", &Device::index, "Its number among the devices of its type.")
           .def("__repr__", [](Device self) { return to_string(self); })
           .def(
               "__eq__",
@@ -105,7 +105,8 @@ void bind_classes(nb::module_& m) {
   stream_class =
       nb::class_<Stream>(m, "Stream", "A queue of work on one device. Any thread may use it.",
                          nb::is_final())
-          .def_prop_ro("device", [](const Stream& self) { return self.device; })
+          .def_prop_ro(
+              "device", [](const Stream& self) { return self.device; }, "Where its work runs.")
           .def("__repr__", [](const Stream& self) { return to_string(self); })
           .def(
               "__eq__",
@@ -121,7 +122,9 @@ void bind_classes(nb::module_& m) {
   local_stream_class =
       nb::class_<ThreadLocalStream>(m, "ThreadLocalStream",
                                     "Stands for a different stream in each thread.", nb::is_final())
-          .def_prop_ro("device", [](const ThreadLocalStream& self) { return self.device; })
+          .def_prop_ro(
+              "device", [](const ThreadLocalStream& self) { return self.device; },
+              "Where its work runs.")
           .def("__repr__", [](const ThreadLocalStream& self) { return to_string(self); })
           .def(
               "__eq__",
