@@ -1,0 +1,1 @@
+"""Builds the manual's site: `./dev docs`."""
