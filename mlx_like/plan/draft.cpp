@@ -55,6 +55,8 @@ void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store 
   const size_t step = join(stream, kernel, sources, writes).value_or(steps.size());
   if (step == steps.size()) append(stream, std::move(kernel));
   for (const BufferId source : sources) {
+    const std::optional<size_t> writer = buffers[source].writer;
+    if (writer && steps[*writer].stream != stream) steps[step].awaited.push_back(*writer);
     touch(source, stream, step);
     SmallVector<size_t>& readers = buffers[source].readers;
     if (std::find(readers.begin(), readers.end(), step) != readers.end()) continue;
@@ -68,20 +70,24 @@ void Draft::add_store(Stream stream, const Syms& space, AxisMask reduced, Store 
 /// The step that has taken the guest in, if one has.
 std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
                                   const SmallVector<BufferId>& sources, Writes writes) {
-  // The store can move up to its newest producer, unless that makes it wait for another stream.
+  // The store can move up to its newest producer, unless it brings a new wait for another stream.
   std::optional<size_t> producer;
+  SmallVector<size_t> awaited;
   for (const BufferId source : sources) {
     const std::optional<size_t> writer = buffers[source].writer;
-    if (writer && steps[*writer].stream != stream) return {};
+    if (writer && steps[*writer].stream != stream) awaited.push_back(*writer);
     producer = std::max(producer, writer);
   }
   const std::optional<size_t> user = buffers[guest.stores[0].buffer].user;
   const auto joins = [&](size_t step, Kinship kinship) {
     const bool follows_users = step > user || (step == user && writes == Writes::piece);
     Kernel* const host = std::get_if<Kernel>(&steps[step].work);
+    const auto is_awaited = [&](size_t other) {
+      return std::ranges::find(steps[step].awaited, other) != steps[step].awaited.end();
+    };
     return step >= closed_steps && follows_users && host != nullptr &&
-           steps[step].stream == stream && !would_hold_up_others(step, sources) &&
-           fuse(*this, *host, guest, kinship);
+           steps[step].stream == stream && std::ranges::all_of(awaited, is_awaited) &&
+           !would_hold_up_others(step, sources) && fuse(*this, *host, guest, kinship);
   };
   if (producer && joins(*producer, Kinship::producer)) return producer;
   if (writes == Writes::piece && user > producer && joins(*user, Kinship::sibling)) return user;
@@ -95,12 +101,19 @@ std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
   return {};
 }
 
+/// Whether a kernel is sure to start no sooner than another step.
+bool Draft::follows(size_t step, size_t other) const {
+  const auto is_behind = [&](size_t later) {
+    return later >= other && steps[later].stream == steps[other].stream;
+  };
+  return is_behind(step) || std::ranges::any_of(steps[step].awaited, is_behind);
+}
+
 /// A leaf may still be waiting for the very host call, or other stream, that the step feeds.
 bool Draft::would_hold_up_others(size_t step, const SmallVector<BufferId>& sources) const {
   return step < private_steps_ && std::ranges::any_of(sources, [&](BufferId id) {
            const DraftBuffer& source = buffers[id];
-           return source.leaf && (source.first_user.value_or(step + 1) > step ||
-                                  source.stream != steps[step].stream);
+           return source.leaf && !follows(step, source.first_user.value_or(step + 1));
          });
 }
 

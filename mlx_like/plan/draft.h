@@ -68,6 +68,8 @@ struct DraftStep {
   /// A finished step numbers its buffers by BufferId.
   std::variant<Kernel, Work> work;
   std::optional<uint32_t> node;
+  /// For a kernel, the steps of other streams whose results it reads.
+  SmallVector<size_t> awaited = {};
 };
 
 /// Where a held node's elements will be.
@@ -123,6 +125,7 @@ struct Draft {
  private:
   std::optional<size_t> join(const Stream& stream, const Kernel& guest,
                              const SmallVector<BufferId>& sources, Writes writes);
+  bool follows(size_t step, size_t other) const;
   bool would_hold_up_others(size_t step, const SmallVector<BufferId>& sources) const;
   void append(Stream stream, std::variant<Kernel, Work> work);
   void touch(BufferId buffer, const Stream& stream, size_t step);
