@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+
 #include "mlx_like/base/shape.h"
 #include "mlx_like/runtime/storage.h"
 #include "mlx_like/runtime/verdict.h"
@@ -14,6 +17,8 @@ struct Contents {
   Strides strides;
   /// On the indices that it depends on; null if they were known to be good when it was queued.
   VerdictRef verdict;
+  /// If the plan that made it wants to know: the GPU that has read it since.
+  std::shared_ptr<std::optional<Device>> gpu_reader;
 
   /// The elements on the host in row-major order, once a user has asked for them, and the buffer
   /// that they lie in. These two need the scheduling lock; the rest never changes.

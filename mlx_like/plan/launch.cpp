@@ -9,6 +9,13 @@
 #include "mlx_like/runtime/transfer.h"
 
 namespace mlx_like::plan {
+namespace {
+
+Place place_for_upload(size_t bytes) {
+  return bytes <= kMaxPinnedBytes ? Place{Place::Kind::pinned} : Place{};
+}
+
+}  // namespace
 
 bool is_light(const Plan::Slot& slot, const Walk& walk) {
   return walk.parameters[slot.gpu_points] <= kMaxPointsAcrossBus;
@@ -18,17 +25,19 @@ Place home_of(const Plan::Slot& slot, const Walk& walk) {
   if (!slot.writer) return {};
   const Place pinned{Place::Kind::pinned};
   const int64_t bytes = walk.parameters[slot.bytes];
-  if (slot.writer->type == Device::cpu) {
-    return slot.crosses_bus && static_cast<size_t>(bytes) <= kMaxPinnedBytes ? pinned : Place{};
-  }
+  if (slot.writer->type == Device::cpu) return slot.crosses_bus ? place_for_upload(bytes) : Place{};
   const bool for_host = slot.crosses_bus && bytes <= kMaxBytesAcrossBus && is_light(slot, walk);
   return slot.is_status_word || for_host ? pinned : place_of(*slot.writer);
 }
 
 namespace {
 
+const Contents& leaf_contents(const Plan::Slot& slot, const Walk& walk) {
+  return *walk.entries[slot.leaf.value()].node->contents.load();
+}
+
 const StorageRef& leaf_storage(const Plan::Slot& slot, const Walk& walk) {
-  return walk.entries[slot.leaf.value()].node->contents.load()->storage;
+  return leaf_contents(slot, walk).storage;
 }
 
 StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
@@ -77,9 +86,14 @@ class Launch {
     const Device device = segment.worker->device;
     SegmentTask& task = task_of(stage_number);
     if (stage.node) task.set_site(site_of(*walk_.entries[*stage.node].node));
+    SmallVector<Upload> uploads;
     for (size_t i = 0; i < stage.bindings.size(); ++i) {
       const Plan::Binding binding = stage.bindings[i];
       const Plan::Slot& slot = plan_->slots[binding.slot];
+      if (slot.forecast && segment.uses[i] != Use::read) foresee(binding.slot, uploads);
+      if (slot.leaf && device.type == Device::gpu) {
+        if (const auto& reader = leaf_contents(slot, walk_).gpu_reader) *reader = device;
+      }
       Storage& storage =
           slot.leaf && !slot.writer ? *leaf_storage(slot, walk_) : *storage_of(binding.slot);
       if (segment.uses[i] != Use::read) {
@@ -96,7 +110,9 @@ class Launch {
     if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
       follow_last_collective(task);
     }
-    return segment.worker->push(std::move(tasks_[stage_number]));
+    FenceRef fence = segment.worker->push(std::move(tasks_[stage_number]));
+    for (const Upload& upload : uploads) storages_[upload.slot]->on(upload.gpu);
+    return fence;
   }
 
   void give_contents(const Result& result) {
@@ -106,10 +122,28 @@ class Launch {
     for (const Param stride : result.layout.strides)
       contents->strides.push_back((*params_)[stride]);
     contents->verdict = verdicts_.of(result.node);
+    if (const auto& forecast = plan_->slots[result.buffer].forecast)
+      contents->gpu_reader = forecast->reader();
     walk_.entries[result.node].node->contents.store(contents.release(), std::memory_order_release);
   }
 
  private:
+  struct Upload {
+    uint32_t slot;
+    Device gpu;
+  };
+
+  /// If a GPU will want the result, it is made where it can be uploaded from.
+  void foresee(uint32_t number, SmallVector<Upload>& uploads) {
+    const Plan::Slot& slot = plan_->slots[number];
+    const int64_t bytes = walk_.parameters[slot.bytes];
+    const std::optional<Device> gpu = slot.forecast->renew(bytes);
+    if (!gpu) return;
+    storages_[number] =
+        std::make_shared<Storage>(std::make_shared<Buffer>(place_for_upload(bytes), bytes));
+    uploads.push_back({number, *gpu});
+  }
+
   const StorageRef& storage_of(uint32_t slot) {
     if (!storages_[slot]) storages_[slot] = storage_for(plan_->slots[slot], walk_);
     return storages_[slot];

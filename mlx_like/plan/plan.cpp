@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "mlx_like/plan/handover.h"
 #include "mlx_like/plan/lowering.h"
 #include "mlx_like/plan/order.h"
 #include "mlx_like/plan/segments.h"
@@ -18,6 +19,7 @@ struct Usage {
   bool is_status_word = false;
   std::optional<Device> writer;
   int writes = 0;
+  bool is_written_by_action = false;
   bool wanted_on_cpu = false;
   bool wanted_on_gpu = false;
   std::optional<Sym> gpu_points;
@@ -31,7 +33,10 @@ class Assembler {
 
   Plan assemble() {
     const std::vector<int64_t> bytes = allocated_bytes();
-    if (!walk_.is_debugged()) reorder(steps_, bytes, draft_.results);
+    if (!walk_.is_debugged()) {
+      reorder(steps_, bytes, draft_.results);
+      order_handovers(steps_, bytes);
+    }
     const auto segments = cut_into_segments(steps_, bytes);
     for (size_t segment = 0; segment < segments.size(); ++segment) {
       for (const size_t step : segments[segment]) survey(steps_[step], segment);
@@ -100,6 +105,7 @@ class Assembler {
       } else {
         usage.writer = device;
         ++usage.writes;
+        usage.is_written_by_action |= std::holds_alternative<ActionStep>(placed.step);
       }
       if (device.type == Device::gpu) {
         const Sym points =
@@ -122,6 +128,10 @@ class Assembler {
            .is_status_word = usage.is_status_word,
            .crosses_bus = from_cpu ? usage.wanted_on_gpu : usage.wanted_on_cpu && usage.writes == 1,
            .gpu_points = usage.gpu_points.value_or(draft_.symbols.zero())});
+      if (from_cpu && usage.is_result && usage.writes == 1 && !usage.wanted_on_gpu &&
+          !usage.is_written_by_action && !draft_.buffers[id].leaf) {
+        plan_.slots.back().forecast = std::make_unique<Forecast>();
+      }
     }
     return *usage.slot;
   }

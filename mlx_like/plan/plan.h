@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "mlx_like/plan/draft.h"
+#include "mlx_like/plan/forecast.h"
 #include "mlx_like/plan/walk.h"
 #include "mlx_like/runtime/segment.h"
 
 namespace mlx_like::plan {
 
-/// How to evaluate every graph of one structure whose parameters pass the tape's guards. It is
-/// immutable, and owns no memory of any device.
+/// How to evaluate every graph of one structure whose parameters pass the tape's guards. Only its
+/// forecasts change, and it owns no memory of any device.
 struct Plan {
   /// A value that outlives a segment. Each run finds, or makes, a Storage for it.
   struct Slot {
@@ -24,6 +25,8 @@ struct Plan {
     bool crosses_bus = false;
     /// The most points that a GPU's step visits while it touches it.
     Param gpu_points = 0;
+    /// For a result that one kernel of the CPU writes, and no GPU reads in this plan.
+    std::unique_ptr<Forecast> forecast = nullptr;
   };
 
   struct Binding {
