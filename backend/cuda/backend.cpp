@@ -1,5 +1,6 @@
 #include "mlx_like/runtime/backend.h"
 
+#include <array>
 #include <bit>
 
 #include "backend/cuda/custom_kernel.h"
@@ -70,6 +71,17 @@ class CudaBackend final : public Backend, public nccl::Provider {
     } else {
       free_pinned(Gpu::for_host_memory(), memory);
     }
+  }
+
+  std::optional<int> device_holding(const void* address) const override {
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    unsigned type = 0;
+    int device = 0;
+    std::array<void*, 2> values{&type, &device};
+    check(driver().cuPointerGetAttributes(names.size(), names.data(), values.data(),
+                                          std::bit_cast<CUdeviceptr>(address)),
+          "cuPointerGetAttributes");
+    return type == CU_MEMORYTYPE_DEVICE ? std::optional(device) : std::nullopt;
   }
 
   bool copies_between_devices() const override { return true; }

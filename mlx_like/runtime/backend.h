@@ -192,6 +192,9 @@ class Backend {
   /// Like `free`, it may wait for all of the devices' work.
   virtual void unlock_pages(void* /*memory*/, size_t /*bytes*/) {}
 
+  /// The GPU whose own memory has this address, whoever allocated it. It starts no device.
+  virtual std::optional<int> device_holding(const void* /*address*/) const { return std::nullopt; }
+
   /// Whether queues offer `copy_from_peer`. If not, values pass through the host.
   virtual bool copies_between_devices() const { return false; }
 

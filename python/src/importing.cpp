@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mlx_like/ops/cast.h"
+#include "mlx_like/runtime/devices.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/protocols.h"
@@ -110,6 +111,17 @@ Dtype dtype_from(const char* op, const std::string& text) {
   fail<ExchangeError>(op, "There is no dtype for the typestr \"", text, "\". Convert it first.");
 }
 
+/// The array interface names no device. Every GPU reaches memory that is no GPU's own.
+Device gpu_reaching(const void* address) {
+  if (device_count(Device::gpu) > 1) {
+    if (const auto index = backend_of(Device::gpu).device_holding(address)) {
+      return {Device::gpu, *index};
+    }
+  }
+  const Device current = default_device();
+  return current.type == Device::gpu ? current : Device::gpu;
+}
+
 Offer offer_by_interface(Argument x) {
   const nb::object given = nb::getattr(x.object, "__cuda_array_interface__");
   const auto entries = nb::borrow<nb::dict>(nb::handle(&PyDict_Type)(given));
@@ -142,9 +154,7 @@ Offer offer_by_interface(Argument x) {
   }
   tensor.owner = std::make_shared<SharedObject>(nb::borrow(x.object));
 
-  // The protocol names no device.
-  const Device current = without_gil(default_device);
-  const Device device = current.type == Device::gpu ? current : Device::gpu;
+  const Device device = without_gil([&] { return gpu_reaching(tensor.data); });
   return {{std::move(tensor), device, entry("data").part(data[1]).as<bool>()}, stream};
 }
 

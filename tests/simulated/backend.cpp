@@ -34,6 +34,13 @@ class SimulatedBackend : public Backend {
   }
   void unlock_pages(void* memory, size_t bytes) override { simulated::unlock_pages(memory, bytes); }
 
+  std::optional<int> device_holding(const void* address) const override {
+    for (int device = 0; device < kDeviceCount; ++device) {
+      if (is_on(device, address)) return device;
+    }
+    return std::nullopt;
+  }
+
   bool copies_between_devices() const override { return true; }
 
   std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {

@@ -69,6 +69,7 @@ namespace mlx_like::cuda {
   X(cuMemsetD8Async)                   \
   X(cuModuleGetFunction)               \
   X(cuModuleLoadData)                  \
+  X(cuPointerGetAttributes)            \
   X(cuStreamCreateWithPriority)        \
   X(cuStreamDestroy)                   \
   X(cuStreamGetCaptureInfo)            \
