@@ -1,4 +1,4 @@
-// The whole public interface.
+// Everything that a program with arrays needs.
 #pragma once
 
 #include "mlx_like/array/array.h"
@@ -11,6 +11,7 @@
 #include "mlx_like/interop/dlpack.h"
 #include "mlx_like/interop/foreign_streams.h"
 #include "mlx_like/interop/partitions.h"
+#include "mlx_like/interop/placement.h"
 #include "mlx_like/io/npy.h"
 #include "mlx_like/io/safetensors.h"
 #include "mlx_like/io/trace_scope.h"
@@ -51,6 +52,7 @@
 #include "mlx_like/transforms/checkpoint.h"
 #include "mlx_like/transforms/compile.h"
 #include "mlx_like/transforms/custom_function.h"
+#include "mlx_like/transforms/custom_primitive.h"
 #include "mlx_like/transforms/depends.h"
 #include "mlx_like/transforms/dot.h"
 #include "mlx_like/transforms/vmap.h"
