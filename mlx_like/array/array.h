@@ -1,3 +1,4 @@
+// The array handle.
 #pragma once
 
 #include <cstddef>
@@ -20,10 +21,12 @@ class array {
   explicit array(T value, Dtype dtype = default_dtype_of<T>)
       : array(from_elements(&value, dtype_of<T>, {}, dtype)) {}
 
+  /// A vector of the values.
   template <Element T>
   array(std::initializer_list<T> values, Dtype dtype = default_dtype_of<T>)
       : array(values, {static_cast<int64_t>(values.size())}, dtype) {}
 
+  /// The values in row-major order. The shape must have exactly so many.
   template <Element T>
   array(std::initializer_list<T> values, const Shape& shape, Dtype dtype = default_dtype_of<T>)
       : array(from_elements(values.begin(), dtype_of<T>, checked(shape, values.size()), dtype)) {}
@@ -39,12 +42,17 @@ class array {
   /// Calls `fill` at once with host memory, into which it writes the elements in row-major order.
   static array from_writer(const Shape& shape, Dtype dtype, const std::function<void(void*)>& fill);
 
+  /// The extent of each axis. This and the rest of an array's type never need its value.
   const Shape& shape() const { return node_->shape; }
   /// The extent of one axis; a negative axis counts from the end.
   int64_t shape(int axis) const { return shape()[checked_axis("shape", axis, shape())]; }
+  /// The number of axes.
   int ndim() const { return static_cast<int>(shape().size()); }
+  /// The number of elements.
   int64_t size() const { return element_count(shape()); }
+  /// The elements' type.
   Dtype dtype() const { return node_->dtype; }
+  /// The bytes of one element, and of all.
   size_t itemsize() const { return size_of(dtype()); }
   size_t nbytes() const { return size() * itemsize(); }
 
@@ -53,6 +61,7 @@ class array {
 
   // Each of the following computes the array, waits for it alone, and throws if it failed.
 
+  /// Does only that.
   void eval() const;
 
   /// The only element, converted to T.
@@ -71,15 +80,17 @@ class array {
     check_element_type(dtype_of<T>);
     return static_cast<const T*>(bytes());
   }
+  /// `data`, whatever the dtype.
   const void* bytes() const;
 
+  /// A copy of `data`.
   template <Element T>
   std::vector<T> to_vector() const {
     const T* first = data<T>();
     return {first, first + size()};
   }
 
-  // For ops and transforms.
+  /// The graph's node, for the library's own ops and transforms.
   explicit array(NodeRef node) : node_(std::move(node)) {}
   const NodeRef& node() const { return node_; }
 

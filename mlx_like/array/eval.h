@@ -1,3 +1,4 @@
+// Computing arrays, with or without waiting.
 #pragma once
 
 #include <concepts>
@@ -27,11 +28,14 @@ void when_ready(const std::vector<array>& outputs,
 /// Computes the arrays and waits for all of them. If any failed, it throws the first failure.
 void eval(const std::vector<array>& outputs);
 
+/// `async_eval` of the arguments.
 template <std::same_as<array>... Arrays>
 void async_eval(const Arrays&... outputs) {
   async_eval(std::vector<array>{outputs...});
 }
 
+/// `eval` of the arguments. A temporary among them keeps the other temporaries of its statement
+/// alive, so those are stored and not fused away: name a result first.
 template <std::same_as<array>... Arrays>
 void eval(const Arrays&... outputs) {
   eval(std::vector<array>{outputs...});

@@ -1,3 +1,4 @@
+// A look at the plan of an evaluation.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Arrays as text.
 #pragma once
 
 #include <iosfwd>
@@ -7,6 +8,7 @@
 
 namespace mlx_like {
 
+/// How numbers are written.
 struct PrintOptions {
   /// Digits after the point. If negative, numbers have up to six significant digits.
   int precision = -1;

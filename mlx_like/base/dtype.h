@@ -1,3 +1,4 @@
+// The types of elements.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +7,7 @@
 
 namespace mlx_like {
 
+/// Each is also a name of the namespace, as in `mlx_like::float32`.
 enum class Dtype : uint8_t {
   bool_,
   uint8,
@@ -24,13 +26,17 @@ enum class Dtype : uint8_t {
 };
 using enum Dtype;
 
+/// The dtypes are numbered from 0 to one less than this.
 inline constexpr int kDtypeCount = static_cast<int>(complex64) + 1;
 
+/// The bytes of one element.
 constexpr size_t size_of(Dtype dtype) {
   constexpr uint8_t kSizes[kDtypeCount] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8};
   return kSizes[static_cast<int>(dtype)];
 }
 
+/// The families of dtypes. Bool is in none, only integers are signed, and complex is inexact but
+/// not floating.
 constexpr bool is_unsigned(Dtype dtype) { return dtype >= uint8 && dtype <= uint64; }
 constexpr bool is_signed(Dtype dtype) { return dtype >= int8 && dtype <= int64; }
 constexpr bool is_integer(Dtype dtype) { return is_unsigned(dtype) || is_signed(dtype); }

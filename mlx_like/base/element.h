@@ -10,10 +10,12 @@
 
 namespace mlx_like {
 
+/// A C++ type that has a dtype.
 template <class T>
 concept Element = (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_same_v<T, float16_t> ||
                   std::is_same_v<T, bfloat16_t> || std::is_same_v<T, complex64_t>;
 
+/// The dtype whose elements are exactly T.
 template <Element T>
 inline constexpr Dtype dtype_of = [] {
   if (std::is_same_v<T, bool>) return bool_;

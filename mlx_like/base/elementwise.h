@@ -1,3 +1,4 @@
+// The operations of which fused programs are made.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,7 @@
 
 namespace mlx_like {
 
+/// One for each row of elementwise.def, and three that mix dtypes.
 enum class Op : uint8_t {
 #define MLX_LIKE_OP(name, ...) name,
 #include "mlx_like/base/elementwise.def"
@@ -18,6 +20,7 @@ enum class Op : uint8_t {
 
 /// A row of elementwise.def.
 struct OpInfo {
+  /// The dtypes in which an op computes.
   enum class Domain : uint8_t {
     any,
     number,   ///< all but bool
@@ -29,7 +32,9 @@ struct OpInfo {
     complex,
     word_pair,  ///< uint64
   };
+  /// Its result's dtype: that of the operands, bool, or the real type of a complex one.
   enum class Result : uint8_t { same, boolean, real };
+  /// A cheap op is computed again wherever it is needed, and a costly one is stored.
   enum class Cost : uint8_t { cheap, costly };
 
   std::string_view name;
@@ -38,6 +43,7 @@ struct OpInfo {
   Result result;
   Cost cost;
 
+  /// Whether the dtype is in the domain.
   constexpr bool accepts(Dtype dtype) const {
     switch (domain) {
       case Domain::number:
@@ -61,12 +67,14 @@ struct OpInfo {
     }
   }
 
+  /// For operands of a dtype that it accepts.
   constexpr Dtype result_dtype(Dtype operand) const {
     if (result == Result::boolean) return bool_;
     return result == Result::real && is_complex(operand) ? float32 : operand;
   }
 };
 
+/// The rows, in the order of Op.
 inline constexpr OpInfo kOps[] = {
 #define MLX_LIKE_OP(name, arity, domain, result, cost) \
   {#name, arity, OpInfo::Domain::domain, OpInfo::Result::result, OpInfo::Cost::cost},
@@ -79,6 +87,7 @@ inline constexpr OpInfo kOps[] = {
 #undef MLX_LIKE_OP
 };
 
+/// An op's row.
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }
 
 /// `max` and `min` propagate NaN, and on bool they are "any" and "all". `argmax` and `argmin` give

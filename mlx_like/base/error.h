@@ -1,3 +1,4 @@
+// The library's exceptions, and how their messages are made.
 #pragma once
 
 #include <stdexcept>

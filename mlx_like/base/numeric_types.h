@@ -95,12 +95,14 @@ inline uint16_t to_bfloat16_bits(float value) {
 
 /// IEEE binary16. Numbers convert to it by rounding to nearest even; arithmetic happens in float.
 struct float16_t {
+  /// Uninitialised, or else the nearest value, rounded once.
   float16_t() = default;
   float16_t(float value) : bits(detail::to_float16_bits(value)) {}
   float16_t(double value) : float16_t(detail::sticky_float(value)) {}
   template <detail::Integral Integer>
   float16_t(Integer value) : float16_t(detail::sticky_float(value)) {}
 
+  /// Exact.
   operator float() const { return detail::from_float16_bits(bits); }
 
   uint16_t bits;
@@ -108,26 +110,31 @@ struct float16_t {
 
 /// The upper half of a float. It converts as float16_t does.
 struct bfloat16_t {
+  /// Uninitialised, or else the nearest value, rounded once.
   bfloat16_t() = default;
   bfloat16_t(float value) : bits(detail::to_bfloat16_bits(value)) {}
   bfloat16_t(double value) : bfloat16_t(detail::sticky_float(value)) {}
   template <detail::Integral Integer>
   bfloat16_t(Integer value) : bfloat16_t(detail::sticky_float(value)) {}
 
+  /// Exact.
   operator float() const { return detail::float_from(uint32_t{bits} << 16); }
 
   uint16_t bits;
 };
 
-/// Two floats, laid out as std::complex<float>. Its arithmetic is in scalar_functions.h.
+/// Two floats, laid out as std::complex<float>. Convert it to that for arithmetic.
 class alignas(8) complex64_t {
  public:
+  /// Uninitialised, or else from its parts.
   complex64_t() = default;
   constexpr complex64_t(float real, float imag = 0) : real_(real), imag_(imag) {}
 
+  /// The parts.
   constexpr float real() const { return real_; }
   constexpr float imag() const { return imag_; }
 
+  /// Compares both parts as floats.
   friend constexpr bool operator==(complex64_t a, complex64_t b) {
     return a.real_ == b.real_ && a.imag_ == b.imag_;
   }

@@ -6,6 +6,7 @@
 
 namespace mlx_like {
 
+/// Uninitialised memory, from the calling thread's own cache if it has some.
 void* take_block(size_t bytes);
 
 /// Any thread may give it back, with the size that it was taken for.

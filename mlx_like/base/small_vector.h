@@ -1,3 +1,4 @@
+// The container behind Shape and Strides.
 #pragma once
 
 #include <cstddef>
@@ -15,10 +16,12 @@ namespace mlx_like {
 template <class T, size_t N = 4>
 class SmallVector {
  public:
+  /// As in std::vector.
   using value_type = T;
   using iterator = T*;
   using const_iterator = const T*;
 
+  /// It is made, copied and moved as a std::vector is, but a move may relocate the elements.
   SmallVector() {}  // NOLINT(modernize-use-equals-default): `= default` zeroes the inline bytes.
   explicit SmallVector(size_t count, const T& value = T()) { resize(count, value); }
   SmallVector(std::initializer_list<T> values) { append(values.begin(), values.end()); }
@@ -45,6 +48,7 @@ class SmallVector {
     return *this;
   }
 
+  /// As in std::vector. None checks its bounds.
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   T* data() { return data_; }
@@ -60,6 +64,7 @@ class SmallVector {
   T& back() { return data_[size_ - 1]; }
   const T& back() const { return data_[size_ - 1]; }
 
+  /// As in std::vector.
   void push_back(T value) {
     if (size_ == capacity_) reserve(size_t{2} * capacity_);
     new (static_cast<void*>(data_ + size_++)) T(std::move(value));
@@ -69,16 +74,19 @@ class SmallVector {
     while (size_ > 0) pop_back();
   }
 
+  /// Adds a range at the end, and converts each element to T.
   template <class Iterator>
   void append(Iterator first, Iterator last) {
     for (; first != last; ++first) push_back(T(*first));
   }
 
+  /// As in std::vector.
   void resize(size_t count, const T& value = T()) {
     while (size_ > count) pop_back();
     while (size_ < count) push_back(value);
   }
 
+  /// Puts a value before `position`, and returns where it now is.
   T* insert(const T* position, T value) {
     const size_t at = position - data_;
     push_back(std::move(value));
@@ -86,6 +94,7 @@ class SmallVector {
     return data_ + at;
   }
 
+  /// Removes one element, and returns the next.
   T* erase(const T* position) {
     const size_t at = position - data_;
     for (size_t i = at; i + 1 < size_; ++i) data_[i] = std::move(data_[i + 1]);
@@ -93,6 +102,7 @@ class SmallVector {
     return data_ + at;
   }
 
+  /// As in std::vector.
   void reserve(size_t capacity) {
     if (capacity <= capacity_) return;
     T* larger = static_cast<T*>(take_block(capacity * sizeof(T)));
@@ -102,6 +112,7 @@ class SmallVector {
     capacity_ = static_cast<uint32_t>(capacity);
   }
 
+  /// Compares the sizes and the elements.
   friend bool operator==(const SmallVector& a, const SmallVector& b) {
     if (a.size_ != b.size_) return false;
     for (size_t i = 0; i < a.size_; ++i) {

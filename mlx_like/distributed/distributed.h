@@ -15,17 +15,21 @@ namespace mlx_like::distributed {
 
 struct Channels;
 
+/// Processes that take part in the same collectives. Copies are cheap.
 class Group {
  public:
+  /// For `init` and `split`.
   explicit Group(std::shared_ptr<const Channels> channels) : channels_(std::move(channels)) {}
 
   /// This process's position, from 0.
   int rank() const;
+  /// The number of members.
   int size() const;
   /// The members that give the same colour, ordered by key or, where that is negative, by rank.
   /// Every member must call it, and it waits for them.
   Group split(int color, int key = -1) const;
 
+  /// For the collectives.
   const Channels& channels() const { return *channels_; }
 
  private:
@@ -45,6 +49,7 @@ Group init(bool strict = false, const std::string& backend = "any");
 
 // In a group that has both libraries, the device of `s` chooses between them.
 
+/// The members' arrays combined element by element. Every member gets the result.
 array all_sum(const array& x, const OptionalGroup& group = {}, StreamOrDevice s = {});
 array all_max(const array& x, const OptionalGroup& group = {}, StreamOrDevice s = {});
 array all_min(const array& x, const OptionalGroup& group = {}, StreamOrDevice s = {});
@@ -55,6 +60,7 @@ array sum_scatter(const array& x, const OptionalGroup& group = {}, StreamOrDevic
 
 /// `x`, once it has been sent. Later collectives may wait until `dst` has received it.
 array send(const array& x, int dst, const OptionalGroup& group = {}, StreamOrDevice s = {});
+/// What `src` sends. The shape and dtype, or those of `x`, must be the ones that it sent.
 array recv(const Shape& shape, Dtype dtype, int src, const OptionalGroup& group = {},
            StreamOrDevice s = {});
 array recv_like(const array& x, int src, const OptionalGroup& group = {}, StreamOrDevice s = {});

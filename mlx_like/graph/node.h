@@ -1,3 +1,4 @@
+// The values of the graph, to which arrays refer.
 #pragma once
 
 #include <atomic>
@@ -19,6 +20,7 @@ struct CustomRules;
 /// A counted reference to a node. The count tells the planner which values someone still holds.
 class NodeRef {
  public:
+  /// No node.
   NodeRef() = default;
   /// Adds a reference to a node that is alive.
   explicit NodeRef(Node* node);
@@ -30,6 +32,7 @@ class NodeRef {
   }
   ~NodeRef();
 
+  /// As for a shared pointer.
   Node* get() const { return node_; }
   Node* operator->() const { return node_; }
   Node& operator*() const { return *node_; }
@@ -42,7 +45,9 @@ class NodeRef {
   Node* node_ = nullptr;
 };
 
+/// A node's operands.
 using Inputs = SmallVector<NodeRef, 3>;
+/// Its attributes, or its parameters.
 using Integers = SmallVector<int64_t, 2>;
 
 /// One value of the graph. Evaluation gives it contents, and drops its inputs, stream, action and
@@ -70,9 +75,11 @@ struct Node {
   /// Owned. Set once, when the node is scheduled, which is before its data is ready.
   std::atomic<Contents*> contents = nullptr;
 
+  /// Whether it is one number that kernels get by value.
   bool is_literal() const { return primitive == &primitives::literal; }
 };
 
+/// A pending node. It checks nothing: the ops do that.
 NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
                   Inputs inputs, Integers attributes = {}, Integers parameters = {});
 

@@ -1,3 +1,4 @@
+// The built-in primitives. A program adds its own with transforms/custom_primitive.h.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,7 @@ struct Node;
 /// change from run to run of one plan. Ops check and promote their arguments before they make a
 /// node, so axes here are non-negative and shapes agree.
 struct Primitive {
+  /// How the planner treats it.
   enum class Kind : uint8_t {
     /// Data that exists already.
     input,
@@ -90,8 +92,8 @@ struct Primitive {
   }
 };
 
-/// One for each kind but `call`. `stop_gradient` is a second alias.
 namespace primitives {
+/// One for each kind but `call`. `stop_gradient` is a second alias.
 extern const Primitive input, literal, iota, elementwise, alias, stop_gradient, contiguous,
     broadcast, reshape, transpose, squeeze, expand_dims, slice, slice_update, concatenate, reduce,
     gather, scatter, matmul, action, routine, output, junction;

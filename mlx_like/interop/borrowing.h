@@ -22,6 +22,7 @@ array borrow(const Tensor& memory, Device device, const Stream& ready_on = {});
 /// Whether the array has been evaluated, and lies in memory that is borrowed or lent.
 bool is_shared(const array& x);
 
+/// Memory that `lend` has handed out.
 struct Loan {
   /// Its owner keeps the memory alive. Dropping that never blocks.
   Tensor memory;

@@ -19,6 +19,7 @@ struct ExchangeError : std::invalid_argument {
 inline constexpr uintptr_t kLegacyStream = 1;
 inline constexpr uintptr_t kPerThreadStream = 2;
 
+/// What a consumer asks for.
 struct ExportOptions {
   /// On a GPU, the consumer's stream, which is made to wait for the array. With none, nothing is.
   std::optional<uintptr_t> stream = kLegacyStream;
@@ -28,6 +29,7 @@ struct ExportOptions {
   std::optional<bool> copy = {};
 };
 
+/// How to take in another framework's memory.
 struct ImportOptions {
   /// On a GPU, the stream after whose work so far the memory is valid. With none, it is valid now.
   std::optional<uintptr_t> stream = {};
@@ -46,6 +48,7 @@ uintptr_t import_stream(int device);
 /// or else the legacy stream, where a consumer that does not ask is most likely to be.
 uintptr_t announced_stream(int device);
 
+/// What `export_memory` gives.
 struct Export {
   /// The array that was asked for, or its copy.
   array source;
@@ -64,6 +67,7 @@ Export export_memory(const char* op, const array& x, const ExportOptions& option
 /// once; on the host it has been made when this returns.
 array independent(const array& x);
 
+/// What a producer offers.
 struct ForeignMemory {
   /// Its strides count bytes. Neither they nor the address need be aligned.
   Tensor tensor;
@@ -71,6 +75,7 @@ struct ForeignMemory {
   bool is_read_only = false;
 };
 
+/// An array over that memory, or over a copy of it. `op` is the name that errors give.
 array import_memory(const char* op, ForeignMemory memory, const ImportOptions& options);
 
 }  // namespace mlx_like

@@ -20,6 +20,7 @@ namespace mlx_like::cuda {
 /// the driver when `eval` or `async_eval` returns, and is captured if the stream is being captured.
 class RawStreamScope {
  public:
+  /// The handle is a stream of GPU number `device`, and must outlive the scope.
   RawStreamScope(int device, uintptr_t handle);
   /// Closes the scope if that has not been done, and swallows any error.
   ~RawStreamScope();

@@ -9,6 +9,7 @@
 
 namespace mlx_like::cuda {
 
+/// What one partition was granted.
 struct SmResource {
   int sm_count;
 };
@@ -23,7 +24,9 @@ struct DeviceSplit {
 // than the device can give is a DeviceError. So is a second split of a device while any stream of
 // the first lives; it waits up to three seconds for streams that were just dropped.
 
+/// `num_groups` equal groups, each of at least `min_count` multiprocessors.
 DeviceSplit split_device(int device, int num_groups, int min_count);
+/// One group for each count, of at least that many.
 DeviceSplit split_device_by_sm_count(int device, const std::vector<int>& sm_counts);
 
 /// The fewest multiprocessors in a group, and the number that its count is a multiple of, for a

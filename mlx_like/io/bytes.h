@@ -7,8 +7,10 @@
 
 namespace mlx_like {
 
+/// Bytes that can be read at any offset. Derive from it to load from something other than a file.
 class Reader {
  public:
+  /// `size` is in bytes, and does not change.
   Reader(std::string name, uint64_t size) : name_(std::move(name)), size_(size) {}
   virtual ~Reader() = default;
   Reader(const Reader&) = delete;
@@ -16,6 +18,7 @@ class Reader {
 
   /// For messages.
   const std::string& name() const { return name_; }
+  /// In bytes.
   uint64_t size() const { return size_; }
 
   /// Fills `to` from a stretch that lies within the size, or throws.
@@ -29,8 +32,10 @@ class Reader {
   uint64_t size_;
 };
 
+/// A Reader of bytes that it owns.
 class MemoryReader final : public Reader {
  public:
+  /// `name` is for messages.
   MemoryReader(std::string name, std::string bytes)
       : Reader(std::move(name), bytes.size()), bytes_(std::move(bytes)) {}
 
@@ -42,10 +47,12 @@ class MemoryReader final : public Reader {
   std::string bytes_;
 };
 
+/// Derive from it to save to something other than a file.
 class Writer {
  public:
   virtual ~Writer() = default;
 
+  /// Writes all the bytes at the current position and moves past them, or throws.
   virtual void write(const void* from, uint64_t bytes) = 0;
   /// Moves to a distance from the first byte that was written. Only archives need it.
   virtual void seek(uint64_t offset) = 0;

@@ -17,18 +17,22 @@
 
 namespace mlx_like {
 
+/// The array of an npy file.
 array load(const std::string& path, StreamOrDevice s = {});
 array load(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
 
+/// Computes the array, and writes it as npy.
 void save(const std::string& path, const array& a);
 void save(Writer& file, const array& a);
 
 /// In the archive's order.
 using NamedArrays = std::vector<std::pair<std::string, array>>;
 
+/// The arrays of an npz file, compressed or not.
 NamedArrays load_npz(const std::string& path, StreamOrDevice s = {});
 NamedArrays load_npz(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
 
+/// Computes the arrays, and writes them as npz.
 void savez(const std::string& path, const NamedArrays& arrays, bool compressed = false);
 void savez(Writer& file, const NamedArrays& arrays, bool compressed = false);
 

@@ -11,6 +11,7 @@
 
 namespace mlx_like {
 
+/// The free text of a file's header.
 using SafetensorsMetadata = std::unordered_map<std::string, std::string>;
 
 /// A file's arrays by name, and its metadata.
@@ -25,6 +26,7 @@ SafetensorsLoad load_safetensors(const std::string& path);
 SafetensorsLoad read_safetensors(const std::string& path, StreamOrDevice s = {});
 SafetensorsLoad read_safetensors(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
 
+/// Computes the arrays, and writes them with the metadata.
 void save_safetensors(const std::string& path, const std::unordered_map<std::string, array>& arrays,
                       const SafetensorsMetadata& metadata = {});
 void save_safetensors(Writer& file, const std::unordered_map<std::string, array>& arrays,

@@ -1,3 +1,4 @@
+// Timelines of the streams' work.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Changing an array's dtype.
 #pragma once
 
 #include <string_view>

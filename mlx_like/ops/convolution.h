@@ -26,6 +26,7 @@ array conv_general(const array& input, const array& weight, const std::vector<in
                    const std::vector<int>& input_dilation, int groups, bool flip = false,
                    StreamOrDevice s = {});
 
+/// `conv_general` over one, two or three axes of positions.
 array conv1d(const array& input, const array& weight, int stride = 1, int padding = 0,
              int dilation = 1, int groups = 1, StreamOrDevice s = {});
 array conv2d(const array& input, const array& weight, const std::pair<int, int>& stride = {1, 1},
@@ -40,6 +41,7 @@ array conv3d(const array& input, const array& weight,
 // Each input position adds the weight, scaled, to the output at `stride` times that position. Then
 // `padding` is cropped from both ends, and `output_padding` is given back at the far one.
 
+/// Over one, two or three axes of positions.
 array conv_transpose1d(const array& input, const array& weight, int stride = 1, int padding = 0,
                        int dilation = 1, int output_padding = 0, int groups = 1,
                        StreamOrDevice s = {});

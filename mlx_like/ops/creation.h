@@ -1,3 +1,4 @@
+// Arrays from nothing: constants, ranges and patterns.
 #pragma once
 
 #include <string_view>
@@ -18,13 +19,16 @@ template <Element T>
 array full(const Shape& shape, T value, StreamOrDevice s = {}) {
   return full(shape, array(value), s);
 }
+/// `full` with the shape of `a`, and by default its dtype.
 array full_like(const array& a, const array& values, Dtype dtype, StreamOrDevice s = {});
 array full_like(const array& a, const array& values, StreamOrDevice s = {});
 
+/// Zeros, by default in float32, or with the shape and dtype of `a`.
 array zeros(const Shape& shape, Dtype dtype, StreamOrDevice s = {});
 array zeros(const Shape& shape, StreamOrDevice s = {});
 array zeros_like(const array& a, StreamOrDevice s = {});
 
+/// Ones, by default in float32, or with the shape and dtype of `a`.
 array ones(const Shape& shape, Dtype dtype, StreamOrDevice s = {});
 array ones(const Shape& shape, StreamOrDevice s = {});
 array ones_like(const array& a, StreamOrDevice s = {});
@@ -58,6 +62,7 @@ array eye(int64_t n, int64_t m, int64_t k, Dtype dtype, StreamOrDevice s = {});
 array eye(int64_t n, int64_t m, int64_t k = 0, StreamOrDevice s = {});
 array eye(int64_t n, Dtype dtype, StreamOrDevice s = {});
 array eye(int64_t n, StreamOrDevice s = {});
+/// The n × n identity matrix, by default in float32.
 array identity(int64_t n, Dtype dtype, StreamOrDevice s = {});
 array identity(int64_t n, StreamOrDevice s = {});
 

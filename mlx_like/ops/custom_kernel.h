@@ -13,8 +13,10 @@
 
 namespace mlx_like::fast {
 
+/// A value or a type that the kernel is compiled for, and a list of them with their names.
 using TemplateArg = std::variant<int, bool, Dtype>;
 using TemplateArgs = std::vector<std::pair<std::string, TemplateArg>>;
+/// A number that a precompiled kernel gets by value.
 using ScalarArg = std::variant<bool, int, float>;
 
 /// Threads along x, y and z.
@@ -38,7 +40,7 @@ class CustomKernelFunction {
                                 std::optional<double> init_value = std::nullopt,
                                 bool verbose = false, StreamOrDevice s = {}) const;
 
-  // For `cuda_kernel`.
+  /// For `cuda_kernel`.
   CustomKernelFunction(std::shared_ptr<const KernelTemplate> text, bool ensure_row_contiguous,
                        int shared_memory);
 

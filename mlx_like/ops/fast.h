@@ -1,3 +1,4 @@
+// The layers of a transformer: norms, rotary positions and attention.
 #pragma once
 
 #include <optional>

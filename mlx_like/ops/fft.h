@@ -1,3 +1,4 @@
+// Discrete Fourier transforms.
 #pragma once
 
 #include <vector>
@@ -24,7 +25,7 @@ enum class FFTNorm : uint8_t { Backward, Ortho, Forward };
                 StreamOrDevice s = {});                                                          \
   array name##n(const array& a, FFTNorm norm = {}, StreamOrDevice s = {})
 
-// These two work in complex64.
+/// The transform and its inverse, in complex64.
 MLX_LIKE_TRANSFORM(fft);
 MLX_LIKE_TRANSFORM(ifft);
 /// From float32 to the first n / 2 + 1 bins of the last of the axes.

@@ -1,3 +1,4 @@
+// A program's own function as a lazy op.
 #pragma once
 
 #include <functional>

@@ -1,3 +1,4 @@
+// Reading and writing at positions that are arrays, and diagonals.
 #pragma once
 
 #include <vector>

@@ -1,3 +1,4 @@
+// Larger arrays from smaller ones.
 #pragma once
 
 #include <string_view>

@@ -1,3 +1,4 @@
+// Inverses, solvers, factorisations and norms.
 #pragma once
 
 #include <initializer_list>
@@ -13,6 +14,7 @@ namespace mlx_like::linalg {
 // Matrices lie in the last two axes, and are float32, float64 or complex64. Where one has no
 // answer, because it is singular, indefinite or not finite, its results are NaN.
 
+/// The inverse of each square matrix.
 array inv(const array& a, StreamOrDevice s = {});
 /// The inverse of the lower or the upper triangle.
 array tri_inv(const array& a, bool upper = false, StreamOrDevice s = {});
@@ -21,6 +23,7 @@ array pinv(const array& a, StreamOrDevice s = {});
 
 /// The x for which a x = b, where `b` is one vector or has matrices. The leading axes broadcast.
 array solve(const array& a, const array& b, StreamOrDevice s = {});
+/// The same, for the lower or the upper triangle of `a`.
 array solve_triangular(const array& a, const array& b, bool upper = false, StreamOrDevice s = {});
 
 /// The L of a = L Lᴴ, or the U of a = Uᴴ U. Only that triangle of `a` is read.
@@ -33,7 +36,7 @@ std::vector<array> lu(const array& a, StreamOrDevice s = {});
 /// L and U in one matrix, and the row with which each row in turn was swapped.
 std::pair<array, array> lu_factor(const array& a, StreamOrDevice s = {});
 
-// These two take every dtype.
+/// The determinant. This and `slogdet` take every dtype.
 array det(const array& a, StreamOrDevice s = {});
 /// The determinant's sign, and the logarithm of its magnitude.
 std::pair<array, array> slogdet(const array& a, StreamOrDevice s = {});
@@ -52,6 +55,7 @@ array eigvalsh(const array& a, std::string_view uplo = "L", StreamOrDevice s = {
 std::pair<array, array> eig(const array& a, StreamOrDevice s = {});
 array eigvals(const array& a, StreamOrDevice s = {});
 
+/// The axes of a norm, or nothing for all of them.
 using NormAxes = std::optional<std::vector<int>>;
 
 /// The root of the sum of squares, over one or two axes or over all.
@@ -64,6 +68,7 @@ array norm(const array& a, double ord, const NormAxes& axes = {}, bool keepdims 
 array norm(const array& a, std::string_view ord, const NormAxes& axes = {}, bool keepdims = false,
            StreamOrDevice s = {});
 
+/// The same over one axis.
 inline array norm(const array& a, int axis, bool keepdims = false, StreamOrDevice s = {}) {
   return norm(a, std::vector{axis}, keepdims, s);
 }

@@ -1,3 +1,4 @@
+// C++'s operators on arrays.
 #pragma once
 
 #include <string_view>
@@ -25,6 +26,7 @@ array weak_operand(std::string_view op, T value, const array& partner) {
 
 // Operators run on the default stream.
 
+/// `negative`, `bitwise_invert` and `logical_not`.
 inline array operator-(const array& a) { return negative(a); }
 inline array operator~(const array& a) { return bitwise_invert(a); }
 inline array operator!(const array& a) { return logical_not(a); }
@@ -40,6 +42,7 @@ inline array operator!(const array& a) { return logical_not(a); }
     return op(weak_operand(#op, a, b), b);                                          \
   }
 
+/// Each is the op of its meaning, between two arrays or an array and a number.
 MLX_LIKE_OPERATOR(+, add)
 MLX_LIKE_OPERATOR(-, subtract)
 MLX_LIKE_OPERATOR(*, multiply)

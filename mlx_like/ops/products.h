@@ -1,3 +1,4 @@
+// Products of dense matrices and vectors.
 #pragma once
 
 #include <vector>

@@ -1,3 +1,4 @@
+// Weights in a few bits each.
 #pragma once
 
 #include <optional>
@@ -31,6 +32,7 @@ array dequantize(const array& w, const array& scales, const std::optional<array>
 
 /// The uint8 codes of the nearest e4m3 numbers. Magnitudes above 448 become 448.
 array to_fp8(const array& x, StreamOrDevice s = {});
+/// The numbers that such codes stand for.
 array from_fp8(const array& x, Dtype dtype = bfloat16, StreamOrDevice s = {});
 
 }  // namespace mlx_like

@@ -1,3 +1,4 @@
+// Random numbers. The same key gives the same draw.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@ namespace mlx_like::random {
 /// A uint32 array of shape (2,). Without one, a draw advances the calling thread's own state.
 using OptionalKey = std::optional<array>;
 
+/// The key of a seed.
 array key(uint64_t seed);
 
 /// Sets the calling thread's state to `key(seed)`. Until then it is seeded unpredictably.
@@ -71,9 +73,11 @@ array truncated_normal(const array& lower, const array& upper, const Shape& shap
 array truncated_normal(const array& lower, const array& upper, Dtype dtype = float32,
                        const OptionalKey& key = {}, StreamOrDevice s = {});
 
+/// The standard Gumbel distribution: −log(−log u) for a uniform u.
 array gumbel(const Shape& shape, Dtype dtype = float32, const OptionalKey& key = {},
              StreamOrDevice s = {});
 
+/// The density exp(−|x − loc| / scale) / (2 scale).
 array laplace(const Shape& shape, Dtype dtype = float32, double loc = 0, double scale = 1,
               const OptionalKey& key = {}, StreamOrDevice s = {});
 

@@ -1,3 +1,4 @@
+// Windows, differences and the Hadamard transform.
 #pragma once
 
 #include <optional>
@@ -6,8 +7,7 @@
 
 namespace mlx_like {
 
-// Symmetric windows of `count` points in float32. One point is 1, and fewer give an empty array.
-
+/// Symmetric windows of `count` points in float32. One point is 1, and fewer give an empty array.
 array bartlett(int64_t count, StreamOrDevice s = {});
 array blackman(int64_t count, StreamOrDevice s = {});
 array hamming(int64_t count, StreamOrDevice s = {});

@@ -1,3 +1,4 @@
+// Parts of an array, at positions that are numbers.
 #pragma once
 
 #include <initializer_list>
@@ -30,8 +31,7 @@ std::vector<array> split(const array& a, const Shape& indices, int axis = 0, Str
 /// One array for each position on the axis, without that axis.
 std::vector<array> unstack(const array& a, int axis = 0, StreamOrDevice s = {});
 
-// A list in braces is a Shape. Without these it could also be an array, or a number of sections.
-
+/// A list in braces is a Shape. Without these it could also be an array, or a number of sections.
 inline array slice(const array& a, std::initializer_list<int64_t> start, const Shape& stop,
                    const Shape& strides, StreamOrDevice s = {}) {
   return slice(a, Shape(start), stop, strides, s);

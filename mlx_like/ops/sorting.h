@@ -1,3 +1,4 @@
+// Sorts, selections and searches.
 #pragma once
 
 #include <string_view>
@@ -10,6 +11,7 @@ namespace mlx_like {
 // The order is ascending and stable, with NaN last. Complex numbers go by their real parts, and
 // then by their imaginary ones. Positions are uint32. With no axis, `a` is flattened first.
 
+/// The elements in that order along the axis.
 array sort(const array& a, int axis, StreamOrDevice s = {});
 array sort(const array& a, StreamOrDevice s = {});
 /// The positions from which `sort` takes its elements.
@@ -19,6 +21,7 @@ array argsort(const array& a, StreamOrDevice s = {});
 /// Element `kth` is where `sort` would put it, with no larger one before and no smaller one after.
 array partition(const array& a, int64_t kth, int axis, StreamOrDevice s = {});
 array partition(const array& a, int64_t kth, StreamOrDevice s = {});
+/// The positions from which `partition` takes its elements.
 array argpartition(const array& a, int64_t kth, int axis, StreamOrDevice s = {});
 array argpartition(const array& a, int64_t kth, StreamOrDevice s = {});
 

@@ -1,3 +1,4 @@
+// Means, variances and softmax.
 #pragma once
 
 #include <vector>
@@ -8,6 +9,7 @@ namespace mlx_like {
 
 // Axes are given as for the reductions. Integers give float32, and half types compute in it.
 
+/// The sum over the count.
 array mean(const array& a, const std::vector<int>& axes, bool keepdims = false,
            StreamOrDevice s = {});
 array mean(const array& a, int axis, bool keepdims = false, StreamOrDevice s = {});
@@ -21,6 +23,7 @@ array var(const array& a, int axis, bool keepdims = false, int ddof = 0, StreamO
 array var(const array& a, bool keepdims, int ddof = 0, StreamOrDevice s = {});
 array var(const array& a, StreamOrDevice s = {});
 
+/// The square root of `var`.
 array std(const array& a, const std::vector<int>& axes, bool keepdims = false, int ddof = 0,
           StreamOrDevice s = {});
 array std(const array& a, int axis, bool keepdims = false, int ddof = 0, StreamOrDevice s = {});

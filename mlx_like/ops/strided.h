@@ -1,3 +1,4 @@
+// Views with any strides.
 #pragma once
 
 #include "mlx_like/array/array.h"

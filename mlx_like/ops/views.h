@@ -1,3 +1,4 @@
+// The same elements in another shape or order.
 #pragma once
 
 #include <vector>
@@ -24,6 +25,7 @@ array squeeze(const array& a, StreamOrDevice s = {});
 array expand_dims(const array& a, const std::vector<int>& axes, StreamOrDevice s = {});
 array expand_dims(const array& a, int axis, StreamOrDevice s = {});
 
+/// Adds axes of extent 1 until there are so many.
 array atleast_1d(const array& a, StreamOrDevice s = {});
 array atleast_2d(const array& a, StreamOrDevice s = {});
 array atleast_3d(const array& a, StreamOrDevice s = {});
@@ -31,10 +33,14 @@ array atleast_3d(const array& a, StreamOrDevice s = {});
 /// The result's axis i is `axes[i]`. By default the axes are reversed.
 array transpose(const array& a, const std::vector<int>& axes, StreamOrDevice s = {});
 array transpose(const array& a, StreamOrDevice s = {});
+/// Exchanges two axes.
 array swapaxes(const array& a, int axis1, int axis2, StreamOrDevice s = {});
+/// Moves one axis, and keeps the others in their order.
 array moveaxis(const array& a, int source, int destination, StreamOrDevice s = {});
 
+/// Repeats `a` along new leading axes and those of extent 1, by NumPy's rule.
 array broadcast_to(const array& a, const Shape& shape, StreamOrDevice s = {});
+/// Broadcasts each to the shape that they have in common.
 std::vector<array> broadcast_arrays(const std::vector<array>& arrays, StreamOrDevice s = {});
 
 /// The same values, stored row-major whatever `allow_col_major` says.

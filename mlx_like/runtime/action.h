@@ -1,3 +1,4 @@
+// Memory as a kernel sees it, and steps whose code is not the backend's own.
 #pragma once
 
 #include <cstddef>
@@ -42,6 +43,7 @@ class Action {
   virtual void run(Queue& queue, std::span<const Tensor> inputs,
                    std::span<const Tensor> outputs) const = 0;
 
+  /// By default no other process takes part.
   virtual Role role() const { return Role::local; }
   /// Its turn has passed, and it has failed or has not run.
   virtual void skip() const {}

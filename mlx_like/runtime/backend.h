@@ -26,6 +26,7 @@ inline constexpr int kBackendInterfaceVersion = 3;
 
 /// One memory.
 struct Place {
+  /// Who can reach it.
   enum class Kind : uint8_t {
     host,    ///< only the CPU reaches it
     pinned,  ///< on the host, and every GPU reaches it at the same address
@@ -41,6 +42,7 @@ struct Place {
 class Marker {
  public:
   virtual ~Marker() = default;
+  /// Whether the queue has passed the point. It does not wait.
   virtual bool completed() const = 0;
   /// Sleeps until the queue has passed the point.
   virtual void wait() const = 0;
@@ -91,9 +93,11 @@ class Timestamp {
 class Partition {
  public:
   virtual ~Partition() = default;
+  /// As many as were granted.
   virtual int multiprocessor_count() const = 0;
 };
 
+/// How a queue is made.
 struct QueueOptions {
   /// As CUDA counts: a lower number goes first. It is clamped to what the device has.
   int priority = 0;
@@ -164,6 +168,7 @@ class Queue {
   virtual void wait_for_flag(const uint32_t* flag, uint32_t value);
 };
 
+/// Facts about a device, by name.
 using Properties = std::map<std::string, std::variant<std::string, int64_t>>;
 
 /// Any thread may call a backend. It lives until the process ends and is never destroyed.
@@ -171,6 +176,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Such as "cpu" or "cuda".
   virtual std::string name() const = 0;
 
   /// At least one. Neither this nor the next two start a device.
@@ -183,6 +189,7 @@ class Backend {
   /// Memory straight from the system or driver, aligned to kBufferAlignment; null if there is not
   /// enough. The runtime pools it. The CPU backend serves the host, and the plugin the rest.
   virtual void* allocate(Place place, size_t bytes) = 0;
+  /// Takes back an allocation, with the place and size that it was made with.
   virtual void free(Place place, void* memory, size_t bytes) = 0;
   /// Tells that these pooled bytes have no user left, so that a test backend can poison them.
   virtual void released(Place /*place*/, void* /*memory*/, size_t /*bytes*/) {}
@@ -198,6 +205,7 @@ class Backend {
   /// Whether queues offer `copy_from_peer`. If not, values pass through the host.
   virtual bool copies_between_devices() const { return false; }
 
+  /// A queue for one stream, with its counter at zero.
   virtual std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) = 0;
 
   /// Called where the queue's own calls are. The steps outlive the executable, but not its work.

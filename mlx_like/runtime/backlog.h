@@ -1,3 +1,4 @@
+// Back-pressure: what `queue_work` leaves for its caller to wait for.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +22,7 @@ class Backlog {
   Backlog(Backlog&&) = default;
   Backlog& operator=(Backlog&&) = default;
 
+  /// Whether there is nothing to wait for.
   bool empty() const { return shared_.empty() && crowded_.empty(); }
 
   /// Hands the work of shared streams to the driver, and then lets crowded streams catch up. It

@@ -1,3 +1,4 @@
+// Counts of what the runtime has done.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +7,7 @@
 
 namespace mlx_like {
 
+/// What is counted. `counters` gives each under this name.
 enum class Counter : uint8_t {
   kernels,              ///< steps run, on any device
   compilations,         ///< kernels compiled; one found in the disk cache does not count
@@ -23,6 +25,7 @@ enum class Counter : uint8_t {
   launch_ns,            ///< GPU streams' threads' time handing work to the driver
 };
 
+/// Adds to a counter, from any thread. It is for the runtime and its backends.
 void count(Counter counter, uint64_t amount = 1);
 
 /// Every counter by name, since the process began. Work counts when its stream reaches it.

@@ -1,3 +1,4 @@
+// What `Backend::custom_kernel` is asked to launch.
 #pragma once
 
 #include <array>

@@ -16,10 +16,13 @@ void set_debug(bool enabled = true, bool stop_at_nan = false);
 /// Sets the function that says where the calling thread is in the user's program, or gives "".
 void set_origin_provider(std::string (*provider)());
 
+/// What the runtime and its backends use to keep that mode.
 namespace debug {
 
+/// What `set_debug` chooses between.
 enum class Mode : uint8_t { off, on, stop_at_nan };
 
+/// The mode of every thread.
 extern std::atomic<Mode> current_mode;
 inline Mode mode() { return current_mode.load(std::memory_order_relaxed); }
 
@@ -36,8 +39,10 @@ const char* origin();
 /// calling thread is doing, or null.
 const char* running_site();
 
+/// Makes a site the calling thread's running one until the scope ends.
 class SiteScope {
  public:
+  /// The text must outlive the scope.
   explicit SiteScope(const char* site);
   ~SiteScope();
   SiteScope(const SiteScope&) = delete;

@@ -1,3 +1,4 @@
+// Events, on any stream of any device.
 #pragma once
 
 #include <chrono>
@@ -13,6 +14,7 @@ class Timeline;
 /// A value that starts at zero and only rises, for ordering streams by hand. Copies share it.
 class Event {
  public:
+  /// A new value, at zero.
   Event();
 
   /// Holds the work that the stream is given from now on until the value is reached. It returns
@@ -30,7 +32,9 @@ class Event {
   /// The same, but false if the time runs out first.
   [[nodiscard]] bool synchronize(uint64_t value, std::chrono::duration<double> timeout) const;
 
+  /// Whether the value has been reached. It does not wait.
   bool is_signaled(uint64_t value = 1) const;
+  /// The highest value that has been signalled so far.
   uint64_t value() const;
 
  private:

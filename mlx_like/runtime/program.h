@@ -1,3 +1,4 @@
+// Fused kernels, as a backend gets them.
 #pragma once
 
 #include <array>
@@ -11,6 +12,7 @@ namespace mlx_like {
 
 /// One value, or one store, of a fused kernel. `inputs` name earlier instructions.
 struct Instruction {
+  /// What it does.
   enum class Code : uint8_t {
     /// The element of operand `slot` at this point of the space.
     load,
@@ -70,6 +72,7 @@ struct Program {
   bool operator==(const Program&) const = default;
 };
 
+/// Equal for equal programs, for a cache of kernels.
 size_t hash_of(const Program& program);
 
 /// The most elements in a row, if anything that is not per row depends on a reduction.

@@ -14,6 +14,7 @@
 
 namespace mlx_like {
 
+/// Which one a RoutineStep runs.
 enum class Routine : uint8_t {
   scan,
   sort,
@@ -25,6 +26,7 @@ enum class Routine : uint8_t {
   projection,
 };
 
+/// For messages and traces.
 std::string_view name_of(Routine routine);
 
 /// A routine's options travel as words. Padding would give equal options different words.
@@ -35,6 +37,7 @@ requires std::has_unique_object_representations_v<Options> Words words_of(const 
   return words;
 }
 
+/// The way back from `words_of`.
 template <class Options>
 Options options_from(const Words& words) {
   Options options;
@@ -45,8 +48,10 @@ Options options_from(const Words& words) {
 /// One run of a routine step. An axis of extent 1 has the stride 0, and `data` is null if the
 /// arguments have no buffers yet.
 struct RoutineRun {
+  /// Binds the step's operands and parameters. The step must outlive it.
   RoutineRun(const RoutineStep& step, const Arguments& arguments);
 
+  /// The step's options, as the struct that its routine's header defines.
   template <class Options>
   Options options() const {
     return options_from<Options>(step.options);

@@ -1,3 +1,4 @@
+// Steps: the work that a backend is given.
 #pragma once
 
 #include <cstddef>
@@ -45,6 +46,7 @@ struct MatmulStep {
   /// Whether `out` receives the sums of a half dtype unrounded, as float32.
   bool widens = false;
 
+  /// That of `out`.
   Dtype out_dtype() const { return widens ? float32 : dtype; }
 };
 
@@ -61,11 +63,14 @@ struct ScatterStep {
 };
 
 enum class Routine : uint8_t;
+
+/// A routine's options, as `words_of` packs them.
 using Words = SmallVector<int64_t, 2>;
 
 /// Runs a routine (routine.h). The outputs are row-major, aligned to kBufferAlignment, and overlap
 /// no input.
 struct RoutineStep {
+  /// An input or an output.
   struct Operand {
     Dtype dtype = float32;
     SmallVector<Param> shape;
@@ -80,6 +85,7 @@ struct RoutineStep {
   std::vector<Operand> outputs;
 };
 
+/// A backend must run all four kinds.
 using Step = std::variant<FusedStep, MatmulStep, ScatterStep, RoutineStep>;
 
 /// Every buffer, and the scratch, starts at a multiple of this.
@@ -94,6 +100,7 @@ struct Arguments {
   /// Uninitialised memory on the device, of the size that the executable asked for.
   std::byte* scratch = nullptr;
 
+  /// A parameter's value in this run.
   int64_t operator[](Param param) const { return params[param]; }
 
   /// The element whose indices are all zero.

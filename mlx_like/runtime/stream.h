@@ -1,3 +1,4 @@
+// Streams, and each thread's defaults.
 #pragma once
 
 #include <atomic>
@@ -28,6 +29,7 @@ class Stream {
  public:
   /// No stream.
   Stream() = default;
+  /// For the runtime. Programs call `new_stream`.
   explicit Stream(StreamState& state) : index(state.index), device(state.device), state_(&state) {
     state.handles.fetch_add(1, std::memory_order_relaxed);
   }
@@ -48,7 +50,9 @@ class Stream {
     }
   }
 
+  /// Whether both are handles of one stream.
   bool operator==(const Stream& other) const { return state_ == other.state_; }
+  /// Null if this is no stream.
   StreamState* state() const { return state_; }
 
   /// No two streams of a process have the same.
@@ -81,11 +85,13 @@ void set_default_stream(const Stream& stream);
 /// Like a string_view, it does not keep alive what it was made from.
 class StreamOrDevice {
  public:
+  /// The default stream, or the given one, or the default stream of the given device.
   StreamOrDevice() = default;
   StreamOrDevice(const Stream& stream) : state_(stream.state()), given_(Given::stream) {}
   StreamOrDevice(Device device) : index_(device.index), type_(device.type), given_(Given::device) {}
   StreamOrDevice(Device::DeviceType type) : StreamOrDevice(Device(type)) {}
 
+  /// False if it stands for the default stream of the default device.
   bool is_given() const { return given_ != Given::nothing; }
 
   friend Stream to_stream(StreamOrDevice s);
@@ -98,11 +104,13 @@ class StreamOrDevice {
   Given given_ = Given::nothing;
 };
 
+/// The stream that `s` stands for in the calling thread, now.
 Stream to_stream(StreamOrDevice s);
 
 /// Makes a stream and its device the calling thread's defaults until the scope ends.
 class StreamContext {
  public:
+  /// A device stands for its default stream.
   explicit StreamContext(StreamOrDevice s);
   ~StreamContext();
   StreamContext(const StreamContext&) = delete;

@@ -1,3 +1,4 @@
+// Streams that differ from thread to thread.
 #pragma once
 
 #include <memory>
@@ -14,6 +15,7 @@ class ThreadLocalStream {
   Stream stream() const;
   operator StreamOrDevice() const { return stream(); }
 
+  /// Whether one is a copy of the other.
   bool operator==(const ThreadLocalStream& other) const { return identity_ == other.identity_; }
 
   /// No two of a process have the same.
@@ -27,8 +29,10 @@ class ThreadLocalStream {
   std::shared_ptr<const void> identity_ = std::make_shared<char>();
 };
 
+/// Its device and index, in words.
 std::string to_string(const ThreadLocalStream& stream);
 
+/// It makes no stream yet.
 ThreadLocalStream new_thread_local_stream(Device device);
 
 /// The same as `new_stream`, since any thread may use any stream.

@@ -1,3 +1,4 @@
+// Derivatives, in reverse and forward mode.
 #pragma once
 
 #include <functional>
@@ -24,6 +25,7 @@ std::pair<std::vector<array>, std::vector<array>> jvp(const Function& function,
 std::pair<array, array> jvp(const UnaryFunction& function, const array& primal,
                             const array& tangent);
 
+/// From the arguments to (outputs, gradients).
 using ValueAndGradFunction =
     std::function<std::pair<std::vector<array>, std::vector<array>>(const std::vector<array>&)>;
 

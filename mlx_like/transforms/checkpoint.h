@@ -1,3 +1,4 @@
+// Trading time for memory in a gradient.
 #pragma once
 
 #include "mlx_like/transforms/function.h"

@@ -1,3 +1,4 @@
+// Recording a function's graph once.
 #pragma once
 
 #include "mlx_like/transforms/function.h"

@@ -1,3 +1,4 @@
+// Functions with their own rules for the transforms.
 #pragma once
 
 #include <functional>
@@ -27,6 +28,7 @@ Function custom_function(Function function, std::optional<VjpRule> vjp_rule = st
                          std::optional<JvpRule> jvp_rule = std::nullopt,
                          std::optional<VmapRule> vmap_rule = std::nullopt);
 
+/// `custom_function` with only that rule.
 Function custom_vjp(Function function, VjpRule rule);
 
 }  // namespace mlx_like

@@ -1,3 +1,4 @@
+// Order between arrays that share no data.
 #pragma once
 
 #include <vector>

@@ -1,3 +1,4 @@
+// Drawing a graph.
 #pragma once
 
 #include <iosfwd>
@@ -12,6 +13,7 @@ namespace mlx_like {
 /// Names for some of a graph's arrays.
 class NodeNamer {
  public:
+  /// The namer keeps the array alive.
   void set_name(const array& a, std::string name);
   /// Empty if it has none.
   std::string get_name(const array& a) const;
@@ -25,6 +27,7 @@ class NodeNamer {
 void export_to_dot(std::ostream& out, const NodeNamer& namer, const std::vector<array>& outputs);
 void export_to_dot(std::ostream& out, const std::vector<array>& outputs);
 
+/// The same, of the arguments.
 template <class... More>
 void export_to_dot(std::ostream& out, const array& output, const More&... more) {
   export_to_dot(out, std::vector<array>{output, more...});

@@ -8,8 +8,11 @@
 
 namespace mlx_like {
 
+/// From any number of arrays to any number.
 using Function = std::function<std::vector<array>(const std::vector<array>&)>;
+/// From one array to one.
 using UnaryFunction = std::function<array(const array&)>;
+/// From any number of arrays to one, such as a loss.
 using ScalarFunction = std::function<array(const std::vector<array>&)>;
 
 }  // namespace mlx_like

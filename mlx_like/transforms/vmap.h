@@ -1,3 +1,4 @@
+// Mapping a function over an axis.
 #pragma once
 
 #include <functional>
@@ -16,7 +17,9 @@ inline constexpr int kUnmapped = -1;
 Function vmap(Function function, std::vector<int> in_axes = {}, std::vector<int> out_axes = {});
 UnaryFunction vmap(UnaryFunction function, int in_axis = 0, int out_axis = 0);
 
+/// From two arrays to one.
 using BinaryFunction = std::function<array(const array&, const array&)>;
+/// `vmap` of such a function.
 BinaryFunction vmap(BinaryFunction function, int in_axis_a = 0, int in_axis_b = 0,
                     int out_axis = 0);
 

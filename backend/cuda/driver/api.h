@@ -1,10 +1,10 @@
 // The driver's entry points. Nothing links libcuda, so the plugin loads on any machine.
 #pragma once
 
-#include <cuda.h>
-
 #include <string>
 #include <string_view>
+
+#include "backend/cuda/driver/toolkit.h"
 
 namespace mlx_like::cuda {
 
@@ -86,6 +86,7 @@ namespace mlx_like::cuda {
   X(cuUserObjectCreate)                \
   X(cuUserObjectRelease)
 
+/// A pointer to each function of that list, under its own name.
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
 #define MLX_LIKE_DECLARE(function) decltype(&::function) function = nullptr;
@@ -103,6 +104,7 @@ const Driver& driver();
 /// "13.0" for 13000.
 std::string version_to_string(int version);
 
+/// Throws a DeviceError that names the call and the error.
 [[noreturn, gnu::cold]] void throw_driver_error(CUresult result, std::string_view call);
 
 /// Unless the call succeeded, throws a DeviceError that names it and the error.

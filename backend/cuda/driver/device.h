@@ -1,3 +1,4 @@
+// CUDA devices and their contexts.
 #pragma once
 
 #include <atomic>
@@ -25,6 +26,7 @@ class Gpu {
   /// so that a process that keeps to its own GPU takes no memory on another.
   static Gpu& for_host_memory();
 
+  /// What the driver says of it. None of these starts the device.
   int index() const { return index_; }
   CUdevice handle() const { return handle_; }
   int attribute(CUdevice_attribute attribute) const;
@@ -60,6 +62,7 @@ CUcontext current_context();
 /// capture mode is relaxed, so that no call is refused by, or spoils, another framework's capture.
 class ContextScope {
  public:
+  /// With a device's primary context, or with the given one.
   explicit ContextScope(Gpu& gpu) : ContextScope(gpu.context()) {}
   explicit ContextScope(CUcontext context);
   ~ContextScope();

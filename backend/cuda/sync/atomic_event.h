@@ -1,10 +1,10 @@
+// A counter that orders the host and the GPUs in any direction.
 #pragma once
-
-#include <cuda.h>
 
 #include <cstdint>
 #include <memory>
 
+#include "backend/cuda/driver/toolkit.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like::cuda {
@@ -42,7 +42,9 @@ class AtomicEvent {
   void signal(uint64_t value, const Stream& stream) const;
   void signal(uint64_t value, CUstream stream) const;
 
+  /// Whether the value has been reached. It neither waits nor calls the driver.
   bool is_signaled(uint64_t value) const { return this->value() >= value; }
+  /// The highest value that has been signalled so far.
   uint64_t value() const;
 
   /// The word that the host signals in, for a kernel that waits for the host by itself.

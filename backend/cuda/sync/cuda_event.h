@@ -1,7 +1,7 @@
+// Order between CUDA streams, and from a stream to the host.
 #pragma once
 
-#include <cuda.h>
-
+#include "backend/cuda/driver/toolkit.h"
 #include "backend/cuda/sync/event_pool.h"
 
 namespace mlx_like::cuda {
@@ -23,8 +23,10 @@ class CudaEvent {
   void wait() const;
   /// Makes the later work of a stream of any device wait for the point as it is now.
   void wait(CUstream stream) const;
+  /// Whether the stream has passed the point. It does not wait.
   bool completed() const;
 
+  /// The driver's event, for calls of your own.
   const CudaEventHandle& handle() const { return handle_; }
 
  private:

@@ -1,3 +1,4 @@
+// The pools behind CudaEvent.
 #pragma once
 
 #include <cstddef>
@@ -18,11 +19,12 @@ class CudaEventHandle {
 
   /// Null once it has been moved from.
   CUevent get() const { return event_; }
+  /// Those of its pool.
   Gpu& gpu() const { return *gpu_; }
   int device() const { return gpu_->index(); }
   unsigned flags() const { return flags_; }
 
-  // These are about the last record, and throw DeviceError if the device has died.
+  /// These are about the last record, and throw DeviceError if the device has died.
   void wait() const;
   bool completed() const;
 
@@ -36,6 +38,7 @@ class CudaEventHandle {
 /// use or that other reserves ask for. Destroying it never calls the driver.
 class EventReserve {
  public:
+  /// `flags` name the pool.
   EventReserve(Gpu& gpu, unsigned flags, size_t amount);
   ~EventReserve();
   EventReserve(const EventReserve&) = delete;

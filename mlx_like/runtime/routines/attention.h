@@ -8,8 +8,7 @@
 //            sinks   (heads), if there are any
 //   outputs  result  (batch, length, heads, value width)
 //            totals  (batch, heads, length), float32, if they are kept: the natural logarithm of
-//            the
-//                    sum of exp(score) over each query's keys and sink
+//                    the sum of exp(score) over each query's keys and sink
 //
 // Routine::attention_gradients
 //   inputs   those above, and then the result, the totals, and the result's cotangent
@@ -36,6 +35,7 @@
 
 namespace mlx_like {
 
+/// The options of both routines.
 struct AttentionOptions {
   /// What suits the extents. A backend may use another method, as it does if it lacks a library.
   enum class Method : uint8_t {
@@ -47,6 +47,7 @@ struct AttentionOptions {
     library,
   };
 
+  /// Whether there is a mask, and whether it selects scores or is added to them.
   enum class Mask : uint8_t { none, keeps, adds };
 
   /// Widths are multiples of the first, up to the second. For gradients they add up to no more.
@@ -71,9 +72,11 @@ struct AttentionOptions {
 /// A run's operands by name. Those that are absent must not be asked for.
 class AttentionRun {
  public:
+  /// The run must outlive it.
   explicit AttentionRun(const RoutineRun& run)
       : options(run.options<AttentionOptions>()), run_(run) {}
 
+  /// The operands, for either routine.
   const Tensor& queries() const { return run_.inputs[0]; }
   const Tensor& keys() const { return run_.inputs[1]; }
   const Tensor& values() const { return run_.inputs[2]; }
@@ -88,6 +91,7 @@ class AttentionRun {
   const Tensor& key_cotangent() const { return run_.outputs[1]; }
   const Tensor& value_cotangent() const { return run_.outputs[2]; }
 
+  /// Their extents.
   int64_t batch() const { return queries().shape[0]; }
   int64_t heads() const { return queries().shape[1]; }
   int64_t length() const { return queries().shape[2]; }
@@ -100,6 +104,7 @@ class AttentionRun {
     return axis + rank < 4 ? 0 : mask().strides[axis + rank - 4];
   }
 
+  /// The factor of the scores.
   float scale() const { return static_cast<float>(std::bit_cast<double>(run_.parameters[0])); }
   /// At most kMaxCount, which hides nothing.
   int64_t window() const { return run_.parameters[1]; }

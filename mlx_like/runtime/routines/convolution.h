@@ -22,14 +22,17 @@ namespace mlx_like {
 
 /// One run.
 struct Convolution {
+  /// The three arrays.
   enum class Part : uint8_t { image, filter, result };
 
+  /// The routine's options.
   struct Options {
     Part made;
     /// Whether it is depthwise, and too little work to repay a library's plan for each shape.
     bool is_light;
   };
 
+  /// The extents and parameters along one axis of positions.
   struct Axis {
     /// The padding at the far end that gives the result its extent. If several do, the one nearest
     /// to that of the near end.
@@ -41,6 +44,7 @@ struct Convolution {
     int64_t stride = 1, padding = 0, dilation = 1;
   };
 
+  /// A convolution over fewer axes has leading ones of extent 1.
   static constexpr int kAxes = 3;
 
   /// The part that an input is.
@@ -48,6 +52,7 @@ struct Convolution {
     return static_cast<Part>(input + (input >= static_cast<size_t>(made) ? 1 : 0));
   }
 
+  /// Reads the operands and parameters.
   explicit Convolution(const RoutineRun& run);
 
   /// Of each channel, over the whole batch.
@@ -55,6 +60,7 @@ struct Convolution {
   int64_t result_positions() const {
     return batch * axes[0].result * axes[1].result * axes[2].result;
   }
+  /// Of one filter, over all the axes.
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
 
   Part made;

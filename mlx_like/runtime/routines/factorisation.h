@@ -11,6 +11,7 @@
 
 namespace mlx_like {
 
+/// Each with its inputs → its outputs.
 enum class Factorisation : uint8_t {
   /// A → L and U in one matrix; the k rows that were swapped in, counted from 1; and for each of
   /// the m rows of L U, its row in A. The last two are int32.
@@ -31,6 +32,7 @@ enum class Factorisation : uint8_t {
   pseudo_inverse,
 };
 
+/// The routine's options.
 struct FactorisationOptions {
   Factorisation kind;
   /// Which half of a triangular matrix is read.
@@ -46,6 +48,7 @@ struct FactorisationExtents {
   /// The libraries count rows, columns and workspaces in 32 bits. The ops see to this limit.
   static constexpr int64_t kMaxElements = INT32_MAX;
 
+  /// Reads them from the run.
   explicit FactorisationExtents(const RoutineRun& run) {
     const Shape& shape = run.inputs[0].shape;
     m = static_cast<int>(shape.back());

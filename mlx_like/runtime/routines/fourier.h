@@ -10,7 +10,9 @@
 
 namespace mlx_like {
 
+/// The routine's options.
 struct FourierOptions {
+  /// The most axes of one transform.
   static constexpr int kMaxRank = 3;
 
   /// Of a run's input and output, the one that has the transform's lengths.

@@ -21,6 +21,7 @@
 
 namespace mlx_like::projection {
 
+/// Which weights a row of x meets.
 enum class Selection : uint8_t {
   /// One matrix serves all the rows of x. The output is (…, n).
   shared,
@@ -35,6 +36,7 @@ enum class Selection : uint8_t {
 /// With no more rows than this, reading the weights costs more than multiplying by them.
 inline constexpr int64_t kFewRows = 64;
 
+/// The routine's options.
 struct Options {
   WeightFormat format;
   bool along_k = true;
@@ -45,6 +47,7 @@ struct Options {
 
 /// What a run's operands amount to: `batch` products of (m, k) by (k, n).
 struct Problem {
+  /// Reads the operands and options.
   explicit Problem(const RoutineRun& run);
 
   Options options;

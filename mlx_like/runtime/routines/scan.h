@@ -8,8 +8,10 @@
 
 namespace mlx_like {
 
+/// How two elements combine.
 enum class Scan : uint8_t { sum, prod, max, min, logsumexp };
 
+/// The routine's options.
 struct ScanOptions {
   Scan kind;
   /// How many axes follow the scanned one.
@@ -21,6 +23,7 @@ struct ScanOptions {
 
 /// The operands of a scan, as three axes.
 struct ScanExtents {
+  /// Merges the axes before the scanned one, and those after it.
   explicit ScanExtents(const RoutineRun& run) {
     const Shape& shape = run.inputs[0].shape;
     const size_t axis = shape.size() - 1 - run.options<ScanOptions>().later_axes;

@@ -11,6 +11,7 @@
 
 namespace mlx_like {
 
+/// What the output holds.
 enum class SortResult : uint8_t {
   values,
   positions,
@@ -20,7 +21,9 @@ enum class SortResult : uint8_t {
   last_places,
 };
 
+/// The routine's options.
 struct SortOptions {
+  /// Whether it is a search, and not a sort.
   bool searches() const { return result >= SortResult::first_places; }
 
   SortResult result;
