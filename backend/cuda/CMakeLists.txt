@@ -23,6 +23,15 @@ target_link_options(mlx_like_cuda PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-f
 set_target_properties(mlx_like_cuda PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON
                                                EXPORT_NAME cuda)
 
+# Nothing links the plugin, yet building one program of a parent project must build it too.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_library(mlx_like_needs_plugin INTERFACE)
+  add_dependencies(mlx_like_needs_plugin mlx_like_cuda)
+  set(is_other "$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,mlx_like_cuda>>")
+  target_link_libraries(mlx_like INTERFACE
+                        "$<BUILD_INTERFACE:$<${is_other}:mlx_like_needs_plugin>>")
+endif()
+
 # The driver compiles the PTX for any later architecture.
 set(event_source ${CMAKE_CURRENT_SOURCE_DIR}/sync/event_kernels.cu)
 set(event_fatbin ${CMAKE_CURRENT_BINARY_DIR}/event_kernels.fatbin)

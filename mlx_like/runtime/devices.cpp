@@ -44,7 +44,8 @@ Backend* open_backend(const std::string& path) {
   }
   if (version() != kBackendInterfaceVersion) {
     throw DeviceError(concat(path, " has backend interface ", version(),
-                             ", but this library needs ", kBackendInterfaceVersion, "."));
+                             ", but this library needs ", kBackendInterfaceVersion,
+                             ". Build the plugin again, against this library's headers."));
   }
   Backend* backend = open();
   Fork::note_driver_opened();
