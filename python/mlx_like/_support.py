@@ -1,9 +1,16 @@
 """The few parts of `mlx_like.core` that are simpler in Python than in C++."""
 
 import copy
+import os
+import sys
 from collections.abc import Callable
 
 Callback = Callable[[BaseException | None], None]
+
+
+def package_folders() -> list[bytes]:
+    """Where packages are imported from, whatever the working folder."""
+    return [os.fsencode(path) for path in sys.path if isinstance(path, str) and os.path.isabs(path)]
 
 
 def copy_exception(error: BaseException) -> BaseException:

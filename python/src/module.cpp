@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "mlx_like/base/python_packages.h"
 #include "python/src/gil.h"
 #include "python/src/support.h"
 
@@ -53,7 +54,11 @@ NB_MODULE(core, m) {
   // Dtypes and devices live as long as the process, and a daemon thread may hold anything at exit.
   nb::set_leak_warnings(false);
   install_process_hooks();
-  support_module();
+  std::vector<std::string> folders;
+  for (const nb::handle folder : support_module().attr("package_folders")()) {
+    folders.emplace_back(nb::cast<nb::bytes>(folder).c_str());
+  }
+  mlx_like::set_python_path(std::move(folders));
 
   m.doc() = "Lazy arrays, whose ops run on any CPU or GPU stream.";
   m.attr("__version__") = MLX_LIKE_VERSION;

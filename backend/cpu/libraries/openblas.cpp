@@ -12,6 +12,7 @@
 
 #include "backend/cpu/loops/loops.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/python_packages.h"
 
 namespace mlx_like::cpu {
 namespace {
@@ -72,13 +73,11 @@ std::string path_of_library_with(const void* address) {
   return dladdr(address, &info) != 0 ? info.dli_fname : "";
 }
 
-/// The system's library, the one that the build found, and PyPI's beside our Python package.
+/// The system's library, the one that the build found, and PyPI's.
 std::vector<std::string> candidates() {
   std::vector<std::string> paths = {"libopenblas.so.0", MLX_LIKE_OPENBLAS_PATH};
-  const std::string own_path = path_of_library_with(&gate);
-  const std::string own_folder = own_path.substr(0, own_path.rfind('/') + 1);
-  for (const std::string_view up : {"../", "../../"}) {
-    paths.push_back(concat(own_folder, up, "scipy_openblas32/lib/libscipy_openblas.so"));
+  for (const std::string& packages : package_folders()) {
+    paths.push_back(packages + "/scipy_openblas32/lib/libscipy_openblas.so");
   }
   std::erase(paths, "");
   return paths;

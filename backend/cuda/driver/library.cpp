@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <vector>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/python_packages.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like::cuda {
@@ -15,41 +15,54 @@ namespace {
 
 constexpr int kOpenFlags = RTLD_LAZY | RTLD_LOCAL;
 
-std::string parent_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "" : path.substr(0, slash);
-}
+bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::vector<std::string> toolkit_folders() {
-  std::vector<std::string> folders;
-  if (Dl_info plugin; dladdr(&kOpenFlags, &plugin) != 0) {
-    // The plugin lies in site-packages/mlx_like, or in a folder of it.
-    const std::string folder = parent_of(plugin.dli_fname);
-    for (const char* package : {"cu13", "cudnn", "nccl"}) {
-      folders.push_back(concat(folder, "/../nvidia/", package, "/lib"));
-      folders.push_back(concat(folder, "/../../nvidia/", package, "/lib"));
+std::vector<std::string> roots_of_nvidia_packages(const std::vector<std::string>& package_folders) {
+  std::vector<std::string> roots;
+  for (const std::string& packages : package_folders) {
+    // The cuDNN and the NCCL for CUDA 12 have the same paths as ours.
+    if (!exists(packages + "/nvidia/cu13")) continue;
+    for (const char* name : {"cu13", "cudnn", "nccl"}) {
+      roots.push_back(concat(packages, "/nvidia/", name));
     }
   }
-  if (const char* home = std::getenv("CUDA_HOME")) {
-    folders.push_back(concat(home, "/lib64"));
-    folders.push_back(concat(home, "/lib"));
+  return roots;
+}
+
+/// Opens the first copy that loads. One that does not leaves its reason in `problem`.
+void* open_under(const std::vector<std::string>& roots, const std::string& file,
+                 std::string& problem) {
+  for (const std::string& root : roots) {
+    for (const char* folder : {"/lib64/", "/lib/"}) {
+      const std::string path = concat(root, folder, file);
+      if (!exists(path)) continue;
+      if (void* handle = dlopen(path.c_str(), kOpenFlags)) return handle;
+      problem = concat("did not load (", dlerror(), ")");
+    }
   }
-  folders.emplace_back("/usr/local/cuda/lib64");
-  return folders;
+  return nullptr;
 }
 
 }  // namespace
 
+std::vector<std::string> toolkit_roots() {
+  std::vector<std::string> roots = roots_of_nvidia_packages(package_folders());
+  if (const char* home = std::getenv("CUDA_HOME")) roots.emplace_back(home);
+  roots.emplace_back("/usr/local/cuda");
+  return roots;
+}
+
 Library Library::from_toolkit(const std::string& file) {
-  // By bare name, the loader prefers a loaded library of that soname to any on its path.
-  if (void* handle = dlopen(file.c_str(), kOpenFlags)) return Library(handle);
   std::string problem = "was not found";
-  for (const std::string& folder : toolkit_folders()) {
-    const std::string path = concat(folder, '/', file);
-    if (access(path.c_str(), F_OK) != 0) continue;
-    if (void* handle = dlopen(path.c_str(), kOpenFlags)) return Library(handle);
-    problem = concat("did not load (", dlerror(), ")");
+  void* handle = dlopen(file.c_str(), kOpenFlags | RTLD_NOLOAD);
+  // A torch in the same environment loads pip's, and their parts bind to the first of each soname.
+  // Had we loaded the system's, it would run on a mix of two versions.
+  if (handle == nullptr) {
+    handle = open_under(roots_of_nvidia_packages(own_package_folders()), file, problem);
   }
+  if (handle == nullptr) handle = dlopen(file.c_str(), kOpenFlags);
+  if (handle == nullptr) handle = open_under(toolkit_roots(), file, problem);
+  if (handle != nullptr) return Library(handle);
   fail<DeviceError>("cuda", file, ' ', problem,
                     ". Install it with: pip install \"mlx_like[cuda]\"");
 }

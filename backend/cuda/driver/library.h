@@ -1,15 +1,20 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace mlx_like::cuda {
+
+/// The folders whose `lib` and `include` may hold parts of the toolkit: NVIDIA's pip packages,
+/// $CUDA_HOME and /usr/local/cuda.
+std::vector<std::string> toolkit_roots();
 
 /// An open shared library. It is never closed: its threads and exit handlers may outlive any user.
 class Library {
  public:
   /// Opens one of the toolkit's libraries, such as "libnvrtc.so.13". It takes the first of: a copy
-  /// that the process has loaded, the loader's path, pip's folders in nvidia/ beside this package,
-  /// $CUDA_HOME and /usr/local/cuda. Throws a DeviceError that says how to install it.
+  /// that the process has loaded, NVIDIA's pip packages beside ours, the loader's path, and
+  /// `toolkit_roots()`. Throws a DeviceError that says how to install it.
   static Library from_toolkit(const std::string& file);
 
   /// Opens libcuda.so.1. Throws DeviceError if there is no driver.

@@ -1,8 +1,8 @@
 #include "backend/cuda/jit/custom_headers.h"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "backend/cuda/driver/library.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cuda {
@@ -11,8 +11,7 @@ namespace fs = std::filesystem;
 
 ToolkitHeaders::ToolkitHeaders(const fs::path& nvrtc_library) {
   std::vector<fs::path> roots = {nvrtc_library.parent_path() / ".."};
-  if (const char* home = std::getenv("CUDA_HOME")) roots.emplace_back(home);
-  roots.emplace_back("/usr/local/cuda");
+  for (const std::string& root : toolkit_roots()) roots.emplace_back(root);
 
   for (const fs::path& root : roots) {
     for (const char* name : {"include", "include/cccl"}) {

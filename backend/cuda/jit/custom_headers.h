@@ -9,7 +9,7 @@ namespace mlx_like::cuda {
 /// Where users' kernels find the toolkit's headers.
 struct ToolkitHeaders {
   /// Looks beside the compiler's library, which serves both a toolkit and NVIDIA's pip packages,
-  /// and then in $CUDA_HOME and /usr/local/cuda.
+  /// and then in `toolkit_roots()`.
   explicit ToolkitHeaders(const std::filesystem::path& nvrtc_library);
 
   /// Those that exist, in the order of search.
