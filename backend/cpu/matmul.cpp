@@ -6,6 +6,7 @@
 #include "backend/cpu/loops/loops.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "backend/cpu/threads/workspace.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

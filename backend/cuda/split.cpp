@@ -11,6 +11,7 @@
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/jit/replay.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/wait.h"
 
 namespace mlx_like::cuda {
@@ -24,14 +25,14 @@ using Shares = std::vector<std::vector<CUdevResource>>;
 
 int64_t rounded(int64_t count, const CUdevSmResource& device) {
   const int64_t alignment = std::max(1U, device.smCoscheduledAlignment);
-  return divide_up(std::max<int64_t>(count, device.minSmPartitionSize), alignment) * alignment;
+  return round_up(std::max<int64_t>(count, device.minSmPartitionSize), alignment);
 }
 
 /// Nothing if the device does not yield enough groups of that size.
 std::optional<Shares> cut(const CUdevResource& device, std::span<const int64_t> counts,
                           int64_t group_size) {
   int64_t needed = 0;
-  for (const int64_t count : counts) needed += divide_up(count, group_size);
+  for (const int64_t count : counts) needed += ceil_div(count, group_size);
   if (needed * group_size > device.sm.smCount) return std::nullopt;
 
   std::vector<CUdevResource> groups(needed);
@@ -46,7 +47,7 @@ std::optional<Shares> cut(const CUdevResource& device, std::span<const int64_t> 
   Shares shares;
   auto first = groups.begin();
   for (const int64_t count : counts) {
-    const auto end = first + divide_up(count, group_size);
+    const auto end = first + ceil_div(count, group_size);
     shares.emplace_back(first, end);
     first = end;
   }

@@ -25,8 +25,6 @@ enum class Lying : uint8_t {
 inline constexpr int64_t kVectorAlignment = 16;
 
 struct RoutineForm {
-  static constexpr size_t kMaxInputs = 16;
-
   static RoutineForm of(const Node& node) { return std::bit_cast<RoutineForm>(node.attributes[0]); }
 
   Lying lying(size_t input) const { return static_cast<Lying>(lyings >> 2 * input & 3U); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/runtime/step.h"
 
@@ -24,12 +25,11 @@ std::vector<array> apply_action(std::string_view op, std::shared_ptr<const Actio
     bound->inputs.push_back({nullptr, input.dtype(), input.shape(), {}, {}});
     nodes.push_back(input.node());
   }
-  constexpr auto kAlignment = static_cast<int64_t>(kBufferAlignment);
   int64_t bytes = 0;
   for (size_t i = 0; i < output_shapes.size(); ++i) {
     check_shape(op, output_shapes[i]);
     bound->outputs.push_back({nullptr, output_dtypes[i], output_shapes[i], {}, {}});
-    bound->output_offsets.push_back((bytes + kAlignment - 1) / kAlignment * kAlignment);
+    bound->output_offsets.push_back(round_up(bytes, kBufferAlignment));
     bytes = nodes::checked_sum(
         op, bound->output_offsets.back(),
         element_count(output_shapes[i]) * static_cast<int64_t>(size_of(output_dtypes[i])));

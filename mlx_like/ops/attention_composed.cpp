@@ -14,13 +14,10 @@ namespace {
 
 using nodes::input;
 using nodes::literal;
+using nodes::reduce_rows;
 
 /// Finite, so that a query that sees no key gives the values' mean instead of NaN.
 array hidden_score(Dtype dtype) { return literal(std::numeric_limits<float>::lowest(), dtype); }
-
-array reduce_rows(Reduction reduction, const array& a, Stream s) {
-  return nodes::reduce(reduction, a, nodes::axis_bit(a.ndim() - 1), a.dtype(), s);
-}
 
 array masked(const array& scores, const array& mask, Stream s) {
   if (mask.dtype() == bool_) return where(mask, scores, hidden_score(scores.dtype()), s);

@@ -14,6 +14,7 @@ namespace mlx_like::codes {
 namespace {
 
 using nodes::input;
+using nodes::number;
 
 struct Mode {
   std::string_view name;
@@ -25,7 +26,6 @@ constexpr Mode kModes[] = {{"affine", {Encoding::affine, 4, 64}},
                            {"nvfp4", {Encoding::nvfp4, 4, 16}}};
 
 array word(int64_t value) { return nodes::literal(static_cast<uint32_t>(value), uint32); }
-array number(double value) { return nodes::literal(value, float32); }
 
 array low_bits(const array& a, int count, Stream s) {
   return bitwise_and(a, word((int64_t{1} << count) - 1), s);

@@ -1,8 +1,8 @@
 #include "mlx_like/ops/convolution.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/convolution_node.h"
 #include "mlx_like/ops/creation.h"
@@ -82,9 +82,7 @@ Shape output_shape(std::string_view op, const Shape& input, const Shape& weight,
 }
 
 array with_taps_reversed(const array& weight, Stream s) {
-  std::vector<int> axes(weight.ndim() - 2);
-  std::iota(axes.begin(), axes.end(), 1);
-  return flip(weight, axes, s);
+  return flip(weight, consecutive(weight.ndim() - 2, 1), s);
 }
 
 /// Within each group, the input channels become the output channels.

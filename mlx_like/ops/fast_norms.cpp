@@ -8,10 +8,7 @@ namespace {
 
 using nodes::input;
 using nodes::literal;
-
-array reduce_rows(Reduction reduction, const array& a, Stream s) {
-  return nodes::reduce(reduction, a, nodes::axis_bit(a.ndim() - 1), a.dtype(), s);
-}
+using nodes::reduce_rows;
 
 /// Inputs: (x, row length, eps, the weight and the bias if given). Attributes: whether each is.
 template <bool kCentred>

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/joining.h"
@@ -25,12 +25,6 @@ struct Axis {
   int index;
   int64_t length;
 };
-
-std::vector<int> all_axes(const array& a) {
-  std::vector<int> axes(a.ndim());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
 
 /// The complex axes in their order in memory, and then the real one. `lengths` may be null.
 std::vector<Axis> checked(std::string_view op, Kind kind, const array& a, const Shape* lengths,
@@ -70,7 +64,7 @@ array resized(const array& a, const Shape& shape, StreamOrDevice s) {
 
 /// One use of the routine, which wants its axes last.
 array transform_some(Kind kind, const array& a, std::span<const Axis> axes, StreamOrDevice s) {
-  std::vector<int> order = all_axes(a);
+  std::vector<int> order = consecutive(a.ndim());
   for (const Axis& axis : axes) {
     std::erase(order, axis.index);
     order.push_back(axis.index);
@@ -176,7 +170,7 @@ array shifted(std::string_view op, const array& a, const std::vector<int>& axes,
   MLX_LIKE_OVER_AXES(name##2, kind)                                                 \
   MLX_LIKE_OVER_AXES(name##n, kind)                                                 \
   array name##n(const array& a, FFTNorm norm, StreamOrDevice s) {                   \
-    return name##n(a, all_axes(a), norm, s);                                        \
+    return name##n(a, consecutive(a.ndim()), norm, s);                              \
   }
 
 MLX_LIKE_TRANSFORM(fft, (Kind{.inverse = false, .real = false}))
@@ -197,10 +191,10 @@ array rfftfreq(int64_t n, double d, StreamOrDevice s) {
 array fftshift(const array& a, const std::vector<int>& axes, StreamOrDevice s) {
   return shifted("fftshift", a, axes, 1, s);
 }
-array fftshift(const array& a, StreamOrDevice s) { return fftshift(a, all_axes(a), s); }
+array fftshift(const array& a, StreamOrDevice s) { return fftshift(a, consecutive(a.ndim()), s); }
 array ifftshift(const array& a, const std::vector<int>& axes, StreamOrDevice s) {
   return shifted("ifftshift", a, axes, -1, s);
 }
-array ifftshift(const array& a, StreamOrDevice s) { return ifftshift(a, all_axes(a), s); }
+array ifftshift(const array& a, StreamOrDevice s) { return ifftshift(a, consecutive(a.ndim()), s); }
 
 }  // namespace mlx_like::fft

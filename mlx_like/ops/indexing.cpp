@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/joining.h"
@@ -232,8 +233,7 @@ array scatter_min(const array& a, const std::vector<array>& indices, const array
 array take(const array& a, const array& indices, int axis, StreamOrDevice s) {
   const int along = checked_axis("take", axis, a.shape());
   const array taken = gathered("take", a, {indices}, {along}, s);
-  std::vector<int> order(taken.ndim());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = consecutive(taken.ndim());
   std::rotate(order.begin(), order.begin() + indices.ndim(),
               order.begin() + indices.ndim() + along);
   return transpose(taken, order, s);

@@ -1,7 +1,7 @@
 // The parts of linalg.h that are arithmetic and reductions.
 #include <cmath>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/linalg.h"
@@ -16,15 +16,9 @@ namespace {
 using Axes = std::vector<int>;
 using nodes::literal;
 
-Axes all_axes(const array& a) {
-  Axes axes(a.ndim());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 /// One or two axes, counted from the front.
 Axes checked_norm_axes(const array& a, const NormAxes& given) {
-  Axes axes = given ? *given : all_axes(a);
+  Axes axes = given ? *given : consecutive(a.ndim());
   if (axes.size() != 1 && axes.size() != 2) {
     fail("norm", "A norm is over one axis or two, not over ", nodes::axes_to_string(axes),
          " of shape ", a.shape(), ".");
@@ -106,7 +100,7 @@ std::vector<array> components(const array& a, int given_axis, StreamOrDevice s) 
 }  // namespace
 
 array norm(const array& a, const NormAxes& axes, bool keepdims, StreamOrDevice s) {
-  const Axes reduced = axes ? checked_norm_axes(a, axes) : all_axes(a);
+  const Axes reduced = axes ? checked_norm_axes(a, axes) : consecutive(a.ndim());
   return finished(euclidean(widened(a, s), reduced, s), a, reduced, keepdims, s);
 }
 

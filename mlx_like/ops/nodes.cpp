@@ -67,6 +67,10 @@ array reduce(Reduction reduction, const array& a, AxisMask axes, Dtype dtype, St
                          {static_cast<int64_t>(reduction), axes}));
 }
 
+array reduce_rows(Reduction reduction, const array& a, StreamOrDevice s) {
+  return reduce(reduction, a, axis_bit(a.ndim() - 1), a.dtype(), s);
+}
+
 Shape reduced_shape(const Shape& shape, AxisMask axes, bool keepdims) {
   Shape reduced;
   for (size_t axis = 0; axis < shape.size(); ++axis) {

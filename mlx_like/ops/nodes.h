@@ -28,6 +28,8 @@ array literal(T value, Dtype dtype) {
   return array(make_literal(&bits, dtype));
 }
 
+inline array number(double value) { return literal(value, float32); }
+
 /// The real part of a literal, and nothing for any other array.
 std::optional<double> literal_value(const array& a);
 
@@ -48,6 +50,8 @@ array apply(std::string_view op, Op function, Dtype dtype, const array& a, const
 
 /// Keeps the reduced axes, with extent 1. With no axes it only converts.
 array reduce(Reduction reduction, const array& a, AxisMask axes, Dtype dtype, StreamOrDevice s);
+/// The same over the last axis, in the dtype of `a`.
+array reduce_rows(Reduction reduction, const array& a, StreamOrDevice s);
 Shape reduced_shape(const Shape& shape, AxisMask axes, bool keepdims);
 /// The number of elements that a reduction over these axes combines.
 int64_t reduced_count(const Shape& shape, AxisMask axes);

@@ -1,8 +1,8 @@
 #include "mlx_like/ops/products.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/views.h"
@@ -140,11 +140,7 @@ array tensordot(const array& a, const array& b, int count, StreamOrDevice s) {
     fail("tensordot", "Cannot sum over ", count, " axes of shapes ", a.shape(), " and ", b.shape(),
          ".");
   }
-  std::vector<int> axes_a(count);
-  std::vector<int> axes_b(count);
-  std::iota(axes_a.begin(), axes_a.end(), a.ndim() - count);
-  std::iota(axes_b.begin(), axes_b.end(), 0);
-  return tensordot(a, b, axes_a, axes_b, s);
+  return tensordot(a, b, consecutive(count, a.ndim() - count), consecutive(count), s);
 }
 
 }  // namespace mlx_like

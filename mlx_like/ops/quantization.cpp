@@ -10,9 +10,9 @@
 namespace mlx_like {
 namespace {
 
-constexpr double kLeastScale = 1e-7;
+using nodes::number;
 
-array number(double value) { return nodes::literal(value, float32); }
+constexpr double kLeastScale = 1e-7;
 
 array packed(const array& groups, WeightFormat format, Stream s) {
   return codes::pack(flatten(groups, -2, -1, s), format.bits, s);

@@ -1,5 +1,6 @@
 #include "mlx_like/ops/routine.h"
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/nodes.h"
 
 namespace mlx_like {
@@ -63,12 +64,11 @@ std::vector<array> RoutineUse::apply(StreamOrDevice s) const {
                             std::move(nodes), std::move(attributes), parameters))};
   }
 
-  constexpr auto kAlignment = static_cast<int64_t>(kBufferAlignment);
   Integers numbers = parameters;
   int64_t bytes = 0;
   for (const Output& output : outputs) {
     const auto size = static_cast<int64_t>(size_of(output.dtype));
-    const int64_t start = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    const int64_t start = round_up(bytes, kBufferAlignment);
     attributes.push_back(OutputForm{output.dtype, output.shape.size()}.word());
     numbers.push_back(start / size);
     numbers.append(output.shape.begin(), output.shape.end());

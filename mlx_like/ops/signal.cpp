@@ -16,6 +16,8 @@
 namespace mlx_like {
 namespace {
 
+using nodes::number;
+
 // Hadamard matrices are not unique, and rotated weights depend on the choice: these give MLX's
 // results. Bit j of word i is set where entry (i, j) is -1.
 constexpr uint32_t kOrder12[] = {0x2,   0xaab, 0x3c8, 0x96e, 0xf20, 0x5ba,
@@ -31,8 +33,6 @@ constexpr uint32_t kOrder28[] = {0x32961fe, 0x65283fd, 0xc85477b, 0x92a8e77, 0x2
 
 /// The power of two is applied as a few products with matrices of at most this order.
 constexpr int64_t kLargestFactor = 64;
-
-array number(double value) { return nodes::literal(value, float32); }
 
 /// Rises from 0 at both ends to 1 in the middle. There are at least two points.
 array triangle(int64_t count, StreamOrDevice s) {

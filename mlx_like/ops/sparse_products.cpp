@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/codes.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
@@ -128,7 +129,7 @@ array block_masked(const array& a, const std::optional<array>& mask, int64_t siz
   if (!mask) return a;
   const int64_t height = a.shape(-2);
   const int64_t width = a.shape(-1);
-  const Shape blocks = with_matrix(batch, (height + size - 1) / size, (width + size - 1) / size);
+  const Shape blocks = with_matrix(batch, ceil_div(height, size), ceil_div(width, size));
   nodes::check_broadcasts_to("block_masked_mm", mask->shape(), blocks);
   if (is_complex(mask->dtype())) fail("block_masked_mm", "A mask must not be complex.");
 

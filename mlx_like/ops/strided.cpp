@@ -1,8 +1,8 @@
 #include "mlx_like/ops/strided.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
@@ -22,8 +22,7 @@ struct Pattern {
 
 /// A view, if the pattern is a box in some reshaping of `flat`. The strides are positive.
 std::optional<array> as_box(const array& flat, const Pattern& pattern, StreamOrDevice s) {
-  std::vector<int> order(pattern.extents.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = consecutive(pattern.extents.size());
   std::ranges::stable_sort(order, std::greater{}, [&](int axis) { return pattern.strides[axis]; });
   const int64_t usable = flat.size() - flat.size() % pattern.strides[order[0]];
 

@@ -1,8 +1,8 @@
 #include "mlx_like/transforms/rule_parts.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
@@ -64,8 +64,7 @@ array untransposed(const array& a, const Integers& order) {
 
 array others_along(const array& x, AxisMask axes) {
   if (x.size() == 0) return x;
-  std::vector<int> order(x.ndim());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = consecutive(x.ndim());
   std::stable_partition(order.begin(), order.end(),
                         [&](int axis) { return !has_axis(axes, axis); });
   const array moved = transpose(x, order);
@@ -78,9 +77,7 @@ array at_extreme(const array& x, const array& extreme, const array& g) {
 }
 
 Indices::Indices(const Node& node, size_t first)
-    : arrays(node.inputs.begin() + first, node.inputs.end()), axes(arrays.size()) {
-  std::iota(axes.begin(), axes.end(), 0);
-}
+    : arrays(node.inputs.begin() + first, node.inputs.end()), axes(consecutive(arrays.size())) {}
 
 array Indices::read(const array& a) const { return gather(a, arrays, axes); }
 

@@ -1,6 +1,7 @@
 #include "mlx_like/transforms/vjp_rules.h"
 
 #include "mlx_like/ops/creation.h"
+#include "mlx_like/ops/factors.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/operators.h"
@@ -13,6 +14,7 @@
 namespace mlx_like {
 namespace {
 
+using factors::adjoint;
 using Kind = Primitive::Kind;
 using nodes::input;
 using nodes::literal;
@@ -86,8 +88,6 @@ array scatter_vjp(const array& y, size_t i, const array& g) {
       return at_extreme(target, y, g);
   }
 }
-
-array adjoint(const array& a) { return conjugate(swapaxes(a, -1, -2)); }
 
 array matmul_vjp(const Node& node, size_t i, const array& g) {
   const array a = input(node, 0);

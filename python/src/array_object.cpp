@@ -57,9 +57,7 @@ void deallocate(PyObject* self) {
   if (as_object(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(as_object(self)->interface_loan);
   as_object(self)->value.~array();
-  PyTypeObject* type = Py_TYPE(self);
-  type->tp_free(self);
-  Py_DECREF(type);
+  free_instance(self);
 }
 
 /// A slot or a property's getter, from a function of the Python array.

@@ -36,11 +36,9 @@ PyObject* call(PyObject* self, PyObject* const* values, size_t count, PyObject* 
 }
 
 void deallocate(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
   Py_XDECREF(as_function(self)->attributes);
   delete as_function(self)->function;
-  type->tp_free(self);
-  Py_DECREF(type);
+  free_instance(self);
 }
 
 PyObject* qualified_name(PyObject* self, PyObject* /*unused*/) {

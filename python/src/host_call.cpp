@@ -35,10 +35,8 @@ int lend(PyObject* self, Py_buffer* view, int flags) {
 }
 
 void deallocate(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
   delete as_elements(self)->owner;
-  type->tp_free(self);
-  Py_DECREF(type);
+  free_instance(self);
 }
 
 nb::object elements_of(const array& value, const void* first) {

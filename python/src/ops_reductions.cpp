@@ -1,5 +1,5 @@
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/statistics.h"
 #include "python/src/function.h"
@@ -10,10 +10,7 @@ namespace {
 using Axes = std::vector<int>;
 
 Axes axes_or_all(std::optional<Axes> given, const array& a) {
-  if (given) return std::move(*given);
-  Axes all(a.ndim());
-  std::iota(all.begin(), all.end(), 0);
-  return all;
+  return given ? std::move(*given) : consecutive(a.ndim());
 }
 
 template <array (*kOp)(const array&, const Axes&, bool, StreamOrDevice)>

@@ -1,9 +1,9 @@
 #include "python/src/selection.h"
 
 #include <algorithm>
-#include <numeric>
 #include <span>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/graph/trace.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/indexing.h"
@@ -160,8 +160,7 @@ Shape Selection::shape() const {
 }
 
 std::vector<int> Selection::gathered_axes() const {
-  std::vector<int> axes(view_shape_.size() - indexed_.size() + index_shape_.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  std::vector<int> axes = consecutive(view_shape_.size() - indexed_.size() + index_shape_.size());
   const auto others = axes.begin() + static_cast<int>(index_shape_.size());
   std::rotate(axes.begin(), others, others + position_);
   return axes;
@@ -191,9 +190,7 @@ array Selection::fitted(const array& values, StreamOrDevice s) const {
     }
   }
   if (excess <= 0) return values;
-  std::vector<int> leading(excess);
-  std::iota(leading.begin(), leading.end(), 0);
-  return squeeze(values, leading, s);
+  return squeeze(values, consecutive(excess), s);
 }
 
 array Selection::scatter_into(const array& view, Scatter combine, const array& values,

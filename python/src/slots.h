@@ -21,4 +21,11 @@ inline PyTypeObject* make_type(const char* name, int size, unsigned flags, Slots
   return reinterpret_cast<PyTypeObject*>(owned(PyType_FromSpec(&spec)).release().ptr());
 }
 
+/// The end of a `tp_dealloc`. An instance holds a reference to its type.
+inline void free_instance(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
 }  // namespace mlx_like::python

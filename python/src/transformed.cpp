@@ -47,13 +47,11 @@ int clear(PyObject* self) {
 }
 
 void deallocate(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
   PyObject_GC_UnTrack(self);
   if (as_callable(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(as_callable(self)->attributes);
   delete as_callable(self)->transformed;
-  type->tp_free(self);
-  Py_DECREF(type);
+  free_instance(self);
 }
 
 /// Some transforms are applied anew on each call, so nothing is copied from the function ahead.

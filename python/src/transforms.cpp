@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <numeric>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/transforms/autodiff.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
@@ -106,8 +106,7 @@ struct Gradient : Transformed {
     const nb::dict kwargs = call.keywords();
     const nb::list trees = chosen(args, kwargs);
     const Arrays primals = arrays_in(trees);
-    std::vector<int> all(primals.size());
-    std::iota(all.begin(), all.end(), 0);
+    std::vector<int> all = consecutive(primals.size());
 
     nb::object result;
     const Function recorded = [&](const Arrays& tracers) {

@@ -7,6 +7,7 @@
 #include "backend/cpu/fused/interpreter.h"
 #include "backend/cpu/fused/tiling.h"
 #include "backend/cpu/threads/thread_pool.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "backend/cpu/threads/thread_pool.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -22,6 +22,10 @@ struct Matrix {
   int64_t column_stride() const { return is_transposed ? pitch : 1; }
 };
 
+inline Matrix transposed(const Matrix& m) {
+  return {m.data, m.width, m.height, m.pitch, !m.is_transposed};
+}
+
 /// out = a b, or out += a b, in float32, float64 or complex64. `out` is not transposed.
 /// Any number of threads may call it at once.
 void blas_multiply(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix& out,

@@ -8,6 +8,7 @@
 #include "backend/cpu/loops/loops.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/element.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -12,10 +12,6 @@ inline Matrix matrix_at(float* data, int64_t height, int64_t width, int64_t pitc
   return {reinterpret_cast<std::byte*>(data), height, width, pitch, /*is_transposed=*/false};
 }
 
-inline Matrix transposed(const Matrix& m) {
-  return {m.data, m.width, m.height, m.pitch, !m.is_transposed};
-}
-
 /// The start of the row at this index of the first three axes.
 std::byte* row_of(const Tensor& tensor, int64_t i, int64_t j, int64_t k);
 

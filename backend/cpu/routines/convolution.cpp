@@ -7,6 +7,7 @@
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "backend/cpu/threads/workspace.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {
@@ -28,10 +29,6 @@ struct Cut {
 
 Matrix packed(std::byte* data, int64_t height, int64_t width) {
   return {data, height, width, width, /*is_transposed=*/false};
-}
-
-Matrix transposed(const Matrix& matrix) {
-  return {matrix.data, matrix.width, matrix.height, matrix.pitch, !matrix.is_transposed};
 }
 
 /// A block of an array in the accumulator's dtype: where it lies, or else copied to `spare`.

@@ -1,6 +1,7 @@
 // A depthwise convolution has no products of matrices. Its loops run across the channels.
 #include "backend/cpu/routines/convolution_windows.h"
 #include "backend/cpu/threads/thread_pool.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

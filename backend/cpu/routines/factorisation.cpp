@@ -12,6 +12,7 @@
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

@@ -13,6 +13,7 @@
 
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/threads/thread_pool.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {

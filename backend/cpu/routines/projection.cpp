@@ -13,6 +13,7 @@
 #include "backend/cpu/routines/unpacking.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "backend/cpu/threads/workspace.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {
 namespace {
@@ -54,7 +55,7 @@ class Blocks {
       }
     }
     depth_ = std::min(p_.k, along_k_ && height_ <= kShortRun ? kMaxUnpacked : kTileSide);
-    width_ = std::min(p_.n, along_k_ ? ceil_div(kTileElements / depth_, 8) * 8 : kTileSide);
+    width_ = std::min(p_.n, along_k_ ? round_up(kTileElements / depth_, 8) : kTileSide);
     width_ = std::min(width_, kMaxUnpacked);
   }
 

@@ -8,6 +8,7 @@
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/element.h"
+#include "mlx_like/base/integers.h"
 #include "mlx_like/base/scalar_sort_keys.h"
 
 namespace mlx_like::cpu {

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/cores.h"
 #include "mlx_like/runtime/wait.h"
 

@@ -26,8 +26,4 @@ void parallel_for(int64_t count, int64_t grain, const Body& body) {
   run_on_pool(count, grain, call, &body);
 }
 
-constexpr int64_t ceil_div(int64_t count, int64_t divisor) {
-  return (count + divisor - 1) / divisor;
-}
-
 }  // namespace mlx_like::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -26,7 +27,7 @@ void Batches::add(Kernel& kernel, int64_t threads, std::span<const uint64_t> par
   });
   if (batch == batches_.end()) batch = batches_.insert(batch, {&kernel, parameters.size()});
   const uint32_t first = batch->ends.empty() ? 0 : batch->ends.back();
-  batch->ends.push_back(first + static_cast<uint32_t>(divide_up(threads, kBlockThreads)));
+  batch->ends.push_back(first + static_cast<uint32_t>(ceil_div(threads, kBlockThreads)));
   batch->steps.insert(batch->steps.end(), parameters.begin(), parameters.end());
 }
 

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/kernels/parameters.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -34,12 +35,12 @@ Grid elementwise_grid(const Problem& problem, const Variant& variant) {
   const int64_t threads = shift_up(problem.row_length, int64_t{variant.width} * variant.unroll);
   // One block can raise the signal itself, which is worth a second trip round its loop.
   if (threads <= int64_t{2} * kMaxBlockThreads) {
-    const int64_t warps = divide_up(std::min<int64_t>(threads, kMaxBlockThreads), kWarpSize);
+    const int64_t warps = ceil_div(std::min<int64_t>(threads, kMaxBlockThreads), kWarpSize);
     return {.threads_x = static_cast<uint32_t>(warps * kWarpSize)};
   }
-  return {.blocks_x =
-              checked_blocks(std::min(divide_up(threads, kElementwiseBlockThreads), kMaxBlocks)),
-          .threads_x = kElementwiseBlockThreads};
+  return {
+      .blocks_x = checked_blocks(std::min(ceil_div(threads, kElementwiseBlockThreads), kMaxBlocks)),
+      .threads_x = kElementwiseBlockThreads};
 }
 
 Grid turning_grid(const Problem& problem, const Variant& variant) {
@@ -132,8 +133,8 @@ class RowGrid {
     // Several rows to a thread take enough registers to halve the blocks that fit.
     const int64_t resident_blocks =
         multiprocessors_ * kThreadsPerMultiprocessor / kMaxBlockThreads / (variant_.across ? 2 : 1);
-    splits_ = std::clamp<int64_t>(resident_blocks / divide_up(rows_, abreast_), 1,
-                                  divide_up(length_, 2 * team_ * variant_.unroll));
+    splits_ = std::clamp<int64_t>(resident_blocks / ceil_div(rows_, abreast_), 1,
+                                  ceil_div(length_, 2 * team_ * variant_.unroll));
   }
 
   const Problem& problem_;

@@ -18,8 +18,6 @@ struct Grid {
   bool operator==(const Grid&) const = default;
 };
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 /// A count of blocks along x. Throws DeviceError if a launch cannot have so many.
 uint32_t checked_blocks(int64_t blocks);
 

@@ -6,6 +6,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/parameters.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -45,8 +46,8 @@ class ScatterLauncher final : public Launcher {
         std::bit_ceil(static_cast<uint32_t>(std::min<int64_t>(parameters.width, kBlockThreads)));
     const uint32_t updates = kBlockThreads / columns;
     const Grid grid{
-        .blocks_x = checked_blocks(divide_up(parameters.count, updates)),
-        .blocks_y = checked_blocks(std::min(divide_up(parameters.width, columns), kMaxBlocksY)),
+        .blocks_x = checked_blocks(ceil_div(parameters.count, updates)),
+        .blocks_y = checked_blocks(std::min(ceil_div(parameters.width, columns), kMaxBlocksY)),
         .threads_x = columns,
         .threads_y = updates};
     if (grid.is_one_block()) parameters.signal = {launch.signal.counter, launch.signal.value};
@@ -61,10 +62,10 @@ class ScatterLauncher final : public Launcher {
     auto* sorted = reinterpret_cast<Update*>(launch.arguments.scratch);
     Update* spare = sorted + count;
     sort_->launch_with(
-        launch, {.blocks_x = checked_blocks(divide_up(count, kSortedRun)), .threads_x = kSortedRun},
+        launch, {.blocks_x = checked_blocks(ceil_div(count, kSortedRun)), .threads_x = kSortedRun},
         SortParameters{reinterpret_cast<int64_t*>(launch.arguments.origin(step_.rows, int64)),
                        sorted, count});
-    const Grid grid{.blocks_x = checked_blocks(divide_up(count, kBlockThreads)),
+    const Grid grid{.blocks_x = checked_blocks(ceil_div(count, kBlockThreads)),
                     .threads_x = kBlockThreads};
     for (int64_t run = kSortedRun; run < count; run *= 2) {
       merge_->launch_with(launch, grid, MergeParameters{sorted, spare, count, run});

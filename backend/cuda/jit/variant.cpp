@@ -7,6 +7,7 @@
 
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/kernels/parameters.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -198,7 +199,7 @@ void hold_row(const Problem& problem, Variant& variant) {
   // Products of a vector go fastest with a warp to a row: it needs no barrier, and leaves room for
   // the next kernel to load its own weights.
   const int for_a_warp = static_cast<int>(std::bit_ceil(
-      static_cast<uint64_t>(divide_up(problem.row_length, kWarpSize * variant.width))));
+      static_cast<uint64_t>(ceil_div(problem.row_length, kWarpSize * variant.width))));
   if (variant.early != 0 && std::popcount(variant.early) <= 2 && problem.row_count >= kManyRows &&
       for_a_warp > unroll && for_a_warp * profile.held_cost * variant.width <= kMaxRowCost &&
       for_a_warp <= kMaxWarpUnroll) {

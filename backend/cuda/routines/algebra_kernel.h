@@ -7,6 +7,7 @@
 #include "backend/cuda/jit/kernel_text.h"
 #include "backend/cuda/kernels/algebra_parameters.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 
@@ -31,7 +32,7 @@ class AlgebraKernel {
 
   void launch(const Launch& launch, const Parameters& parameters) {
     warm();
-    const Grid grid{.blocks_x = checked_blocks(divide_up(parameters.count, kAlgebraThreads)),
+    const Grid grid{.blocks_x = checked_blocks(ceil_div(parameters.count, kAlgebraThreads)),
                     .threads_x = kAlgebraThreads};
     kernel_->launch_with(launch, grid, parameters);
   }

@@ -4,6 +4,7 @@
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/routines/attention_kernel.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -74,9 +75,9 @@ class DecodeLauncher final : public Launcher {
         .partials =
             division.parts == 1 ? nullptr : reinterpret_cast<float*>(launch.arguments.scratch),
         .parts = static_cast<int32_t>(division.parts),
-        .row_blocks = static_cast<int32_t>(divide_up(division.rows, form_.rows))};
+        .row_blocks = static_cast<int32_t>(ceil_div(division.rows, form_.rows))};
     const int64_t rows = std::min<int64_t>(division.rows, form_.rows);
-    const int64_t inbox = form_.cluster == 1 ? 0 : divide_up(rows, form_.cluster) * form_.cluster;
+    const int64_t inbox = form_.cluster == 1 ? 0 : round_up(rows, form_.cluster);
     sweep_->launch_with(
         launch,
         {.blocks_x = checked_blocks(division.blocks_per_part * division.parts),
@@ -108,9 +109,9 @@ class DecodeLauncher final : public Launcher {
     };
     const int64_t sequences = extent(1, 0) * extent(1, 1);
     const int64_t rows = extent(0, 1) / extent(1, 1) * extent(0, 2);
-    const int64_t blocks = sequences * divide_up(rows, form_.rows) * form_.cluster;
+    const int64_t blocks = sequences * ceil_div(rows, form_.rows) * form_.cluster;
     const int64_t seen = std::min(extent(1, 2), arguments[step_.parameters[1]] + extent(0, 2));
-    const int64_t steps = divide_up(seen, int64_t{form_.cluster} * form_.warps * form_.step);
+    const int64_t steps = ceil_div(seen, int64_t{form_.cluster} * form_.warps * form_.step);
     int64_t parts = 1;
     if (steps > kStepsWithoutParts) {
       const int64_t room = std::clamp<int64_t>(3 * multiprocessors_ / (2 * blocks), 1, kMaxParts);

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/driver/device.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 
@@ -75,7 +76,7 @@ std::string AttentionTiling::source() const {
 
 Grid AttentionTiling::grid(const AttentionRun& run) const {
   const Shape& owned = (pass_ == Pass::key_gradients ? run.keys() : run.queries()).shape;
-  const int64_t tiles = divide_up(owned[2], int64_t{form_.warps} * form_.rows);
+  const int64_t tiles = ceil_div(owned[2], int64_t{form_.warps} * form_.rows);
   return {.blocks_x = checked_blocks(owned[0] * owned[1] * tiles),
           .threads_x = form_.threads(),
           .shared_bytes = shared_bytes()};

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/jit/kernel_text.h"
 #include "backend/cuda/kernels/clear_parameters.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -23,7 +24,7 @@ Clearing::Clearing(Gpu& gpu) : kernel_(Kernel::find(gpu, source())) {}
 uint64_t* Clearing::launch(const Launch& launch, int64_t words) {
   auto* first = reinterpret_cast<uint64_t*>(launch.arguments.scratch);
   kernel_->launch_with(
-      launch, {.blocks_x = checked_blocks(divide_up(words, kThreads)), .threads_x = kThreads},
+      launch, {.blocks_x = checked_blocks(ceil_div(words, kThreads)), .threads_x = kThreads},
       ClearParameters{first, words});
   return first;
 }

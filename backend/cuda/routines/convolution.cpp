@@ -9,6 +9,7 @@
 #include "backend/cuda/libraries/cudnn_plan.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -45,15 +46,15 @@ ConvolutionParameters parameters_of(const Convolution& c) {
     const int64_t step = makes_image ? c.axes[2].stride : 1;
     p.elements = c.groups * (makes_image ? c.image_positions() * c.image_channels
                                          : c.result_positions() * c.result_channels);
-    p.strips = std::min(step, length) * divide_up(length, step * kStripLength);
+    p.strips = std::min(step, length) * ceil_div(length, step * kStripLength);
     p.tasks = p.elements / length * p.strips;
     p.terms = c.taps();
     term_products = makes_image ? c.result_channels : c.image_channels;
   }
   const int64_t shares =
       std::min({kWantedThreads / p.tasks, p.terms * term_products / kMinShareProducts, kMaxShares});
-  p.share_terms = divide_up(p.terms, std::max<int64_t>(shares, 1));
-  p.shares = divide_up(p.terms, p.share_terms);
+  p.share_terms = ceil_div(p.terms, std::max<int64_t>(shares, 1));
+  p.shares = ceil_div(p.terms, p.share_terms);
   return p;
 }
 
@@ -95,8 +96,7 @@ std::string add_shares_source(Dtype dtype) {
 }
 
 Grid grid_of(int64_t threads) {
-  return {.blocks_x = checked_blocks(divide_up(threads, kBlockThreads)),
-          .threads_x = kBlockThreads};
+  return {.blocks_x = checked_blocks(ceil_div(threads, kBlockThreads)), .threads_x = kBlockThreads};
 }
 
 /// cuDNN does what it can of all but the light convolutions, and generated kernels the rest.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backend/cuda/driver/api.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -67,7 +68,7 @@ class Factoriser {
   Element* take(int64_t count) {
     const size_t start = taken_;
     const auto bytes = static_cast<int64_t>(std::max<int64_t>(count, 1) * sizeof(Element));
-    taken_ += divide_up(bytes, kBufferAlignment) * kBufferAlignment;
+    taken_ += round_up(bytes, kBufferAlignment);
     if (piece_.launch == nullptr) return nullptr;
     return reinterpret_cast<Element*>(piece_.launch->arguments.scratch + start);
   }

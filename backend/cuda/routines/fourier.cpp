@@ -1,6 +1,7 @@
 #include "backend/cuda/libraries/cufft.h"
 #include "backend/cuda/routines/algebra_kernel.h"
 #include "backend/cuda/routines/routines.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -48,7 +49,7 @@ class FourierLauncher final : public Launcher {
   size_t copy_bytes(const RoutineRun& run) const {
     constexpr int64_t kAlignedBins = kBufferAlignment / sizeof(complex64_t);
     if (!copies()) return 0;
-    return divide_up(element_count(run.inputs[0].shape), kAlignedBins) * kBufferAlignment;
+    return ceil_div(element_count(run.inputs[0].shape), kAlignedBins) * kBufferAlignment;
   }
 
   Gpu& gpu_;

@@ -6,6 +6,7 @@
 #include "backend/cuda/libraries/product.h"
 #include "backend/cuda/routines/projection_kernels.h"
 #include "backend/cuda/routines/routines.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace projection {
@@ -154,7 +155,7 @@ class UnpackingLauncher final : public Launcher {
       const int64_t width = std::min(piece_width(p), p.n - column);
       const int64_t chunks = width * p.k / least_chunk(p.options.format.bits);
       unpacking_->launch_with(launch,
-                              {.blocks_x = checked_blocks(divide_up(chunks, kUnpackingThreads)),
+                              {.blocks_x = checked_blocks(ceil_div(chunks, kUnpackingThreads)),
                                .threads_x = kUnpackingThreads},
                               UnpackingParameters{.from = parameters_of(p),
                                                   .to = piece,
@@ -175,13 +176,12 @@ class UnpackingLauncher final : public Launcher {
 
   static int64_t piece_width(const Problem& p) {
     const int64_t pieces =
-        divide_up(p.n * p.k * static_cast<int64_t>(size_of(p.dtype)), kMaxPieceBytes);
-    return std::min(p.n, divide_up(p.n, pieces * kColumnMultiple) * kColumnMultiple);
+        ceil_div(p.n * p.k * static_cast<int64_t>(size_of(p.dtype)), kMaxPieceBytes);
+    return std::min(p.n, ceil_div(p.n, pieces * kColumnMultiple) * kColumnMultiple);
   }
 
   static size_t piece_bytes(const Problem& p) {
-    const size_t bytes = piece_width(p) * p.k * size_of(p.dtype);
-    return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+    return round_up(piece_width(p) * p.k * size_of(p.dtype), kBufferAlignment);
   }
 
   std::shared_ptr<const Product> product_of(const Problem& p, int64_t width) const {

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/jit/kernel_text.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda::projection {
 namespace {
@@ -51,7 +52,7 @@ Variant strips_for(const Problem& p, int multiprocessors) {
   const int row_tiles = p.m <= 8 ? 1 : p.m <= 16 ? 2 : 4;
   // Wide strips read x half as often, which pays if nearly every multiprocessor still has one.
   const bool is_wide = (row_tiles > 1 || !format.is_dense()) &&
-                       8 * divide_up(p.n, 32) * p.batch >= int64_t{7} * multiprocessors;
+                       8 * ceil_div(p.n, 32) * p.batch >= int64_t{7} * multiprocessors;
   const int column_tiles = is_wide ? 2 : 1;
   // The shorter a lane's run of x, the fewer cache lines each of the warp's loads touches.
   const int longest = lane_chunk(bits, format.group_size);
@@ -69,9 +70,9 @@ Choice choose_strips(const Problem& p, int multiprocessors) {
   const Variant v = strips_for(p, multiprocessors);
   const int64_t rows = std::min(p.m, int64_t{8} * v.row_tiles);
   const int64_t columns = int64_t{16} * v.column_tiles;
-  const int64_t blocks = divide_up(p.n, columns) * divide_up(p.m, rows) * p.batch;
-  const int64_t rounds = divide_up(p.k, int64_t{4} * v.steps * v.chunk);
-  int64_t filling = divide_up(int64_t{kMaxStripWarps} * multiprocessors, blocks * v.column_tiles);
+  const int64_t blocks = ceil_div(p.n, columns) * ceil_div(p.m, rows) * p.batch;
+  const int64_t rounds = ceil_div(p.k, int64_t{4} * v.steps * v.chunk);
+  int64_t filling = ceil_div(int64_t{kMaxStripWarps} * multiprocessors, blocks * v.column_tiles);
   if (blocks <= multiprocessors) {
     // Many rows take many registers, and a short product is often one of several side by side.
     filling = v.row_tiles > 1 && rounds <= kMaxStripWarps ? kMaxStripWarps / 2 : kMaxStripWarps;
@@ -80,8 +81,8 @@ Choice choose_strips(const Problem& p, int multiprocessors) {
   const uint32_t warps = std::bit_floor(static_cast<uint32_t>(
       std::min({rounds, std::max(filling, kMinStripWarps), kMaxStripSharedBytes / warp_bytes})));
   return {.variant = v,
-          .grid = {.blocks_x = checked_blocks(divide_up(p.n, columns)),
-                   .blocks_y = static_cast<uint32_t>(divide_up(p.m, rows)),
+          .grid = {.blocks_x = checked_blocks(ceil_div(p.n, columns)),
+                   .blocks_y = static_cast<uint32_t>(ceil_div(p.m, rows)),
                    .blocks_z = static_cast<uint32_t>(p.batch),
                    .threads_x = warps * kWarpSize,
                    .shared_bytes = static_cast<uint32_t>(warps * warp_bytes)}};
@@ -89,21 +90,21 @@ Choice choose_strips(const Problem& p, int multiprocessors) {
 
 Choice choose_dots(const Problem& p) {
   return {.variant = {Family::dots},
-          .grid = {.blocks_x = checked_blocks(divide_up(p.n, kDotSide)),
-                   .blocks_y = static_cast<uint32_t>(divide_up(p.m, kDotSide)),
+          .grid = {.blocks_x = checked_blocks(ceil_div(p.n, kDotSide)),
+                   .blocks_y = static_cast<uint32_t>(ceil_div(p.m, kDotSide)),
                    .blocks_z = static_cast<uint32_t>(p.batch),
                    .threads_x = kDotThreads}};
 }
 
 Choice choose_tiles(const Problem& p) {
-  const int64_t apart = p.batch * divide_up(p.m, kTileRows);
+  const int64_t apart = p.batch * ceil_div(p.m, kTileRows);
   const int64_t together = p.batch * p.m / kTileRows + p.matrices;
   const bool groups = p.options.selection == Selection::gathered && together < apart &&
                       p.matrices <= kMaxComparisons / p.batch;
   const bool along_k = p.options.format.is_dense() ? p.k_stride == 1 : p.options.along_k;
   return {.variant = {Family::tiles, along_k},
           .grid = {.blocks_x =
-                       checked_blocks((groups ? together : apart) * divide_up(p.n, kTileColumns)),
+                       checked_blocks((groups ? together : apart) * ceil_div(p.n, kTileColumns)),
                    .threads_x = kTileThreads},
           .groups = groups ? together : 0};
 }

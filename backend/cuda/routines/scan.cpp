@@ -9,6 +9,7 @@
 #include "backend/cuda/routines/clearing.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 // How the work is cut decides how floats round, so it depends on the shape and on no device.
 
@@ -30,11 +31,11 @@ struct RowCut {
     // Fewer neighbours than this would read less than whole cache lines.
     constexpr int64_t kCoalescedThreads = 8;
     const int64_t vectors =
-        divide_up(extents.length, scan_vector_width(static_cast<int>(size_of(dtype))));
-    const int64_t threads = divide_up(vectors, vectors_per_thread);
+        ceil_div(extents.length, scan_vector_width(static_cast<int>(size_of(dtype))));
+    const int64_t threads = ceil_div(vectors, vectors_per_thread);
     group = std::max(threads_for(threads, kScanThreads), threads_for(vectors, kCoalescedThreads));
-    tiles_per_row = checked_blocks(divide_up(threads, kScanThreads));
-    blocks = checked_blocks(divide_up(extents.outer, kScanThreads / group) * tiles_per_row);
+    tiles_per_row = checked_blocks(ceil_div(threads, kScanThreads));
+    blocks = checked_blocks(ceil_div(extents.outer, kScanThreads / group) * tiles_per_row);
     chain_words = tiles_per_row > 1 ? 1 + int64_t{blocks} * kLinkWords : 0;
   }
 
@@ -50,13 +51,13 @@ struct ColumnCut {
     constexpr int64_t kMinRounds = 4;
     const int64_t most_y =
         columns >= kEnoughColumns ? 1 : kScanThreads / threads_for(extents.inner, kWarpSize);
-    grid.threads_y = threads_for(divide_up(extents.length, kColumnItems), most_y);
+    grid.threads_y = threads_for(ceil_div(extents.length, kColumnItems), most_y);
     grid.threads_x = kScanThreads / grid.threads_y;
-    grid.blocks_x = checked_blocks(divide_up(columns, grid.threads_x));
+    grid.blocks_x = checked_blocks(ceil_div(columns, grid.threads_x));
     const int64_t round = int64_t{grid.threads_y} * kColumnItems;
     const int64_t spans = std::max<int64_t>(kEnoughBlocks / grid.blocks_x, 1);
-    span = round * std::max(divide_up(extents.length, spans * round), kMinRounds);
-    grid.blocks_y = static_cast<uint32_t>(divide_up(extents.length, span));
+    span = round * std::max(ceil_div(extents.length, spans * round), kMinRounds);
+    grid.blocks_y = static_cast<uint32_t>(ceil_div(extents.length, span));
   }
 
   int64_t columns;

@@ -10,6 +10,7 @@
 #include "backend/cuda/routines/clearing.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -43,9 +44,9 @@ struct Passes {
     constexpr int64_t kMinItems = 4;
     const int64_t total = rows.count * rows.length;
     items = static_cast<int32_t>(
-        std::clamp<int64_t>(divide_up(total, int64_t{kRadixThreads} * multiprocessors), kMinItems,
+        std::clamp<int64_t>(ceil_div(total, int64_t{kRadixThreads} * multiprocessors), kMinItems,
                             max_radix_items(element_size)));
-    tiles_per_row = checked_blocks(divide_up(rows.length, int64_t{items} * kRadixThreads));
+    tiles_per_row = checked_blocks(ceil_div(rows.length, int64_t{items} * kRadixThreads));
     tiles = checked_blocks(rows.count * tiles_per_row);
 
     const auto take = [this](size_t size) {
@@ -118,7 +119,7 @@ class SortLauncher final : public Launcher {
     if (rows.length <= kMaxNetworkRow) {
       const uint32_t width = std::bit_ceil(static_cast<uint32_t>(rows.length));
       const uint32_t threads = std::max(width, kSmallBlock);
-      const uint32_t blocks = checked_blocks(divide_up(rows.count, threads / width));
+      const uint32_t blocks = checked_blocks(ceil_div(rows.count, threads / width));
       network_->launch_with(launch, {.blocks_x = blocks, .threads_x = threads}, all);
     } else if (fits_block(rows)) {
       in_block_->launch_with(launch, radix_grid(checked_blocks(rows.count)), all);
@@ -152,9 +153,9 @@ class SortLauncher final : public Launcher {
   void count_digits(const Launch& launch, const RowSortParameters& all, uint64_t* histograms) {
     constexpr int64_t kUnit = 4096;
     constexpr int64_t kMaxUnits = 1 << 16;
-    const int64_t units = divide_up(all.rows * all.length, 4 * kUnit * multiprocessors_);
+    const int64_t units = ceil_div(all.rows * all.length, 4 * kUnit * multiprocessors_);
     const auto span = static_cast<uint32_t>(std::min(units, kMaxUnits) * kUnit);
-    const uint32_t spans = checked_blocks(divide_up(all.length, span));
+    const uint32_t spans = checked_blocks(ceil_div(all.length, span));
     histogram_->launch_with(
         launch, {.blocks_x = checked_blocks(all.rows * spans), .threads_x = kRadixThreads},
         HistogramParameters{all.from, histograms, all.length, span, spans});
@@ -219,7 +220,7 @@ class SearchLauncher final : public Launcher {
     const int64_t count = element_count(run.inputs[1].shape);
     kernel_->launch_with(
         launch,
-        {.blocks_x = checked_blocks(divide_up(count * search_lanes(count), kSmallBlock)),
+        {.blocks_x = checked_blocks(ceil_div(count * search_lanes(count), kSmallBlock)),
          .threads_x = kSmallBlock},
         SearchParameters{run.inputs[0].data, run.inputs[1].data,
                          reinterpret_cast<uint32_t*>(run.outputs[0].data), length, count,

@@ -11,6 +11,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/parameters.h"
+#include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/counters.h"
 #include "tests/cpp/cuda/support/step_cases.h"
 
@@ -147,7 +148,7 @@ TEST_CASE("a reduction's block is whole warps within the limits, and its grid co
       CHECK(grid.shared_bytes <= 48 * 1024);
       const int64_t per_block =
           int64_t{grid.threads_x} * grid.threads_z * choice.variant.rows_per_thread();
-      CHECK(grid.blocks_x == divide_up(rows, per_block));
+      CHECK(grid.blocks_x == ceil_div(rows, per_block));
     }
   }
 }
