@@ -15,6 +15,7 @@ import mlx_like.core as mx
 from benchmarks import (
     bandwidth,
     cpu_decoding,
+    cpu_optimizer,
     decoding,
     interop,
     kernels,
@@ -53,6 +54,7 @@ ON_THE_GPU: dict[str, Workload] = {
     "vit": training.vit,
     "lstm": training.lstm,
     "lora": training.lora,
+    "cpu-optimizer": cpu_optimizer.step,
 }
 ON_THE_CPU: dict[str, Workload] = {
     "cpu-gelu": kernels.gelu_on_cpu,

@@ -40,9 +40,12 @@ class Trainer:
         own = sum(leaf.nbytes for _, leaf in tree_flatten(model.parameters()))
         self.others = mx.get_active_memory() - own
 
+    def update(self, gradients: Any) -> None:
+        self.optimizer.update(self.model, gradients)
+
     def step(self) -> mx.array:
         loss, gradients = self.loss_and_gradients(self.model, *next(self.batches))
-        self.optimizer.update(self.model, gradients)
+        self.update(gradients)
         del gradients
         mx.async_eval(loss, self.model.parameters(), self.optimizer.state)
         result: mx.array = loss
@@ -113,10 +116,10 @@ def race(
     return times, {name: trainer.peak for name, trainer in trainers.items()}
 
 
-def gpt_and_batch() -> tuple[nn.Module, Batch]:
+def gpt_and_batch(sequences: int = 16, **shape: int) -> tuple[nn.Module, Batch]:
     mx.random.seed(0)
-    text = mx.random.randint(0, 50257, (16, transformer.CONTEXT + 1), mx.uint32)
-    return transformer.GPT(), (text[:, :-1], text[:, 1:])
+    text = mx.random.randint(0, 50257, (sequences, transformer.CONTEXT + 1), mx.uint32)
+    return transformer.GPT(**shape), (text[:, :-1], text[:, 1:])
 
 
 def gpt(report: Report) -> None:

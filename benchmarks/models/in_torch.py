@@ -110,7 +110,7 @@ def layer_norm(p: Any, x: Tensor) -> Tensor:
 def blocks(p: Any, x: Tensor, is_causal: bool) -> Tensor:
     for block in p:
         parts = F.linear(layer_norm(block["attention_norm"], x), **block["qkv"]).chunk(3, -1)
-        q, k, v = (part.unflatten(-1, (transformer.HEADS, -1)).transpose(1, 2) for part in parts)
+        q, k, v = (x.unflatten(-1, (-1, transformer.HEAD_WIDTH)).transpose(1, 2) for x in parts)
         seen = F.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
         x = x + F.linear(seen.transpose(1, 2).flatten(2), **block["mix"])
         lifted = F.linear(layer_norm(block["mlp_norm"], x), **block["up"])

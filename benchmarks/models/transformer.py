@@ -1,10 +1,10 @@
-"""GPT-2 124M and ViT-B/16: float32 weights and residuals, and products in bfloat16."""
+"""GPT-2, by default 124M, and ViT-B/16: float32 weights and residuals, and products in bfloat16."""
 
 import mlx_like.core as mx
 
 from mlx_like import nn
 
-WIDTH, HEADS, LAYERS = 768, 12, 12
+WIDTH, LAYERS, HEAD_WIDTH = 768, 12, 64
 VOCABULARY, CONTEXT = 50304, 1024
 PATCH, PATCHES, CLASSES = 16, 196, 1000
 HALF = mx.bfloat16
@@ -16,33 +16,33 @@ class Linear(nn.Linear):
 
 
 class Block(nn.Module):
-    def __init__(self, mask: str | None) -> None:
+    def __init__(self, mask: str | None, width: int = WIDTH) -> None:
         super().__init__()
         self.mask = mask
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
-        self.qkv, self.mix = Linear(WIDTH, 3 * WIDTH), Linear(WIDTH, WIDTH)
-        self.up, self.down = Linear(WIDTH, 4 * WIDTH), Linear(4 * WIDTH, WIDTH)
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.mix = Linear(width, 3 * width), Linear(width, width)
+        self.up, self.down = Linear(width, 4 * width), Linear(4 * width, width)
 
     def __call__(self, x: mx.array) -> mx.array:
         batch, length, _ = x.shape
         queries, keys, values = (
-            part.reshape(batch, length, HEADS, -1).transpose(0, 2, 1, 3)
+            part.reshape(batch, length, -1, HEAD_WIDTH).transpose(0, 2, 1, 3)
             for part in mx.split(self.qkv(self.attention_norm(x)), 3, axis=-1)
         )
         seen = mx.fast.scaled_dot_product_attention(
-            queries, keys, values, scale=(WIDTH // HEADS) ** -0.5, mask=self.mask
+            queries, keys, values, scale=HEAD_WIDTH**-0.5, mask=self.mask
         )
         x = x + self.mix(seen.transpose(0, 2, 1, 3).reshape(x.shape))
         return x + self.down(nn.gelu_approx(self.up(self.mlp_norm(x))))
 
 
 class GPT(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int = WIDTH, layers: int = LAYERS) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(VOCABULARY, WIDTH)
-        self.positions = nn.Embedding(CONTEXT, WIDTH)
-        self.blocks = [Block("causal") for _ in range(LAYERS)]
-        self.norm = nn.LayerNorm(WIDTH)
+        self.tokens = nn.Embedding(VOCABULARY, width)
+        self.positions = nn.Embedding(CONTEXT, width)
+        self.blocks = [Block("causal", width) for _ in range(layers)]
+        self.norm = nn.LayerNorm(width)
 
     def __call__(self, tokens: mx.array) -> mx.array:
         x = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]
