@@ -205,3 +205,14 @@ def test_random_layers_and_their_gradients_equal_the_same_run_op_by_op(device, s
                 np.testing.assert_array_equal(value, expected)
             # A gradient outgrows exact sums, and may then be rounded to bfloat16 either way.
             np.testing.assert_allclose(actual[-1], gradient, atol=1e-2 * np.abs(gradient).max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_sweep_beyond_the_cpus_caches_is_right_at_any_alignment(dtype):
+    values = np.random.default_rng(0).integers(0, 100, 6_000_003).astype(dtype)
+    with mx.stream(mx.cpu):
+        x = mx.array(values)
+        scaled, joined = x * 3, mx.concatenate([x[:3], x[3:] + x[:-3] * 2])
+        mx.eval(scaled + 1, scaled, joined)
+    np.testing.assert_array_equal(scaled, values * 3)
+    np.testing.assert_array_equal(joined, np.append(values[:3], values[3:] + values[:-3] * 2))

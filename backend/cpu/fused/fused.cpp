@@ -60,7 +60,8 @@ void FusedKernel::run(const Arguments& arguments) const {
   const Tiling tiling(routine_, step_, arguments);
   const Routine& routine =
       for_short_rows_ && tiling.pieces.tile_count == 1 ? *for_short_rows_ : routine_;
-  const Launch launch{routine, loops_, step_, arguments, tiling};
+  const Launch launch{routine,   loops_, step_,
+                      arguments, tiling, {routine, step_, arguments, tiling}};
   const int64_t row_tiles = tiling.rows.tile_count;
   const int64_t tasks = task_count(routine, tiling);
 
@@ -73,6 +74,7 @@ void FusedKernel::run(const Arguments& arguments) const {
   parallel_for(row_tiles, ceil_div(row_tiles, tasks), [&launch](int64_t first, int64_t last) {
     Interpreter interpreter(launch);
     for (int64_t tile = first; tile < last; ++tile) interpreter.run_rows(tile);
+    if (launch.streaming.is_on) finish_writes();
   });
 }
 

@@ -100,6 +100,7 @@ void Interpreter::run(Section section, const Tile& tile) {
       }
       case Kind::apply:
         values_[id] = apply(operation, tile);
+        lookahead_.fetch(launch_.streaming.fetched_per_apply);
         break;
       case Kind::index:
         values_[id] = check_index<int64_t>(operation, tile);
@@ -123,6 +124,10 @@ void Interpreter::run(Section section, const Tile& tile) {
 Interpreter::Value Interpreter::load(const Operation& operation, const Tile& tile, int64_t shift) {
   const Region region(launch_.step.operands[operation.slot], tile, launch_.arguments);
   const std::byte* const first = address(operation.slot, region.offset() + shift, operation.size);
+  if (launch_.streaming.is_on && region.is_packed() && operation.kind == Kind::load) {
+    const size_t bytes = tile.size * operation.size;
+    lookahead_.want(first + bytes, bytes);
+  }
   if (region.is_packed() || region.is_single()) return {first, region.is_single()};
   std::byte* const out = place_for(operation, tile);
   region.read(out, first, operation.size, launch_.loops);
@@ -225,7 +230,10 @@ void Interpreter::store(const Operation& operation, const Tile& tile) {
   const Value value = values_[operation.inputs[0]];
   const Region region(launch_.step.operands[operation.slot], tile, launch_.arguments);
   std::byte* const first = address(operation.slot, region.offset(), operation.size);
-  if (value.data != first) {
+  if (value.data == first) return;
+  if (launch_.streaming.is_on && region.is_packed() && !value.is_single) {
+    write_past_caches(first, value.data, tile.size * operation.size);
+  } else {
     region.write(first, value.data, value.is_single, operation.size, launch_.loops);
   }
 }
@@ -264,7 +272,7 @@ std::byte* Interpreter::spare_register(int number) const {
 
 /// Where to make a whole tile of values: in the output, if that saves the store a copy.
 std::byte* Interpreter::place_for(const Operation& operation, const Tile& tile) const {
-  if (operation.destination) {
+  if (operation.destination && !launch_.streaming.is_on) {
     const Region region(launch_.step.operands[*operation.destination], tile, launch_.arguments);
     if (region.is_packed()) return address(*operation.destination, region.offset(), operation.size);
   }

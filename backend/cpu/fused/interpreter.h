@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/fused/routine.h"
+#include "backend/cpu/fused/streaming.h"
 #include "backend/cpu/fused/tiling.h"
 #include "mlx_like/runtime/step.h"
 
@@ -16,6 +17,7 @@ struct Launch {
   const FusedStep& step;
   const Arguments& arguments;
   const Tiling& tiling;
+  const Streaming streaming;
 
   size_t state_bytes() const { return Reducer::state_bytes(tiling.rows.tile_size); }
   /// The bytes of one state of each reduction.
@@ -77,6 +79,7 @@ class Interpreter {
   std::byte* states_;
   Value* values_;
 
+  Lookahead lookahead_;
   Tile rows_;
   // The piece of the row that a sweep has reached.
   uint64_t leaf_ = 0;
