@@ -95,7 +95,7 @@ class Run:
         starts = words % (data.size - self.config.context)
         return data[starts + mx.arange(self.config.context + 1, dtype=mx.uint32)]
 
-    def train(self, data: mx.array, steps: int, stop: threading.Event) -> None:
+    def train(self, data: mx.array, steps: int, stop: threading.Event, updater: mx.Stream) -> None:
         loss_and_gradients = nn.value_and_grad(self.model, self.model.loss)
         first, loss = int(self.optimizer.step), None
         with tqdm(total=max(steps, first), initial=first, unit="step") as progress:
@@ -105,7 +105,8 @@ class Run:
                 previous = loss
                 loss, gradients = loss_and_gradients(self.batch(data, step))
                 gradients = optim.clip_grad_norm(gradients, 1.0)[0]
-                self.optimizer.update(self.model, gradients)
+                with mx.stream(updater):
+                    self.optimizer.update(self.model, gradients)
                 # Gradients that nobody holds need not be stored.
                 del gradients
                 mx.async_eval(loss, self.model.state, self.optimizer.state)
@@ -139,6 +140,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--checkpoint", type=Path, default="gpt.safetensors", help="where to save")
     add("--resume", action="store_true", help="go on from the checkpoint, with its settings")
     add("--steps", type=int, default=1000, help="the step to stop at")
+    add("--cpu-optimizer", action="store_true", help="keep the optimizer's state off the GPU")
     add("--prompt", help="the start of the sample; otherwise the text's first character")
     add("--sample", type=int, default=300, help="the characters to add to it")
     add("--temp", type=float, default=0.8, help="0 takes the likeliest character")
@@ -198,7 +200,8 @@ def train_and_sample(arguments: argparse.Namespace) -> None:
     # Ctrl-C takes effect between two steps, where the run can be saved.
     stop = threading.Event()
     handler = signal.signal(signal.SIGINT, lambda *_: stop.set())
-    run.train(data, arguments.steps, stop)
+    updater = mx.default_stream(mx.cpu if arguments.cpu_optimizer else mx.default_device())
+    run.train(data, arguments.steps, stop, updater)
     run.save(arguments.checkpoint)
     signal.signal(signal.SIGINT, handler)
     print(f"saved {arguments.checkpoint}", file=sys.stderr)

@@ -29,6 +29,10 @@ def test_it_learns_the_text(device, run):
     assert run("--steps 80 --sample 11").endswith("\nhéllo wörld\n\n")
 
 
+def test_it_learns_with_the_optimizer_on_the_cpu(gpu, run):
+    assert run("--steps 80 --sample 11 --cpu-optimizer").endswith("\nhéllo wörld\n\n")
+
+
 def test_a_resumed_run_ends_as_an_unbroken_one_does(device, run):
     unbroken = run("--steps 6 --checkpoint other.safetensors")
     assert run("--steps 3") != unbroken
