@@ -26,6 +26,7 @@ HARDWARE = {
     "cuda": GPU_COUNT > 0 and mx.device_info(mx.gpu)["architecture"] != "simulated",
 }
 OPTIONAL_MODULES = {"einops", "scipy", "torch"}
+LANGUAGES = {"python", "cpp", "cmake", "sh", "text"}
 END_OF_BLOCK = "\f"
 OUTPUTS = {code: text.code for code, text in itertools.pairwise(BLOCKS) if text.mark == "output"}
 SETTINGS = (ROOT / "docs/settings.md").read_text("utf-8")
@@ -113,9 +114,18 @@ def test_an_excerpt_is_in_its_file(block):
 def test_no_block_escapes_these_tests():
     for block in BLOCKS:
         assert block.mark in (None, "needs", "output", "from"), block
-        assert block.mark == "from" or block.language in ("python", "cpp", "sh", "text"), block
+        assert block.mark == "from" or block.language in LANGUAGES, block
         assert set(block.needs) <= HARDWARE.keys() | OPTIONAL_MODULES, block
     assert OUTPUTS.keys() <= {*programs_in("python"), *programs_in("cpp")}
+
+
+def test_the_cmake_blocks_use_the_package_as_the_tested_projects_do():
+    projects = [ROOT / "tests/outside/CMakeLists.txt", *ROOT.glob("examples/*/CMakeLists.txt")]
+    tested = "".join(project.read_text() for project in projects)
+    for block in programs_in("cmake"):
+        uses = re.findall(r"find_package\(.*?\)|mlx_like::\w+\)", block.code)
+        assert uses, block
+        assert [use for use in uses if use not in tested] == [], block
 
 
 def test_the_shell_blocks_parse():

@@ -1,6 +1,7 @@
 <!-- A header's page starts with its remarks. -->
 <doxygenlayout version="1.0">
   <navindex>
+    <tab type="mainpage" visible="no"/>
     <tab type="user" url="../../index.html" title="Manual"/>
     <tab type="user" url="../index.html" title="Headers"/>
     <tab type="namespacelist" title="Namespaces"/>
