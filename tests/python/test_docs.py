@@ -185,7 +185,8 @@ def test_the_settings_page_has_exactly_the_variables_that_the_product_reads():
 
 def test_the_settings_page_has_every_setter_counter_and_build_option():
     setters = [name for name in dir(mx) if name.startswith(("set_", "enable_", "disable_"))]
-    options = re.findall(r"(?m)^option\((\w+)", (ROOT / "CMakeLists.txt").read_text())
+    scripts = [ROOT / "CMakeLists.txt", *ROOT.glob("cmake/*"), *ROOT.glob("backend/**/*.cmake")]
+    options = re.findall(r"(?m)^option\((\w+)", "".join(path.read_text() for path in scripts))
     listed = set(re.findall(r"`(?:mx\.|-D)?(\w+)", SETTINGS))
     assert {*setters, *mx.counters(), *options} - listed == set()
 
