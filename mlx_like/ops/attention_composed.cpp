@@ -2,7 +2,6 @@
 
 #include "mlx_like/ops/attention.h"
 #include "mlx_like/ops/cast.h"
-#include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes.h"

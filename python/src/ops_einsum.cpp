@@ -1,7 +1,4 @@
-// Einstein summation, strided views, windows and their kin.
 #include "mlx_like/ops/einsum.h"
-#include "mlx_like/ops/signal.h"
-#include "mlx_like/ops/strided.h"
 #include "python/src/function.h"
 
 namespace mlx_like::python {
@@ -13,13 +10,6 @@ nb::object path_of(const std::string& subscripts, Argument operands) {
   for (const std::vector<int>& step : path)
     steps.append(shape_to_python({step.begin(), step.end()}));
   return nb::make_tuple(steps, text.c_str());
-}
-
-array restride(const array& a, const std::optional<Shape>& shape,
-               const std::optional<Strides>& strides, int64_t offset, StreamOrDevice s) {
-  const Shape& extents = shape ? *shape : a.shape();
-  check_shape("as_strided", extents);
-  return as_strided(a, extents, strides ? *strides : row_major_strides(extents), offset, s);
 }
 
 }  // namespace
@@ -48,21 +38,6 @@ void bind_einsum(nb::module_& m) {
          StreamOrDevice s) {
         return axes ? count_nonzero(a, *axes, keepdims, s) : count_nonzero(a, keepdims, s);
       });
-  def(m, "as_strided(a, /, shape=None, strides=None, offset=0, *, stream=None)",
-      "The elements at offset + index . strides, counted in the row-major order of `a`.\n\n"
-      "Strides may be zero or negative, and may overlap. Reaching outside `a` is a ValueError.",
-      restride);
-
-  def(m, "diff(a, /, n=1, axis=-1, *, stream=None)",
-      "Each element less the one before it, `n` times over. Bools give whether they differ.", diff);
-  def(m, "hadamard_transform(a, scale=None, *, stream=None)",
-      "Multiplies the last axis by a Hadamard matrix and by `scale`, by default 1 / sqrt(extent)."
-      "\n\nThe extent is 1, 12, 20 or 28 times a power of two.",
-      hadamard_transform);
-  def(m, "bartlett(M, *, stream=None)", "A triangular window of M points.", bartlett);
-  def(m, "blackman(M, *, stream=None)", "Blackman's window of M points.", blackman);
-  def(m, "hamming(M, *, stream=None)", "Hamming's window of M points.", hamming);
-  def(m, "hanning(M, *, stream=None)", "Hann's window of M points.", hanning);
 }
 
 }  // namespace mlx_like::python

@@ -1,4 +1,3 @@
-
 #include "mlx_like/base/integers.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/statistics.h"

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "backend/cpu/loops/loops.h"
-#include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/element.h"
 #include "mlx_like/base/integers.h"
 

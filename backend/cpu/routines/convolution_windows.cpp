@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "backend/cpu/loops/loops.h"
-#include "backend/cpu/threads/thread_pool.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cpu {

@@ -8,7 +8,6 @@
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/operators.h"
-#include "mlx_like/ops/slicing.h"
 #include "mlx_like/transforms/rules/rules.h"
 
 namespace mlx_like {
