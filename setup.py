@@ -43,7 +43,7 @@ def header_options() -> list[str]:
             source = str(importlib.metadata.distribution(package).locate_file(folder))
         except importlib.metadata.PackageNotFoundError:
             continue  # Without isolation they may lie elsewhere, and CMake looks for them.
-        copy = BUILD / "headers" / package
+        copy = BUILD / "headers" / folder  # The front end includes itself through "../include".
         shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(source, copy)
         options.append(f"-D{variable}={copy / suffix}")
