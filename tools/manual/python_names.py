@@ -65,9 +65,12 @@ def _member(cls: type, name: str) -> Name | None:
         return Name("property", name, description=description)
     if isinstance(value, property):
         return Name("property", name, description=_split_docstring(value)[1])
-    if callable(value) and not isinstance(value, WrapperDescriptorType):
-        return _callable("method", name, value)
-    return None
+    if not callable(value) or isinstance(value, WrapperDescriptorType):
+        return None
+    method = _callable("method", name, value)
+    if name.startswith("__") and not value.__doc__:
+        method.description = ""  # What it inherits is Python's own.
+    return method
 
 
 def _class(name: str, cls: type) -> Name:
@@ -82,6 +85,7 @@ def _class(name: str, cls: type) -> Name:
         return found
     if constructor := _member(cls, "__init__"):
         found.signature = constructor.signature.removesuffix(" -> None")
+        found.description = f"{description}\n\n{constructor.description}".strip()
     # What a private base gives has no other place.
     owners = [cls, *(base for base in cls.__mro__ if base.__name__.startswith("_"))]
     names = {key for owner in owners for key in vars(owner) if not key.startswith("_")}
