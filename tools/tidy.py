@@ -22,7 +22,8 @@ PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlx
 
 def commands(build: Path) -> dict[Path, list[str]]:
     """The compiler and its flags for each source file that the build does not make or fetch."""
-    found = {ROOT / "tests/outside/main.cpp": ["c++", "-std=c++20", f"-I{ROOT}"]}
+    outside = [*ROOT.glob("tests/outside/*.cpp"), *ROOT.glob("examples/plugin/*.cpp")]
+    found = {source: ["c++", "-std=c++20", f"-I{ROOT}"] for source in outside}
     sources = subprocess.check_output(
         ["git", "ls-files", "--cached", "--others", "--exclude-standard"], cwd=ROOT, text=True
     )

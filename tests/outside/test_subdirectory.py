@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from user import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,23 @@ def test_the_library_is_optimised_though_the_parent_has_no_build_type(user, pare
 @pytest.mark.usefixtures("plugin")
 def test_building_the_program_alone_builds_the_plugin(user, parent):
     assert command_for(user, parent, "backend/cuda/backend.cpp")
+
+
+def test_the_parents_settings_cannot_hide_or_rename_the_library(user, tmp_path):
+    (tmp_path / "Dependencies.cmake").write_text('message(FATAL_ERROR "The parent\'s module.")')
+    settings = {
+        "SOURCE": ROOT,
+        "CMAKE_BUILD_TYPE": "Debug",
+        "CMAKE_CXX_VISIBILITY_PRESET": "hidden",
+        "CMAKE_DEBUG_POSTFIX": "d",
+        "CMAKE_MODULE_PATH": tmp_path,
+    }
+    options = [f"-D{name}={value}" for name, value in settings.items()]
+    user.run("cmake", "-S", ROOT / "tests/outside/parent", "-B", tmp_path, *options)
+    flags = command_for(user, tmp_path, "mlx_like/array/array.cpp")
+    assert not {"-fvisibility=hidden", "-O3"} & set(flags)
+    assert "-fvisibility=hidden" in command_for(user, tmp_path, "outside/main.cpp")
+    assert "libmlx_liked" not in (tmp_path / "build.ninja").read_text()
 
 
 def test_the_program_runs_where_it_was_built_and_once_installed_and_moved(build, user, parent):

@@ -15,6 +15,8 @@ def bare_environment(home):
     environment = {"HOME": str(home), "PATH": ":".join(dict.fromkeys(folders))}
     if shutil.which("ccache"):
         environment |= {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_NOHASHDIR": "1"}
+        # The locale is part of the cache's keys.
+        environment |= {name: os.environ[name] for name in {"LANG", "LC_ALL"} & set(os.environ)}
         for name, key in [("CCACHE_DIR", "cache_dir"), ("CCACHE_MAXSIZE", "max_size")]:
             environment[name] = subprocess.check_output(["ccache", "-k", key], text=True).strip()
     return environment
