@@ -20,6 +20,10 @@ _member = dict.get
 class MissingMemberError(AttributeError, KeyError):
     """What both `module.name` and `module["name"]` raise."""
 
+    def __str__(self) -> str:
+        # Python 3.14 would choose KeyError's, which adds quotes.
+        return Exception.__str__(self)
+
 
 def _is_floating(dtype: mx.Dtype) -> bool:
     return mx.issubdtype(dtype, mx.floating)
