@@ -65,9 +65,9 @@ class CudaBackend final : public Backend, public nccl::Provider {
                                              : allocate_pinned(Gpu::for_host_memory(), bytes);
   }
 
-  void free(Place place, void* memory, size_t /*bytes*/) override {
+  void free(Place place, void* memory, size_t bytes) override {
     if (place.kind == Place::Kind::device) {
-      free_on_device(Gpu::at(place.device), memory);
+      free_on_device(Gpu::at(place.device), memory, bytes);
     } else {
       free_pinned(Gpu::for_host_memory(), memory);
     }
@@ -85,6 +85,14 @@ class CudaBackend final : public Backend, public nccl::Provider {
   }
 
   bool copies_between_devices() const override { return true; }
+
+  bool lock_pages(void* memory, size_t bytes) override {
+    return cuda::lock_pages(Gpu::for_host_memory(), memory, bytes);
+  }
+
+  void unlock_pages(void* memory, size_t /*bytes*/) override {
+    cuda::unlock_pages(Gpu::for_host_memory(), memory);
+  }
 
   std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
     Gpu& gpu = Gpu::at(device);

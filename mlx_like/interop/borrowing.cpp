@@ -7,6 +7,7 @@
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/interop/foreign_workers.h"
 #include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/spilling/pressure.h"
 #include "mlx_like/runtime/submission.h"
 
 namespace mlx_like {
@@ -153,6 +154,7 @@ Loan lend(const array& x, Device device, std::optional<uintptr_t> consumer_strea
   } else {
     if (buffer->ready()) buffer->ready()->wait_submitted();
     raise_known_failure(*buffer, contents);
+    bring_back(buffer);
     if (consumer_stream) owner = order_before_consumer(buffer, device.index, *consumer_stream);
   }
   Strides strides = row_major_strides(x.shape());

@@ -1,6 +1,8 @@
 #include "mlx_like/interop/placement.h"
 
+#include "mlx_like/array/eval.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/node.h"
 #include "mlx_like/interop/borrowing.h"
 #include "mlx_like/ops/elementwise.h"
@@ -24,6 +26,16 @@ array to_device(const array& x, Device device, StreamOrDevice s) {
   if (stream.device != device) fail("to_device", stream, " is not on ", device, ".");
   // A view would leave the elements where they are.
   return device_of(x) == device ? x : where(array(true), x, x, stream);
+}
+
+void keep_on_gpu(const array& x, bool keep) {
+  if (x.node()->is_literal() || x.size() == 0) return;
+  async_eval(x);
+  const Device device = default_device();
+  const auto lock = locked(Lock::scheduling);
+  Storage& storage = *x.node()->contents.load()->storage;
+  if (keep && storage.home()->on_host() && device.type == Device::gpu) storage.on(device);
+  storage.set_stays(keep);
 }
 
 }  // namespace mlx_like

@@ -1,4 +1,4 @@
-// Arrays belong to no device, but libraries that follow the array API standard ask for one.
+// Arrays belong to no device. These are for the few who must know, or decide, where one lies.
 #pragma once
 
 #include "mlx_like/array/array.h"
@@ -11,5 +11,10 @@ Device device_of(const array& x);
 
 /// The same value with `device` as its `device_of`. A stream must be one of that device.
 array to_device(const array& x, Device device, StreamOrDevice s = {});
+
+/// Keeps the array's elements from being spilled, or with `keep` false lets them go again. It
+/// queues the array's work, and its upload if it is on the host and the default device is a GPU.
+/// An update in place inherits the choice, and a newly computed array does not.
+void keep_on_gpu(const array& x, bool keep = true);
 
 }  // namespace mlx_like

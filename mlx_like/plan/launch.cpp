@@ -5,17 +5,10 @@
 #include "mlx_like/plan/debugging.h"
 #include "mlx_like/plan/verdicts.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/submission.h"
-#include "mlx_like/runtime/transfer.h"
 
 namespace mlx_like::plan {
-namespace {
-
-Place place_for_upload(size_t bytes) {
-  return bytes <= kMaxPinnedBytes ? Place{Place::Kind::pinned} : Place{};
-}
-
-}  // namespace
 
 bool is_light(const Plan::Slot& slot, const Walk& walk) {
   return walk.parameters[slot.gpu_points] <= kMaxPointsAcrossBus;
@@ -25,7 +18,9 @@ Place home_of(const Plan::Slot& slot, const Walk& walk) {
   if (!slot.writer) return {};
   const Place pinned{Place::Kind::pinned};
   const int64_t bytes = walk.parameters[slot.bytes];
-  if (slot.writer->type == Device::cpu) return slot.crosses_bus ? place_for_upload(bytes) : Place{};
+  if (slot.writer->type == Device::cpu) {
+    return slot.crosses_bus ? place_for_crossing(bytes) : Place{};
+  }
   const bool for_host = slot.crosses_bus && bytes <= kMaxBytesAcrossBus && is_light(slot, walk);
   return slot.is_status_word || for_host ? pinned : place_of(*slot.writer);
 }
@@ -140,7 +135,7 @@ class Launch {
     const std::optional<Device> gpu = slot.forecast->renew(bytes);
     if (!gpu) return;
     storages_[number] =
-        std::make_shared<Storage>(std::make_shared<Buffer>(place_for_upload(bytes), bytes));
+        std::make_shared<Storage>(std::make_shared<Buffer>(place_for_crossing(bytes), bytes));
     uploads.push_back({number, *gpu});
   }
 

@@ -1,12 +1,26 @@
 #include "mlx_like/runtime/buffer.h"
 
 #include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/releases.h"
+#include "mlx_like/runtime/spilling/residence.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
 
+Buffer::Buffer(Place place, size_t bytes) : place_(place), bytes_(bytes) {
+  if (place.kind == Place::Kind::pinned) promise_pinned(bytes);
+}
+
+Buffer::Buffer(Place place, Block block, std::shared_ptr<const void> owner)
+    : Buffer(place, block.size) {
+  block_ = block;
+  owner_ = std::move(owner);
+  shared_ = true;
+}
+
 Buffer::~Buffer() {
+  if (place_.kind == Place::Kind::pinned) withdraw_pinned(bytes_);
   if (pool_ == nullptr && !owner_) return;
   if (ready_) uses_.push_back(std::move(ready_));
   if (pool_ != nullptr) {
@@ -40,8 +54,24 @@ void Buffer::written_by(Task& task) {
 void Buffer::allocate(const Worker* first_user) {
   if (block_.memory != nullptr) return;
   Pool& pool = Pool::of(place_);
-  block_ = pool.take(bytes_, first_user);
+  block_ = pool.take(*this, first_user);
   pool_ = &pool;
+}
+
+Residence& Buffer::residence() {
+  if (!residence_) residence_ = std::make_unique<Residence>();
+  return *residence_;
+}
+
+void Buffer::attach(const Block& block) {
+  pool_ = &Pool::of(place_);
+  pool_->set_holder(block, this);
+  block_ = block;
+}
+
+Block Buffer::detach() {
+  std::exchange(pool_, nullptr)->set_holder(block_, nullptr);
+  return std::exchange(block_, {});
 }
 
 void Buffer::wait() const {

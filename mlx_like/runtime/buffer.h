@@ -11,15 +11,18 @@
 namespace mlx_like {
 
 class Task;
+struct Residence;
 
 /// Bytes in one place. It exists from the time its writer is queued, but has memory only from the
 /// time that writer runs. Queued tasks keep it alive.
-class Buffer {
+///
+/// On a GPU its value may be spilled to the host, and come back at another address. So only a task
+/// in its turn may use that memory, unless the buffer is shared (spilling/pager.h).
+class Buffer : public std::enable_shared_from_this<Buffer> {
  public:
-  Buffer(Place place, size_t bytes) : place_(place), bytes_(bytes) {}
+  Buffer(Place place, size_t bytes);
   /// Another framework's memory. The owner is dropped on the callback thread, after the last use.
-  Buffer(Place place, Block block, std::shared_ptr<const void> owner)
-      : place_(place), bytes_(block.size), block_(block), owner_(std::move(owner)), shared_(true) {}
+  Buffer(Place place, Block block, std::shared_ptr<const void> owner);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -48,6 +51,16 @@ class Buffer {
   bool is_borrowed() const { return owner_ != nullptr; }
   void set_shared() { shared_.store(true, std::memory_order_release); }
 
+  /// Whether its value may be spilled. Changing that needs the scheduling lock.
+  bool is_movable() const { return !stays_ && !is_shared(); }
+  void set_stays(bool stays) { stays_ = stays; }
+  /// What spilling knows of it, which may be nothing yet.
+  Residence* known_residence() const { return residence_.get(); }
+  Residence& residence();
+  // These two move a block of its pool in and out, with no regard for the value.
+  void attach(const Block& block);
+  Block detach();
+
   // The writer sets these, and others may look once it has been submitted.
   void allocate(const Worker* first_user);
   std::byte* memory() const { return block_.memory; }
@@ -64,10 +77,12 @@ class Buffer {
   Block block_;
   std::shared_ptr<const void> owner_;
   std::atomic<bool> shared_ = false;
+  std::atomic<bool> stays_ = false;
   bool kept_ = false;
   FenceRef ready_;
   Fences uses_;
   FailureRef failure_;
+  std::unique_ptr<Residence> residence_;
 };
 
 using BufferRef = std::shared_ptr<Buffer>;

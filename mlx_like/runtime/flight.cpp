@@ -14,7 +14,7 @@ constexpr size_t kPruneEvery = 16;
 
 }  // namespace
 
-void Flight::add(FenceRef fence, std::shared_ptr<Marker> marker, std::shared_ptr<const void> kept) {
+void Flight::add(FenceRef fence, std::shared_ptr<Marker> marker, Kept kept) {
   const std::lock_guard lock(mutex_);
   // Reading the counter is a cache miss, so it is done for several tasks at once.
   if (marker || entries_.size() % kPruneEvery == 0) prune();

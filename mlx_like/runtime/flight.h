@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <functional>
@@ -18,6 +19,8 @@ namespace mlx_like {
 /// so it is the one to find out that the device has died.
 class Flight {
  public:
+  using Kept = std::array<std::shared_ptr<const void>, 2>;
+
   /// `mutex` is the worker's own.
   Flight(Worker& worker, Mutex& mutex) : worker_(worker), mutex_(mutex) {}
 
@@ -32,7 +35,7 @@ class Flight {
 
   void set_queue(const Queue& queue) { queue_ = &queue; }
   /// `kept` lives until the task is done. Any task but the first may lack a marker.
-  void add(FenceRef fence, std::shared_ptr<Marker> marker, std::shared_ptr<const void> kept);
+  void add(FenceRef fence, std::shared_ptr<Marker> marker, Kept kept);
   /// The oldest task that is not done, if more than this many are not; else null.
   FenceRef oldest_beyond(size_t count);
   size_t size();
@@ -52,7 +55,7 @@ class Flight {
   struct Entry {
     FenceRef fence;
     std::shared_ptr<Marker> marker;
-    std::shared_ptr<const void> kept;
+    Kept kept;
   };
 
   void prune();

@@ -7,7 +7,7 @@
 
 namespace mlx_like {
 
-/// It spins a little before it sleeps. The runtime holds none across a wait or a driver call.
+/// It spins a little before it sleeps. None is held across a wait or a driver call.
 class Mutex {
  public:
   void lock() { pthread_mutex_lock(&mutex_); }

@@ -3,7 +3,10 @@
 #include <atomic>
 
 #include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/pool.h"
+#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/spilling/residence.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like {
@@ -32,8 +35,14 @@ size_t set_wired_limit(size_t limit) {
   return wired_limit.exchange(limit);
 }
 
+bool set_spilling(bool enabled) { return exchange_spilling_allowed(enabled); }
+size_t get_spilled_memory() { return spilled_bytes(); }
+
+size_t get_pinned_memory() { return pinned_memory(); }
+size_t set_pinned_limit(size_t limit) { return exchange_pinned_limit(limit); }
+
 void clear_cache() {
-  for (Pool* pool : Pool::all()) pool->trim();
+  for (Pool* pool : Pool::all()) pool->clear();
 }
 
 }  // namespace mlx_like

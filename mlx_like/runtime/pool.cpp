@@ -4,9 +4,11 @@
 #include <bit>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/buffer.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -18,22 +20,12 @@ constexpr size_t kSlabSize = size_t{1} << 20;
 // The host has no out-of-memory error to prompt a trim, so its pool trims itself past this.
 constexpr size_t kHostCacheAllowance = size_t{256} << 20;
 
-/// Powers of two for small blocks; sixteen sizes between powers for large ones.
-size_t size_class(size_t bytes) {
-  if (bytes <= kLargestSlabBlock) return std::bit_ceil(std::max(bytes, kBufferAlignment));
-  const size_t step = std::bit_floor(bytes) / 16;
-  return (bytes + step - 1) / step * step;
-}
+size_t bytes_to_allocate(size_t size) { return size <= kLargestSlabBlock ? kSlabSize : size; }
 
 /// A foreign stream's next point may never come. It stands for a peer's kernels, which are with the
 /// device, and freeing waits for those by itself.
 bool allows_freeing(const FenceRef& use) {
   return use->done() || (use->worker().is_foreign && use->ticket() == 0);
-}
-
-std::string name_of(Place place) {
-  if (place.kind == Place::Kind::device) return concat("the memory of GPU ", place.device);
-  return place.kind == Place::Kind::pinned ? "pinned host memory" : "host memory";
 }
 
 Backend& backend_serving(Place place) {
@@ -47,6 +39,11 @@ std::vector<Pool*>& pools() {
 }
 
 }  // namespace
+
+std::string name_of(Place place) {
+  if (place.kind == Place::Kind::device) return concat("the memory of GPU ", place.device);
+  return place.kind == Place::Kind::pinned ? "pinned host memory" : "host memory";
+}
 
 Pool::Pool(Place place, Backend& backend) : place_(place), backend_(backend) {}
 
@@ -68,21 +65,39 @@ std::vector<Pool*> Pool::all() {
   return pools();
 }
 
-Block Pool::take(size_t bytes, const Worker* first_user) {
+// Powers of two for small blocks; sixteen sizes between powers for large ones.
+size_t Pool::size_class(size_t bytes) {
+  if (bytes <= kLargestSlabBlock) return std::bit_ceil(std::max(bytes, kBufferAlignment));
+  const size_t step = std::bit_floor(bytes) / 16;
+  return (bytes + step - 1) / step * step;
+}
+
+Block Pool::take(Buffer& holder, const Worker* first_user) {
   if (place_.kind != Place::Kind::host) Fork::check_gpu_usable();
-  const size_t size = size_class(bytes);
-  std::byte* memory = take_kept(size, first_user);
-  if (memory == nullptr) memory = take_fresh(bytes);
+  Block block = take_kept(holder, first_user);
+  if (block.memory == nullptr) block = take_fresh(holder);
   if (cache_limit_ != kNoLimit) trim(cache_limit_);
-  return {memory, size};
+  return block;
+}
+
+Block Pool::take_if_easy(Buffer& holder, const Worker* first_user, size_t margin) {
+  if (const Block block = take_kept(holder, first_user); block.memory != nullptr) return block;
+  const size_t size = size_class(holder.bytes());
+  {
+    const auto lock = locked(Lock::pools);
+    if (!fits_limit(freeable_ + size + margin)) return {};
+  }
+  void* const fresh = backend_.allocate(place_, bytes_to_allocate(size));
+  if (fresh == nullptr) return {};
+  count(Counter::driver_allocations);
+  return adopt(static_cast<std::byte*>(fresh), holder);
 }
 
 /// It needs the lock.
 bool Pool::fits_limit(size_t size) const { return usage_.active + size <= memory_limit_; }
 
-std::byte* Pool::take_fresh(size_t bytes) {
-  const size_t size = size_class(bytes);
-  const size_t fresh = size <= kLargestSlabBlock ? kSlabSize : size;
+Block Pool::take_fresh(Buffer& holder) {
+  const size_t size = size_class(holder.bytes());
   const size_t limit = memory_limit_;
   const Usage before = usage();
   const size_t needed = before.active + size;
@@ -90,21 +105,26 @@ std::byte* Pool::take_fresh(size_t bytes) {
     await_kept_blocks();
     trim(limit - std::min(limit, needed));
   }
-  std::byte* memory = usage().active + size <= limit ? allocate(fresh) : nullptr;
+  if (usage().active + size <= limit) {
+    std::byte* const fresh = allocate(bytes_to_allocate(size));
+    const Block block = fresh != nullptr ? adopt(fresh, holder) : Block{};
+    if (block.memory != nullptr) return block;
+  }
+  const size_t active = usage().active;
+  fail<OutOfMemory>(
+      "allocate", "Cannot allocate ", holder.bytes(), " bytes in ", name_of(place_), ", where ",
+      active, " bytes are in use",
+      active + size <= limit ? "." : concat(" and set_memory_limit allows ", limit, "."));
+}
 
+/// The block is empty if another thread has used up the room meanwhile.
+Block Pool::adopt(std::byte* fresh, Buffer& holder) {
+  const size_t size = size_class(holder.bytes());
   const auto lock = locked(Lock::pools);
-  // Another thread may have used up the room meanwhile.
   const bool fits = fits_limit(size);
-  if (memory != nullptr) {
-    for (size_t at = fits ? size : 0; at < fresh; at += size) keep({memory + at, size}, {});
-  }
-  if (memory == nullptr || !fits) {
-    fail<OutOfMemory>("allocate", "Cannot allocate ", bytes, " bytes in ", name_of(place_),
-                      ", where ", usage_.active, " bytes are in use",
-                      fits ? "." : concat(" and set_memory_limit allows ", limit, "."));
-  }
-  note_taken(size);
-  return memory;
+  for (size_t at = fits ? size : 0; at < bytes_to_allocate(size); at += size)
+    keep({fresh + at, size}, {});
+  return fits ? hand_out(fresh, size, holder) : Block{};
 }
 
 /// It needs the lock.
@@ -114,10 +134,11 @@ void Pool::keep(Block block, Fences uses) {
   if (block.size > kLargestSlabBlock) freeable_ += block.size;
 }
 
-std::byte* Pool::take_kept(size_t size, const Worker* first_user) {
+Block Pool::take_kept(Buffer& holder, const Worker* first_user) {
+  const size_t size = size_class(holder.bytes());
   const auto lock = locked(Lock::pools);
   const auto found = kept_.find(size);
-  if (found == kept_.end() || !fits_limit(size)) return nullptr;
+  if (found == kept_.end() || !fits_limit(size)) return {};
   std::vector<Kept>& blocks = found->second;
   for (auto block = blocks.end(); block != blocks.begin();) {
     if (!all_passed((--block)->uses, first_user)) continue;
@@ -126,10 +147,9 @@ std::byte* Pool::take_kept(size_t size, const Worker* first_user) {
     blocks.erase(block);
     usage_.cached -= size;
     if (size > kLargestSlabBlock) freeable_ -= size;
-    note_taken(size);
-    return memory;
+    return hand_out(memory, size, holder);
   }
-  return nullptr;
+  return {};
 }
 
 std::byte* Pool::allocate(size_t size) {
@@ -137,12 +157,13 @@ std::byte* Pool::allocate(size_t size) {
     const Usage now = usage();
     if (now.cached > now.peak + kHostCacheAllowance) trim();
   } else {
+    if (place_.kind == Place::Kind::pinned && pinned_memory() + size > pinned_limit()) trim();
     count(Counter::driver_allocations);
   }
   void* memory = backend_.allocate(place_, size);
   if (memory == nullptr) {
     await_kept_blocks();
-    trim();
+    clear();
     memory = backend_.allocate(place_, size);
   }
   return static_cast<std::byte*>(memory);
@@ -163,9 +184,30 @@ void Pool::await_kept_blocks() {
   }
 }
 
-void Pool::note_taken(size_t size) {
+/// It needs the lock.
+Block Pool::hand_out(std::byte* memory, size_t size, Buffer& holder) {
   usage_.active += size;
   usage_.peak = std::max(usage_.peak, usage_.active);
+  if (free_entries_.empty()) {
+    free_entries_.push_back(static_cast<uint32_t>(holders_.size()));
+    holders_.push_back(nullptr);
+  }
+  const uint32_t entry = free_entries_.back();
+  free_entries_.pop_back();
+  holders_[entry] = &holder;
+  return {memory, size, entry};
+}
+
+void Pool::set_holder(const Block& block, Buffer* holder) {
+  const auto lock = locked(Lock::pools);
+  holders_[block.entry] = holder;
+}
+
+void Pool::visit_holders(const std::function<void(Buffer&)>& visit) const {
+  const auto lock = locked(Lock::pools);
+  for (Buffer* holder : holders_) {
+    if (holder != nullptr) visit(*holder);
+  }
 }
 
 bool Pool::is_lost() const { return place_.kind != Place::Kind::host && Fork::lost_the_gpu(); }
@@ -179,20 +221,32 @@ void Pool::give_back(Block block, Fences uses) {
   const auto lock = locked(Lock::pools);
   keep(block, std::move(uses));
   usage_.active -= block.size;
+  holders_[block.entry] = nullptr;
+  free_entries_.push_back(block.entry);
 }
 
 void Pool::trim(size_t allowance) {
+  free_kept([&](const Kept& block) { return freeable_ > allowance && !is_locked(block.memory); });
+}
+
+void Pool::clear() {
+  free_kept([](const Kept&) { return true; });
+}
+
+void Pool::trim_unwanted() {
+  free_kept([](Kept& block) { return std::exchange(block.is_unwanted, true); });
+}
+
+void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
   if (is_lost()) return;
   std::vector<Block> unused;
   {
     const auto lock = locked(Lock::pools);
     for (auto& entry : kept_) {
-      if (freeable_ <= allowance) break;
       const size_t size = entry.first;
       if (size <= kLargestSlabBlock) continue;
-      std::erase_if(entry.second, [&](const Kept& block) {
-        if (freeable_ <= allowance || !std::ranges::all_of(block.uses, allows_freeing))
-          return false;
+      std::erase_if(entry.second, [&](Kept& block) {
+        if (!should_go(block) || !std::ranges::all_of(block.uses, allows_freeing)) return false;
         unused.push_back({block.memory, size});
         usage_.cached -= size;
         freeable_ -= size;
@@ -200,7 +254,10 @@ void Pool::trim(size_t allowance) {
       });
     }
   }
-  for (const Block& block : unused) backend_.free(place_, block.memory, block.size);
+  for (const Block& block : unused) {
+    if (place_.kind == Place::Kind::host) unlock_pages(block);
+    backend_.free(place_, block.memory, block.size);
+  }
 }
 
 size_t Pool::set_memory_limit(size_t limit) { return memory_limit_.exchange(limit); }

@@ -4,16 +4,10 @@
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/parking.h"
+#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/stepwise.h"
 
 namespace mlx_like {
-namespace {
-
-/// A graph runs at any time and on any stream, so it takes no block that is still in use.
-const Worker* first_user_of(const Task& task, const Task::Run& run) {
-  return run.capturing ? nullptr : &task.worker();
-}
-
-}  // namespace
 
 SegmentTask::SegmentTask(std::shared_ptr<const Segment> segment,
                          std::shared_ptr<const std::vector<int64_t>> params,
@@ -41,23 +35,15 @@ std::string SegmentTask::describe() const {
 }
 
 void SegmentTask::run(const Run& run) {
-  FailureRef failure = allocate_outputs(first_user_of(*this, run));
-  if (!failure && verdict_) failure = verdict_->wait();
-  // It may have come from a transfer, whose own stream nobody synchronises.
-  if (failure) worker().unread_failures().add(failure);
-  debug::at_site(site_, [&] { run_work(run, failure); });
-}
-
-void SegmentTask::run_work(const Run& run, const FailureRef& failure) {
-  if (!arena_) arena_ = lease((*params_)[segment_->arena_bytes], first_user_of(*this, run));
+  bool is_done = true;
+  debug::at_site(site_, [&] {
+    if (action_) return run_action(run);
+    is_done = !first_failure() && find_room(run);
+    if (is_done) run_steps(run);
+  });
+  if (is_done) return;
   if (run.capturing) keep_for_capture(run.queue);
-  if (!action_) return run_steps(run, /*sound=*/!failure);
-  if (failure) {
-    spoil(failure);
-  } else {
-    run_action(run);
-  }
-  run.signal();
+  Stepwise(*this, run, *segment_, *params_, buffers_, site_).run();
 }
 
 void SegmentTask::spoil(const FailureRef& failure) {
@@ -72,42 +58,31 @@ bool SegmentTask::is_brief() const {
 }
 
 bool SegmentTask::reserve() {
-  if (allocate_outputs(nullptr)) return false;
+  if (first_failure()) return false;
   try {
-    if (!arena_) arena_ = lease((*params_)[segment_->arena_bytes], nullptr);
+    for (const BufferUse& operand : operands()) allocate_for(operand, nullptr);
+    const size_t arena_bytes = (*params_)[segment_->arena_bytes];
+    if (arena_bytes == 0) return true;
+    if (!arena_) arena_ = Provision::make_temporary(*this, arena_bytes);
+    arena_->allocate(nullptr);
     return true;
   } catch (const std::exception&) {
     return false;  // Its own thread meets the same error, and reports it.
   }
 }
 
-/// Returns the failure of some buffer, read or written, if any has one.
-FailureRef SegmentTask::allocate_outputs(const Worker* first_user) {
-  FailureRef failure;
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    Buffer& buffer = *buffers_[i];
-    const Use use = segment_->uses[i];
-    if (use != Use::read && buffer.memory() == nullptr && !buffer.failure()) {
-      try {
-        // The host writes a status word, so the order of the queue does not protect it.
-        debug::at_site(site_, [&] { buffer.allocate(use == Use::status ? nullptr : first_user); });
-        if (use == Use::status) *reinterpret_cast<StatusWord*>(buffer.memory()) = {};
-      } catch (const std::exception&) {
-        buffer.spoil(worker().current_failure());
-      }
-    }
-    if (!failure && buffer.failure()) failure = buffer.failure();
-  }
-  return failure;
+BufferUses SegmentTask::operands() const {
+  BufferUses all;
+  for (size_t i = 0; i < buffers_.size(); ++i)
+    all.push_back({buffers_[i].get(), segment_->uses[i]});
+  return all;
 }
 
-/// Memory on the task's device that goes back to the pool behind the task's fence. Null if empty.
-BufferRef SegmentTask::lease(size_t bytes, const Worker* first_user) {
-  if (bytes == 0) return nullptr;
-  auto buffer = std::make_shared<Buffer>(place_of(worker().device), bytes);
-  buffer->written_by(*this);
-  buffer->allocate(first_user);
-  return buffer;
+FailureRef SegmentTask::first_failure() const {
+  for (const BufferRef& buffer : buffers_) {
+    if (const FailureRef& failure = buffer->failure()) return failure;
+  }
+  return nullptr;
 }
 
 void SegmentTask::keep_for_capture(Queue& queue) {
@@ -116,36 +91,91 @@ void SegmentTask::keep_for_capture(Queue& queue) {
     std::shared_ptr<const BoundAction> action;
     SmallVector<BufferRef> buffers;
     BufferRef arena;
+    BufferRef scratch;
     /// An open stream keeps its executables, and they their kernels.
     Stream stream;
   };
   for (const BufferRef& buffer : buffers_) buffer->set_shared();
+  if (arena_) arena_->set_shared();
+  if (scratch_) scratch_->set_shared();
   queue.keep_for_capture(
-      std::make_shared<Kept>(segment_, action_, buffers_, arena_, worker().handle()));
+      std::make_shared<Kept>(segment_, action_, buffers_, arena_, scratch_, worker().handle()));
 }
 
-void SegmentTask::run_steps(const Run& run, bool sound) {
+/// Says whether all the steps can have their memory at once, with nothing spilled for them.
+bool SegmentTask::find_room(const Run& run) {
+  const Provision provision(*this, run);
+  SmallVector<Buffer*, 16> blank;
+  const auto give = [&](Buffer& buffer, Use use) {
+    if (use != Use::read && buffer.memory() == nullptr && !is_spilled(buffer))
+      blank.push_back(&buffer);
+    return provision.try_to_give({&buffer, use});
+  };
+  const auto lease = [&](BufferRef& buffer, size_t bytes) {
+    if (bytes != 0 && !buffer) buffer = Provision::make_temporary(*this, bytes);
+    return bytes == 0 || give(*buffer, Use::write);
+  };
+  const auto lease_scratch = [&] {
+    Prepared& prepared = *segment_->prepared;
+    if (!prepared.executable) {
+      prepared.executable = worker().backend().prepare(run.queue, segment_->steps);
+      worker().adopt(segment_->prepared);
+    }
+    const Arguments unbound{params_->data(), params_->size(), nullptr, 0};
+    return lease(scratch_, prepared.executable->scratch_bytes(unbound));
+  };
+
+  size_t given = 0;
+  while (given < buffers_.size() && give(*buffers_[given], segment_->uses[given])) ++given;
+  if (given == buffers_.size() && lease(arena_, (*params_)[segment_->arena_bytes]) &&
+      lease_scratch()) {
+    return true;
+  }
+  provision.ask_for_pager();
+  for (Buffer* buffer : blank) provision.discard(*buffer);
+  arena_ = scratch_ = nullptr;
+  return false;
+}
+
+void SegmentTask::run_steps(const Run& run) {
   const Segment& segment = *segment_;
+  if (run.capturing) keep_for_capture(run.queue);
   SmallVector<std::byte*, 16> addresses;
   addresses.reserve(buffers_.size() + segment.arena_offsets.size());
   for (const BufferRef& buffer : buffers_) addresses.push_back(buffer->memory());
   for (const Param offset : segment.arena_offsets) {
     addresses.push_back(arena_->memory() + (*params_)[offset]);
   }
-  const Arguments arguments{params_->data(), params_->size(), addresses.data(), addresses.size()};
-  if (!sound) return run_around_failures(run, arguments);
+  Arguments arguments{params_->data(), params_->size(), addresses.data(), addresses.size()};
+  if (scratch_) arguments.scratch = scratch_->memory();
 
   Prepared& prepared = *segment.prepared;
-  if (!prepared.executable) {
-    prepared.executable = worker().backend().prepare(run.queue, segment.steps);
-    worker().adopt(segment.prepared);
-  }
-  launch(run, *prepared.executable, arguments);
+  run.queue.run(*prepared.executable, arguments, run.sync);
   if (!prepared.has_run) prepared.has_run = true;
   count(Counter::kernels, segment.steps.size());
+  if (const Provision provision(*this, run); provision.has_pager())
+    provision.note_launched(operands());
 }
 
 void SegmentTask::run_action(const Run& run) {
+  FailureRef failure = first_failure();
+  if (!failure && verdict_) failure = verdict_->wait();
+  if (failure) {
+    // It may have come from a transfer, whose own stream nobody synchronises.
+    worker().unread_failures().add(failure);
+    spoil(failure);
+  } else {
+    const Provision provision(*this, run);
+    const BufferUses all = operands();
+    provision.give(all);
+    if (run.capturing) keep_for_capture(run.queue);
+    call_action(run.queue);
+    provision.note_launched(all);
+  }
+  run.signal();
+}
+
+void SegmentTask::call_action(Queue& queue) {
   const ActionStep& step = *segment_->action;
   std::vector<Tensor> inputs = action_->inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -169,43 +199,8 @@ void SegmentTask::run_action(const Run& run) {
     tensor.owner = buffers_[step.out.buffer];
     tensor.data = buffers_[step.out.buffer]->memory() + action_->output_offsets[i];
   }
-  action_->action->run(run.queue, inputs, outputs);
+  action_->action->run(queue, inputs, outputs);
   count(Counter::kernels);
-}
-
-void SegmentTask::launch(const Run& run, Executable& executable, Arguments arguments) {
-  const BufferRef scratch = lease(executable.scratch_bytes(arguments), first_user_of(*this, run));
-  if (scratch) arguments.scratch = scratch->memory();
-  if (scratch && run.capturing) run.queue.keep_for_capture(scratch);
-  run.queue.run(executable, arguments, run.sync);
-}
-
-/// Runs the steps one by one, and passes a failure on only to what depends on it.
-void SegmentTask::run_around_failures(const Run& run, const Arguments& arguments) {
-  std::vector<FailureRef> failures(arguments.buffer_count);
-  for (size_t i = 0; i < buffers_.size(); ++i) failures[i] = buffers_[i]->failure();
-  Run silent = run;
-  silent.sync.signal = 0;
-
-  for (const Step& step : segment_->steps) {
-    FailureRef failure;
-    for_each_access(step, [&](const Access& access, Use) {
-      if (!failure) failure = failures[access.buffer];
-    });
-    if (!failure) {
-      const std::shared_ptr executable = worker().backend().prepare(run.queue, {&step, 1});
-      if (run.capturing) run.queue.keep_for_capture(executable);
-      launch(silent, *executable, arguments);
-      count(Counter::kernels);
-      continue;
-    }
-    for_each_access(step, [&](const Access& access, Use use) {
-      if (use == Use::read) return;
-      failures[access.buffer] = failure;
-      if (access.buffer < buffers_.size()) buffers_[access.buffer]->spoil(failure);
-    });
-  }
-  run.signal();
 }
 
 }  // namespace mlx_like

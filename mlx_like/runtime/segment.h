@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "mlx_like/runtime/action.h"
-#include "mlx_like/runtime/buffer.h"
-#include "mlx_like/runtime/step_accesses.h"
+#include "mlx_like/runtime/provision.h"
 #include "mlx_like/runtime/verdict.h"
 #include "mlx_like/runtime/worker.h"
 
@@ -54,6 +53,7 @@ class SegmentTask : public Task {
   bool needs_marker() const override { return !segment_->serves_only_the_cpu || !is_brief(); }
   std::string describe() const override;
   bool runs_user_code() const override { return action_ && !worker().on_gpu(); }
+  std::span<const BufferRef> buffers() const override { return buffers_; }
   void run(const Run& run) override;
   void spoil(const FailureRef& failure) override;
 
@@ -62,20 +62,20 @@ class SegmentTask : public Task {
   bool reserve() override;
 
  private:
-  FailureRef allocate_outputs(const Worker* first_user);
-  BufferRef lease(size_t bytes, const Worker* first_user);
+  BufferUses operands() const;
+  FailureRef first_failure() const;
   void keep_for_capture(Queue& queue);
-  void run_work(const Run& run, const FailureRef& failure);
-  void run_steps(const Run& run, bool sound);
+  bool find_room(const Run& run);
+  void run_steps(const Run& run);
   void run_action(const Run& run);
-  void launch(const Run& run, Executable& executable, Arguments arguments);
-  void run_around_failures(const Run& run, const Arguments& arguments);
+  void call_action(Queue& queue);
 
   const std::shared_ptr<const Segment> segment_;
   const std::shared_ptr<const std::vector<int64_t>> params_;
   const std::shared_ptr<const BoundAction> action_;
   SmallVector<BufferRef> buffers_;
   BufferRef arena_;
+  BufferRef scratch_;
   VerdictRef verdict_;
   const char* site_ = nullptr;
 };

@@ -1,5 +1,6 @@
 #include "mlx_like/runtime/storage.h"
 
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/transfer.h"
 
 namespace mlx_like {
@@ -27,6 +28,11 @@ const BufferRef* Storage::find(Device device) {
   return nullptr;
 }
 
+void Storage::set_stays(bool stays) {
+  home_->set_stays(stays);
+  for (const BufferRef& copy : copies_) copy->set_stays(stays);
+}
+
 void Storage::prefetch() const {
   constexpr int kCacheLine = 64;
   // A buffer's reference count lies just before it.
@@ -43,8 +49,9 @@ const BufferRef& Storage::on(Device device) {
 }
 
 BufferRef Storage::fresh_copy(Device device) {
-  return device.type == Device::cpu ? download(home_, 0, home_->bytes())
-                                    : upload(on(Device::cpu), device);
+  if (device.type == Device::cpu) return download(home_, 0, home_->bytes());
+  const bool is_direct = !home_->on_host() && backend_of(device).copies_between_devices();
+  return upload(is_direct ? home_ : on(Device::cpu), device);
 }
 
 const BufferRef& Storage::within_reach_of(Device device) {

@@ -34,6 +34,9 @@ class Storage {
   /// Queues a transfer to a device that is not the home's, and does not keep the result.
   BufferRef fresh_copy(Device device);
 
+  /// Keeps its present buffers from being spilled, or lets them go.
+  void set_stays(bool stays);
+
   /// Starts to bring in what a task will touch when it takes one of the buffers.
   void prefetch() const;
 

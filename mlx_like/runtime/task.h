@@ -2,12 +2,16 @@
 
 #include <atomic>
 #include <functional>
+#include <span>
 #include <string>
 
 #include "mlx_like/runtime/failure.h"
 #include "mlx_like/runtime/fence.h"
 
 namespace mlx_like {
+
+class Buffer;
+class MemoryAccess;
 
 /// A piece of a stream's work, with the fences that it waits for and the one that it passes.
 class Task {
@@ -17,6 +21,7 @@ class Task {
     Sync sync;
     /// Another framework is capturing the queue, so the work goes into its graph.
     bool capturing;
+    MemoryAccess& memory;
 
     void signal() const {
       if (sync.signal != 0) queue.signal(sync.signal);
@@ -41,6 +46,9 @@ class Task {
   virtual bool runs_user_code() const { return false; }
   /// It gives the queue nothing, so it can share the fence of the task after it.
   virtual bool is_point() const { return false; }
+
+  /// Those that its kernels use, in the order of their first uses.
+  virtual std::span<const std::shared_ptr<Buffer>> buffers() const { return {}; }
 
   /// Whether another queue may have to wait for it.
   virtual bool needs_marker() const { return true; }

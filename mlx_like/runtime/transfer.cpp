@@ -6,29 +6,14 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/pinning.h"
+#include "mlx_like/runtime/spilling/pager.h"
+#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/staging.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
 namespace {
-
-constexpr size_t kChunkBytes = size_t{4} << 20;
-
-/// A pinned block through which one chunk at a time passes.
-struct Stage {
-  Stage(Task& task, size_t bytes) : buffer({Place::Kind::pinned}, bytes) {
-    buffer.written_by(task);
-  }
-
-  /// The memory, once the copy that last used it is done.
-  std::byte* idle_memory() {
-    buffer.allocate(nullptr);
-    if (copied) copied->wait();
-    return buffer.memory();
-  }
-
-  Buffer buffer;
-  std::shared_ptr<Marker> copied;
-};
 
 class Transfer : public Task {
  public:
@@ -36,20 +21,29 @@ class Transfer : public Task {
       : Task(lane), source_(std::move(source)), offset_(offset), target_(std::move(target)) {
     source_->read_by(*this);
     target_->written_by(*this);
+    if (!source_->on_host()) return;
+    target_->residence().source = source_;
+    target_->residence().source_writer = source_->ready();
   }
 
   std::string describe() const override {
-    return concat(source_->on_host() ? "an upload of " : "a download of ", target_->bytes(),
-                  " bytes");
+    const char* const kind = source_->on_host()   ? "an upload"
+                             : target_->on_host() ? "a download"
+                                                  : "a peer copy";
+    return concat(kind, " of ", target_->bytes(), " bytes");
   }
 
   void run(const Run& run) override {
     if (source_->failure()) {
       target_->spoil(source_->failure());
-    } else {
-      target_->allocate(nullptr);
-      copy(run.queue, target_->memory(), source_->memory() + offset_, target_->bytes());
-      count(Counter::bytes_copied, target_->bytes());
+    } else if (find_room(run.memory)) {
+      Pager* const pager = run.memory.pager();
+      SmallVector<Buffer*, 2> used;
+      if (!target_->on_host()) used.push_back(target_.get());
+      if (pager != nullptr && !source_->on_host() && pager->provide_if_easy(*source_))
+        used.push_back(source_.get());
+      copy(run.queue, is_spilled(*source_) ? backing_of_source() : *source_);
+      if (pager != nullptr) pager->note_launched(used);
     }
     run.signal();
   }
@@ -57,42 +51,50 @@ class Transfer : public Task {
   void spoil(const FailureRef& failure) override { target_->spoil(failure); }
 
  private:
-  void copy(Queue& queue, std::byte* to, const std::byte* from, size_t bytes) {
-    if (source_->place().kind == Place::Kind::host) {
-      upload_in_chunks(queue, to, from, bytes);
-    } else if (target_->place().kind == Place::Kind::host) {
-      download_in_chunks(queue, to, from, bytes);
-    } else {
+  /// False if the value stays on the host, from where the step that needs it will fetch it.
+  bool find_room(MemoryAccess& memory) {
+    Buffer* const target = target_.get();
+    if (memory.pager() == nullptr || target->on_host()) {
+      try {
+        target->allocate(nullptr);
+        return true;
+      } catch (const OutOfMemory&) {
+        if (target->on_host() || memory.ask_for_pager() == nullptr) throw;
+      }
+    }
+    if (memory.pager()->provide_if_easy(*target)) return true;
+    if (Pager::leave_on_host(*target)) return false;
+    memory.pager()->provide({&target, 1});
+    return true;
+  }
+
+  const Buffer& backing_of_source() {
+    const Residence& residence = source_->residence();
+    residence.moved.wait();
+    residence.backing->wait();
+    const auto lock = locked(Lock::scheduling);
+    residence.backing->note_use(fence());
+    return *residence.backing;
+  }
+
+  void copy(Queue& queue, const Buffer& source) {
+    std::byte* const to = target_->memory();
+    const std::byte* const from = source.memory() + offset_;
+    const size_t bytes = target_->bytes();
+    if (source.on_host() && target_->on_host()) {
+      std::memcpy(to, from, bytes);
+      return;
+    }
+    if (!source.on_host() && !target_->on_host()) {
+      queue.copy_from_peer(to, from, source.place().device, bytes);
+    } else if (prepare_for_copy(source.on_host() ? source : *target_, /*will_return=*/false)) {
       queue.copy(to, from, bytes);
+    } else if (source.on_host()) {
+      Staging(*this, bytes).upload(queue, to, from, bytes);
+    } else {
+      Staging(*this, bytes).download(queue, to, from, bytes);
     }
-  }
-
-  // With two stages, the host copies one chunk while the GPU copies another.
-
-  void upload_in_chunks(Queue& queue, std::byte* to, const std::byte* from, size_t bytes) {
-    Stage stages[2] = {{*this, std::min(bytes, kChunkBytes)}, {*this, kChunkBytes}};
-    for (size_t at = 0; at < bytes; at += kChunkBytes) {
-      Stage& stage = stages[at / kChunkBytes % 2];
-      const size_t size = std::min(kChunkBytes, bytes - at);
-      std::memcpy(stage.idle_memory(), from + at, size);
-      queue.copy(to + at, stage.buffer.memory(), size);
-      if (at + 2 * kChunkBytes < bytes) stage.copied = queue.mark();
-    }
-  }
-
-  void download_in_chunks(Queue& queue, std::byte* to, const std::byte* from, size_t bytes) {
-    Stage stages[2] = {{*this, kChunkBytes}, {*this, kChunkBytes}};
-    const auto fetch = [&](size_t at) {
-      Stage& stage = stages[at / kChunkBytes % 2];
-      queue.copy(stage.idle_memory(), from + at, std::min(kChunkBytes, bytes - at));
-      stage.copied = queue.mark();
-    };
-    fetch(0);
-    for (size_t at = 0; at < bytes; at += kChunkBytes) {
-      if (at + kChunkBytes < bytes) fetch(at + kChunkBytes);
-      std::memcpy(to + at, stages[at / kChunkBytes % 2].idle_memory(),
-                  std::min(kChunkBytes, bytes - at));
-    }
+    count(Counter::bytes_copied, bytes);
   }
 
   BufferRef source_;
@@ -111,20 +113,20 @@ struct Lane {
 
 /// A copy that must wait on the device for its producer shares a lane only with that producer's
 /// other copies, so it stands in nobody else's way. An idle lane serves anyone.
-Lane& lane_for(const Buffer& source, int gpu) {
+Lane& lane_for(const Buffer& source, int gpu, bool uploads) {
   static auto* const lanes = new std::deque<Lane>;
   const FenceRef& ready = source.ready();
   const bool waits = ready && ready->worker().on_gpu() && !ready->done();
   const Worker* producer = waits ? &ready->worker() : nullptr;
   Lane* idle = nullptr;
   for (Lane& lane : *lanes) {
-    if (lane.worker->device.index != gpu || lane.uploads != source.on_host()) continue;
+    if (lane.worker->device.index != gpu || lane.uploads != uploads) continue;
     if (lane.producer == producer) return lane;
     const auto is_pending = [](const FenceRef& fence) { return !fence->settled(); };
     if (idle == nullptr && std::ranges::none_of(lane.pending, is_pending)) idle = &lane;
   }
   if (idle == nullptr) {
-    idle = &lanes->emplace_back(&Worker::create_internal({Device::gpu, gpu}), source.on_host());
+    idle = &lanes->emplace_back(&Worker::create_internal({Device::gpu, gpu}), uploads);
   }
   idle->producer = producer;
   return *idle;
@@ -132,7 +134,7 @@ Lane& lane_for(const Buffer& source, int gpu) {
 
 BufferRef transfer(const BufferRef& source, size_t offset, size_t bytes, Place place, int gpu) {
   auto target = std::make_shared<Buffer>(place, bytes);
-  Lane& lane = lane_for(*source, gpu);
+  Lane& lane = lane_for(*source, gpu, !target->on_host());
   Task* task = new Transfer(*lane.worker, source, offset, target);
   while (!lane.pending.empty() && lane.pending.front()->settled()) lane.pending.pop_front();
   lane.pending.push_back(task->fence());
@@ -153,8 +155,7 @@ BufferRef upload(const BufferRef& source, Device gpu) {
 }
 
 BufferRef download(const BufferRef& source, size_t offset, size_t bytes) {
-  const Place place{bytes <= kMaxPinnedBytes ? Place::Kind::pinned : Place::Kind::host};
-  return transfer(source, offset, bytes, place, source->place().device);
+  return transfer(source, offset, bytes, place_for_crossing(bytes), source->place().device);
 }
 
 }  // namespace mlx_like

@@ -53,13 +53,16 @@ std::exception_ptr Turn::take() {
   } else {
     const BackendCall call;
     Stopwatch stopwatch;
-    seal(may_run && attempt([&] { launch(); }));
+    const bool ran = may_run && attempt([&] { launch(); });
+    pager_markers_ = memory_.take_markers();
+    seal(ran);
     // A parked GPU needs only the results, and need not wait for the tidying up.
     if (SharedCounter* counter = worker_.published_counter_) counter->raise(fence_->ticket());
     retire_task();
     if (worker_.on_gpu() && worker_.in_order()) stopwatch.lap(Counter::launch_ns);
   }
   pass_fence();
+  memory_.end();
   if (sync_.may_linger) Lingering::add(worker_, fence_->ticket());
   return interruption_;
 }
@@ -155,6 +158,7 @@ void Turn::check_capturable(const Fence& input) const {
 
 void Turn::launch() {
   Queue& queue = *worker_.queue_;
+  if (worker_.on_gpu()) memory_.begin(queue, capturing_);
   if (worker_.on_gpu() && !capturing_) {
     bool is_certain = task_.is_warm();
     for (const FenceRef& input : task_.waits()) {
@@ -165,7 +169,7 @@ void Turn::launch() {
     if (!is_certain) worker_.uncertain_through_ = fence_->ticket();
     sync_.signal = fence_->ticket();
   }
-  observer_.run(task_, {queue, sync_, capturing_});
+  observer_.run(task_, {queue, sync_, capturing_, memory_});
 }
 
 void Turn::seal(bool ran) {
@@ -200,7 +204,9 @@ void Turn::retire_task() {
 
 void Turn::pass_fence() {
   const uint64_t ticket = fence_->ticket();
-  if (on_device_) worker_.flight_.add(fence_, marker_, std::move(parked_on_));
+  if (on_device_) {
+    worker_.flight_.add(fence_, marker_, {std::move(parked_on_), std::move(pager_markers_)});
+  }
   const auto pass = [&](Fence& fence) {
     if (capturing_) fence.set_captured();
     fence.submit(on_device_ ? ticket : 0, marker_);

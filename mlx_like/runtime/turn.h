@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "mlx_like/runtime/observing.h"
+#include "mlx_like/runtime/spilling/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -40,10 +41,12 @@ class Turn {
   bool entered_ = false;
   bool capturing_ = false;
   const TaskObserver observer_;
+  MemoryAccess memory_{task_};
   Sync sync_;
   std::shared_ptr<SharedCounter> parked_on_;
   bool on_device_ = false;
   std::shared_ptr<Marker> marker_;
+  std::shared_ptr<const void> pager_markers_;
 };
 
 }  // namespace mlx_like

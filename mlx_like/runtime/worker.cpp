@@ -192,7 +192,10 @@ void Worker::release_everything() {
   }
   const BackendCall call;
   for (const auto& executable : std::exchange(executables_, {})) {
-    if (const auto prepared = executable.lock()) prepared->executable.reset();
+    const std::shared_ptr<Prepared> prepared = executable.lock();
+    if (!prepared) continue;
+    prepared->executable.reset();
+    prepared->step_executables.clear();
   }
   flight_.clear();
   if (queue_ && !(on_gpu() && Fork::lost_the_gpu())) queue_->close();

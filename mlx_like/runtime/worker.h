@@ -14,9 +14,11 @@
 
 namespace mlx_like {
 
-/// A backend's executable for one worker, which drops it when it closes.
+/// A backend's executables for one worker, which drops them when it closes.
 struct Prepared {
   std::unique_ptr<Executable> executable;
+  /// One for each step, once the steps have had to run one by one.
+  std::vector<std::unique_ptr<Executable>> step_executables;
   std::atomic<bool> has_run = false;
 };
 

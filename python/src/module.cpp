@@ -13,6 +13,7 @@ namespace mlx_like::python {
 void bind_errors(nb::module_& m);
 void bind_dtypes(nb::module_& m);
 void bind_streams(nb::module_& m);
+void bind_memory(nb::module_& m);
 void bind_runtime(nb::module_& m);
 void bind_array(nb::module_& m);
 void bind_at(nb::module_& m);
@@ -76,6 +77,7 @@ NB_MODULE(core, m) {
   bind_dtypes(m);
   bind_streams(m);
   bind_runtime(m);
+  bind_memory(m);
   bind_array(m);
   bind_at(m);
   bind_creation(m);

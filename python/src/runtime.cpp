@@ -1,4 +1,4 @@
-// Evaluation, events, memory and counters.
+// Evaluation, events and counters.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
@@ -9,7 +9,6 @@
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/event.h"
-#include "mlx_like/runtime/memory.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/trees.h"
@@ -83,28 +82,6 @@ void bind_runtime(nb::module_& m) {
         if (!backlog.empty()) without_gil([&] { backlog.wait(); });
       });
   bind_event(m);
-
-  def(m, "get_active_memory()", "Bytes of the default device that arrays and queued work use.",
-      &unlocked<get_active_memory>);
-  def(m, "get_peak_memory()", "The most bytes that were active since `reset_peak_memory`.",
-      &unlocked<get_peak_memory>);
-  def(m, "reset_peak_memory()", "Starts a new measurement of the peak.",
-      &unlocked<reset_peak_memory>);
-  def(m, "get_cache_memory()", "Bytes of the default device that its pool keeps for reuse.",
-      &unlocked<get_cache_memory>);
-  def(m, "clear_cache()", "Returns the memory that the pools keep to the system.",
-      &unlocked<clear_cache>);
-  def(m, "set_memory_limit(limit)",
-      "Limits the active bytes of the default device, and returns the earlier limit.\n\n"
-      "An array that would pass it raises MemoryError when it is read.",
-      [](uint64_t limit) { return without_gil([&] { return set_memory_limit(limit); }); });
-  def(m, "set_cache_limit(limit)",
-      "Limits the bytes that the default device's pool keeps, and returns the earlier limit.\n\n"
-      "The excess is freed now, and at each later allocation.",
-      [](uint64_t limit) { return without_gil([&] { return set_cache_limit(limit); }); });
-  def(m, "set_wired_limit(limit)",
-      "Records the limit, and returns the earlier one. A GPU's memory is never paged out.",
-      set_wired_limit);
 
   def(m, "counters() -> dict[str, int]",
       "Running totals of kernels, compilations, plan hits and misses, bytes copied and more.\n\n"

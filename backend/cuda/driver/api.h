@@ -60,6 +60,9 @@ namespace mlx_like::cuda {
   X(cuMemAllocManaged)                 \
   X(cuMemFree)                         \
   X(cuMemFreeHost)                     \
+  X(cuMemGetInfo)                      \
+  X(cuMemHostRegister)                 \
+  X(cuMemHostUnregister)               \
   X(cuMemHostAlloc)                    \
   X(cuMemcpyAsync)                     \
   X(cuMemcpyPeerAsync)                 \

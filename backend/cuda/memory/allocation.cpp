@@ -1,7 +1,13 @@
 #include "backend/cuda/memory/allocation.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
+
+#include "backend/cuda/driver/per_device.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -12,12 +18,31 @@ bool had_room(CUresult result, std::string_view call) {
   return true;
 }
 
+/// The driver and the libraries allocate too, and cannot spill. They are left an eighth of what the
+/// pools have, up to this.
+constexpr size_t kMaxHeadroom = size_t{512} << 20;
+
+struct Allocated {
+  explicit Allocated(Gpu& /*gpu*/) {}
+  std::atomic<size_t> bytes = 0;
+};
+
+bool leaves_headroom(Gpu& gpu, size_t bytes) {
+  size_t free = 0;
+  size_t total = 0;
+  check(driver().cuMemGetInfo(&free, &total), "cuMemGetInfo");
+  return bytes <= free &&
+         std::min(per_device<Allocated>(gpu).bytes / 8, kMaxHeadroom) <= free - bytes;
+}
+
 }  // namespace
 
 void* allocate_on_device(Gpu& gpu, size_t bytes) {
   const ContextScope scope(gpu);
+  if (!leaves_headroom(gpu, bytes)) return nullptr;
   CUdeviceptr address = 0;
   if (!had_room(driver().cuMemAlloc(&address, bytes), "cuMemAlloc")) return nullptr;
+  per_device<Allocated>(gpu).bytes += bytes;
   return std::bit_cast<void*>(address);
 }
 
@@ -51,8 +76,23 @@ void* allocate_managed_on_host(Gpu& gpu, size_t bytes) {
   return memory;
 }
 
-void free_on_device(Gpu& gpu, void* memory) {
+bool lock_pages(Gpu& gpu, void* memory, size_t bytes) {
   const ContextScope scope(gpu);
+  if (driver().cuMemHostRegister(memory, bytes, CU_MEMHOSTREGISTER_PORTABLE) != CUDA_SUCCESS)
+    return false;
+  // A forked child goes on reading the host's arrays, whatever the driver has advised.
+  madvise(memory, bytes, MADV_DOFORK);
+  return true;
+}
+
+void unlock_pages(Gpu& gpu, void* memory) {
+  const ContextScope scope(gpu);
+  driver().cuMemHostUnregister(memory);
+}
+
+void free_on_device(Gpu& gpu, void* memory, size_t bytes) {
+  const ContextScope scope(gpu);
+  per_device<Allocated>(gpu).bytes -= bytes;
   driver().cuMemFree(std::bit_cast<CUdeviceptr>(memory));
 }
 

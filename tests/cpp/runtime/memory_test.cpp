@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/transfer.h"
 #include "tests/cpp/support/helpers.h"
 
