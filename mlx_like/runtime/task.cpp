@@ -2,6 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/observing.h"
+#include "mlx_like/runtime/spilling/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -17,6 +18,8 @@ void Task::wait_for(const FenceRef& fence) {
 
 void FunctionTask::run(const Run& run) {
   if (run.capturing) refuse_capture("A queued function or wait");
+  // It has no buffers, and may wait for a task that needs a pager.
+  run.memory.end();
   work_(run.queue);
   run.signal();
 }

@@ -186,6 +186,8 @@ void Turn::seal(bool ran) {
         if (task_.needs_marker() || !ran || entered_ || !worker_.has_marked_)
           marker_ = queue.mark();
         on_device_ = worker_.has_marked_ = true;
+        // Its pager was not told of those kernels.
+        if (!ran && pager_markers_) marker_->wait();
       } catch (const DeviceError&) {
         if (!entered_) worker_.flight_.die(std::make_shared<Failure>(std::current_exception()));
         throw;

@@ -115,3 +115,23 @@ TEST_CASE("warm edges of all four kinds create no event and allocate nothing", "
   CHECK(counted["driver_allocations"] == 0);
   CHECK(floats(x) == Floats(256, 6000.0f));
 }
+
+TEST_CASE("a queued function that waits keeps no other stream from spilling", "[gpu]") {
+  constexpr int64_t kCount = 1 << 18;
+  const Stream waiter = new_stream(Device::gpu);
+  const Event entered;
+  const Gate gate;
+  enqueue(waiter, [entered, opened = gate.event()](Queue&) {
+    entered.signal();
+    opened.synchronize();
+  });
+  entered.synchronize();
+
+  const Counted counted;
+  const size_t limit = set_memory_limit(get_active_memory() + 3 * kCount * sizeof(float));
+  std::vector<array> values;
+  for (int i = 0; i < 6; ++i) values.push_back(counting({kCount}));
+  for (const array& x : values) CHECK(max(x).item<float>() == kCount - 1);
+  set_memory_limit(limit);
+  CHECK(counted["bytes_restored"] > 0);
+}
