@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/buffer.h"
@@ -9,16 +10,20 @@
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/pinning.h"
+#include "mlx_like/runtime/wait.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
 namespace {
 
-// Small blocks are cut from slabs, which are never freed, since a driver call costs up to 1 ms.
+// Small blocks are cut from slabs, since a driver call costs up to 1 ms.
 constexpr size_t kLargestSlabBlock = size_t{128} << 10;
 constexpr size_t kSlabSize = size_t{1} << 20;
 // The host has no out-of-memory error to prompt a trim, so its pool trims itself past this.
 constexpr size_t kHostCacheAllowance = size_t{256} << 20;
+
+/// Blocks of the GPUs that have left their pools, and that the driver has yet to get back.
+std::atomic<size_t> frees_under_way = 0;
 
 size_t bytes_to_allocate(size_t size) { return size <= kLargestSlabBlock ? kSlabSize : size; }
 
@@ -122,6 +127,7 @@ Block Pool::adopt(std::byte* fresh, Buffer& holder) {
   const size_t size = size_class(holder.bytes());
   const auto lock = locked(Lock::pools);
   const bool fits = fits_limit(size);
+  if (size <= kLargestSlabBlock) slabs_.insert(fresh);
   for (size_t at = fits ? size : 0; at < bytes_to_allocate(size); at += size)
     keep({fresh + at, size}, {});
   return fits ? hand_out(fresh, size, holder) : Block{};
@@ -164,6 +170,10 @@ std::byte* Pool::allocate(size_t size) {
   if (memory == nullptr) {
     await_kept_blocks();
     clear();
+    if (place_.kind == Place::Kind::device) {
+      free_spare_slabs();
+      poll_until([] { return frees_under_way == 0; });
+    }
     memory = backend_.allocate(place_, size);
   }
   return static_cast<std::byte*>(memory);
@@ -253,10 +263,43 @@ void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
         return true;
       });
     }
+    if (place_.kind == Place::Kind::device) frees_under_way += unused.size();
   }
-  for (const Block& block : unused) {
+  free(unused);
+}
+
+/// Frees the slabs that have no block in use, but for one of each size, which steps soon need
+/// again.
+void Pool::free_spare_slabs() {
+  std::vector<Block> unused;
+  {
+    const auto lock = locked(Lock::pools);
+    const auto slab_of = [&](const Kept& block) { return *slabs_.lower_bound(block.memory); };
+    for (auto& [size, blocks] : kept_) {
+      if (size > kLargestSlabBlock || blocks.size() * size < 2 * kSlabSize) continue;
+      std::map<std::byte*, size_t> idle;
+      for (const Kept& block : blocks) {
+        if (std::ranges::all_of(block.uses, allows_freeing)) idle[slab_of(block)] += size;
+      }
+      std::erase_if(idle, [](const auto& slab) { return slab.second < kSlabSize; });
+      if (!idle.empty()) idle.erase(idle.begin());
+      std::erase_if(blocks, [&](const Kept& block) { return idle.contains(slab_of(block)); });
+      for (const auto& [slab, bytes] : idle) {
+        slabs_.erase(slab);
+        usage_.cached -= bytes;
+        unused.push_back({slab, bytes});
+      }
+    }
+    frees_under_way += unused.size();
+  }
+  free(unused);
+}
+
+void Pool::free(const std::vector<Block>& blocks) {
+  for (const Block& block : blocks) {
     if (place_.kind == Place::Kind::host) unlock_pages(block);
     backend_.free(place_, block.memory, block.size);
+    if (place_.kind == Place::Kind::device) --frees_under_way;
   }
 }
 

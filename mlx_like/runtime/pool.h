@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -86,6 +87,8 @@ class Pool {
   Block take_fresh(Buffer& holder);
   Block adopt(std::byte* fresh, Buffer& holder);
   void free_kept(const std::function<bool(Kept&)>& should_go);
+  void free_spare_slabs();
+  void free(const std::vector<Block>& blocks);
   void keep(Block block, Fences uses);
   bool fits_limit(size_t size) const;
   std::byte* allocate(size_t size);
@@ -97,6 +100,7 @@ class Pool {
   Backend& backend_;
   // Those two are read without the lock, and these change all the time.
   alignas(64) std::unordered_map<size_t, std::vector<Kept>> kept_;
+  std::set<std::byte*, std::greater<>> slabs_;
   std::vector<Buffer*> holders_;
   std::vector<uint32_t> free_entries_;
   Usage usage_;

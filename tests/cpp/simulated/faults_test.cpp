@@ -2,6 +2,7 @@
 #include <future>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/interop/foreign_streams.h"
 #include "mlx_like/runtime/memory.h"
 #include "tests/cpp/simulated/pause.h"
 #include "tests/cpp/support/helpers.h"
@@ -45,11 +46,45 @@ TEST_CASE("a full device frees its cached blocks before it gives up") {
   CHECK_THROWS_AS(ones({int64_t{65} << 18}).eval(), OutOfMemory);
 }
 
+TEST_CASE("a full device waits for memory that another thread is freeing") {
+  constexpr int64_t kCount = 10 << 20;
+  clear_cache();
+  const Capacity capacity(64 << 20);
+  ones({kCount}).eval();
+  const size_t cached = get_cache_memory();
+  const Stream parked = new_stream(Device::gpu);
+  cuda::export_stream(parked);
+  std::future<void> cleared;
+  const Gate gate(parked);
+  await_submission(parked);
+  cleared = std::async(std::launch::async, clear_cache);
+  REQUIRE(eventually([&] { return get_cache_memory() < cached; }));
+
+  const Counted counted;
+  const bool spills = set_spilling(false);
+  const array x = ones({kCount});
+  async_eval(x);
+  CHECK(eventually([&] { return counted["driver_allocations"] > 0; }));
+  gate.open();
+  CHECK_NOTHROW(x.eval());
+  set_spilling(spills);
+}
+
+TEST_CASE("small arrays that fill a device spill to make room for a large one") {
+  constexpr int64_t kCount = 16 << 10;
+  clear_cache();
+  const Capacity capacity(32 << 20);
+  std::vector<array> small;
+  for (int i = 0; i < 600; ++i) small.push_back(counting({kCount}));
+  CHECK(max(counting({2 << 20})).item<float>() == (2 << 20) - 1);
+  for (const array& x : small) REQUIRE(max(x).item<float>() == kCount - 1);
+}
+
 TEST_CASE("synchronize reports an upload that failed") {
-  const array x = ones({8 << 20}, Device::cpu);
-  x.eval();
   clear_cache();
   const Capacity capacity(16 << 20);
+  const array x = ones({8 << 20}, Device::cpu);
+  x.eval();
   const Stream stream = new_stream(Device::gpu);
   async_eval(max(x, stream));
   CHECK_THROWS_AS(synchronize(stream), OutOfMemory);
@@ -57,10 +92,10 @@ TEST_CASE("synchronize reports an upload that failed") {
 
 TEST_CASE("an upload that did not fit is tried again") {
   const array x = ones({8 << 20}, Device::cpu);
-  x.eval();
   clear_cache();
   {
     const Capacity capacity(16 << 20);
+    x.eval();
     CHECK_THROWS_AS(max(x).eval(), OutOfMemory);
   }
   CHECK(max(x).item<float>() == 1.0f);
