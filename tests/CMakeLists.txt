@@ -35,6 +35,8 @@ foreach(folder runtime plan ops)
   register(${folder} COMMAND test_${folder} "~[gpu]~[.]")
   register(${folder}.simulated COMMAND test_${folder} ENVIRONMENT ${use_simulated})
 endforeach()
+register(full_devices.simulated COMMAND test_runtime "[full]"
+         ENVIRONMENT ${use_simulated} MLX_LIKE_SIMULATED_CAPACITY=16000000)
 register(runtime.gpu COMMAND test_runtime "[gpu]")
 register(faults.simulated COMMAND test_simulated "~[fatal]" ENVIRONMENT ${use_simulated})
 register(dead_device.simulated COMMAND test_simulated "[fatal]" ENVIRONMENT ${use_simulated})

@@ -5,7 +5,9 @@
 #include <cstring>
 #include <random>
 
+#include "mlx_like/runtime/memory.h"
 #include "tests/cpp/support/helpers.h"
+#include "tests/cpp/support/refusals.h"
 
 using namespace mlx_like;
 using namespace mlx_like::testing;
@@ -22,8 +24,8 @@ class GraphBuilder {
         streams_(std::move(streams)),
         stepwise_(stepwise) {}
 
-  std::vector<array> build() {
-    for (int i = 0; i < 3; ++i) sizes_.push_back(1 + number(5));
+  std::vector<array> build(int least_extent = 1) {
+    for (int i = 0; i < 3; ++i) sizes_.push_back(least_extent + number(5));
     for (int i = 0; i < 3; ++i) live_.push_back(input());
     for (int i = 5 + choice(25); i > 0; --i) {
       if (choice(4) == 0) stream_ = choice(1000);
@@ -144,13 +146,32 @@ unsigned graph_count() {
   return is_available(Device::gpu) && backend_of(Device::gpu).name() != "simulated" ? 40 : 500;
 }
 
-}  // namespace
-
-TEST_CASE("random graphs over random streams equal their ops run one by one") {
+/// The CPU's come last.
+std::vector<Stream> two_streams_on_each_device() {
   std::vector<Stream> streams;
   for (const Device device : all_devices()) {
     streams.insert(streams.begin(), {new_stream(device), new_stream(device)});
   }
+  return streams;
+}
+
+/// Limits every GPU while it lasts.
+struct Limits {
+  explicit Limits(size_t bytes) { set(bytes); }
+  ~Limits() { set(SIZE_MAX); }
+
+  static void set(size_t bytes) {
+    for (int gpu = 0; gpu < device_count(Device::gpu); ++gpu) {
+      const StreamContext context(Device(Device::gpu, gpu));
+      set_memory_limit(bytes);
+    }
+  }
+};
+
+}  // namespace
+
+TEST_CASE("random graphs over random streams equal their ops run one by one") {
+  const std::vector<Stream> streams = two_streams_on_each_device();
   const std::vector<Stream> reference{default_stream(Device::cpu)};
 
   const Counted counted;
@@ -169,6 +190,41 @@ TEST_CASE("random graphs over random streams equal their ops run one by one") {
     }
   }
   CHECK(counted["in_place_updates"] > 0);
+}
+
+TEST_CASE("random graphs that spill equal their ops run one by one", "[gpu]") {
+  // Three such extents make a value too large for pinned memory.
+  constexpr int kLeastExtent = 17;
+  const std::vector<Stream> streams = two_streams_on_each_device();
+  const std::vector<Stream> reference{default_stream(Device::cpu)};
+
+  const Counted counted;
+  unsigned right = 0;
+  unsigned refused = 0;
+  for (unsigned structure = 0; structure < graph_count() / 2; ++structure) {
+    const std::vector<Stream> used(streams.begin(),
+                                   structure % 2 == 0 ? streams.begin() + 1 : streams.end());
+    for (const size_t limit : {160 << 10, 320 << 10}) {
+      CAPTURE(structure, limit);
+      const Limits limits(limit);
+      const unsigned seed = structure + limit;
+      const auto actual = GraphBuilder(structure, seed, used, false).build(kLeastExtent);
+      async_eval(actual);
+      const auto expected = GraphBuilder(structure, seed, reference, true).build(kLeastExtent);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        try {
+          const bool is_right = actual[i].to_vector<int32_t>() == expected[i].to_vector<int32_t>();
+          CHECK(is_right);
+          ++right;
+        } catch (const OutOfMemory& error) {
+          if (bytes_needed(error) <= limit) throw;
+          ++refused;
+        }
+      }
+    }
+  }
+  CHECK(right > 4 * refused);
+  CHECK(counted["bytes_restored"] > 0);
 }
 
 TEST_CASE("fused elementwise results have the bits of unfused ones") {

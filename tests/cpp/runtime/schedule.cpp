@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "mlx_like/runtime/pinning.h"
+
 namespace mlx_like::testing {
 namespace {
 
@@ -10,15 +12,18 @@ using Op = Value::Op;
 using Fate = Value::Fate;
 using Kind = Command::Kind;
 
-/// The first two values are the sources, a short one and a long one.
-constexpr int kSourceCount = 2;
+/// What a GPU has for short values, besides the room for long ones.
+constexpr size_t kSpareRoom = 16 << 10;
 
 bool can_fuse(const Value& value) { return value.op != Op::source && value.op != Op::host_call; }
 
 class Drawer {
  public:
-  Drawer(uint64_t seed, const std::vector<Device>& devices, bool launches_can_fail)
-      : random_(seed), launches_can_fail_(launches_can_fail) {
+  Drawer(uint64_t seed, const Conditions& conditions)
+      : random_(seed),
+        launches_can_fail_(conditions.launches_can_fail),
+        scarcity_(conditions.scarcity) {
+    const std::vector<Device>& devices = conditions.devices;
     stream_count_ = between(2, one_in(2) ? 4 : 16);
     schedule_.threads.resize(between(1, 4));
     for (size_t i = 0; i < stream_count_ + schedule_.threads.size(); ++i) {
@@ -29,16 +34,16 @@ class Drawer {
     if (one_in(8)) schedule_.short_lived = any_stream();
     schedule_.rounds = one_in(3) ? 2 : 1;
     has_faults_ = one_in(3);
+    fixes_values_ = is_crowded() && one_in(3);
   }
 
   Schedule draw() {
-    // The long one is transferred, and now and then too large for a slab, or for a park.
-    const int longest = one_in(16) ? between(33'000, 80'000) : between(4'200, 5'000);
-    for (const int length : {between(8, 64), one_in(4) ? between(65, 256) : longest}) {
+    for (const int length : is_crowded() ? draw_crowded_lengths() : draw_lengths()) {
       visible_.push_back(static_cast<int>(values().size()));
       values().push_back({.length = length, .k = static_cast<uint32_t>(random_())});
     }
-    for (int i = between(2, 8); i > 0; --i) add_values();
+    source_count_ = static_cast<int>(values().size());
+    for (int i = between(2, is_crowded() ? 16 : 8); i > 0; --i) add_values();
     schedule_.shared_count = static_cast<int>(values().size());
     for (std::vector<Command>& commands : schedule_.threads) {
       visible_.resize(schedule_.shared_count);
@@ -55,6 +60,28 @@ class Drawer {
   std::vector<Value>& values() { return schedule_.values; }
   int any_stream() { return between(0, stream_count_ - 1); }
   bool on_gpu(int stream) const { return schedule_.devices[stream].type == Device::gpu; }
+
+  bool is_crowded() const { return scarcity_ != Scarcity::none; }
+
+  /// Of the sources, which are the first values.
+  std::vector<int> draw_lengths() {
+    // The long one is transferred, and now and then too large for a slab, or for a park.
+    const int longest = one_in(16) ? between(33'000, 80'000) : between(4'200, 5'000);
+    return {between(8, 64), one_in(4) ? between(65, 256) : longest};
+  }
+
+  /// The same, and room for a few of the longest. Slabs stay on a full device, so only values that
+  /// are too large for them compete there. Now and then the longest have their pages locked.
+  std::vector<int> draw_crowded_lengths() {
+    constexpr int kLocked = kMinLockedBytes / sizeof(uint32_t);
+    const bool is_limited = scarcity_ == Scarcity::limit;
+    const bool fits_slab = is_limited && one_in(2);
+    const int shorter = fits_slab ? between(4'200, 8'000) : between(33'000, 40'000);
+    const int longest = is_limited && one_in(32) ? kLocked : between(shorter, shorter * 3 / 2);
+    schedule_.room = between(2, 6) * Pool::size_class(longest * sizeof(uint32_t)) + kSpareRoom;
+    schedule_.pins_little = one_in(3);
+    return {between(8, 64), shorter, longest};
+  }
 
   int any_cpu_stream() {
     const int stream = any_stream();
@@ -91,7 +118,7 @@ class Drawer {
     const Value& a = values()[value.a];
     const bool stays = a.op != Op::source && one_in(value.op == Op::update ? 2 : 4);
     value.stream = value.op == Op::host_call ? any_cpu_stream() : stays ? a.stream : any_stream();
-    value.length = value.op == Op::pick ? values()[between(0, kSourceCount - 1)].length : a.length;
+    value.length = value.op == Op::pick ? values()[between(0, source_count_ - 1)].length : a.length;
     if (value.op == Op::mix || value.op == Op::spread || value.op == Op::update) {
       do {
         value.b = any_value();
@@ -128,9 +155,11 @@ class Drawer {
     // A thread never blocks while it holds a stream, so every event is signalled in the end.
     const auto read = [&](int value) {
       commands.push_back({one_in(2) ? Kind::release : Kind::relay});
-      commands.push_back({one_in(8) ? Kind::await : Kind::read, value});
+      const bool lends = fixes_values_ && one_in(12);
+      commands.push_back({lends ? Kind::lend : one_in(8) ? Kind::await : Kind::read, value});
     };
-    for (int i = between(3, 12); i > 0; --i) {
+    for (int i = between(3, is_crowded() ? 24 : 12); i > 0; --i) {
+      if (fixes_values_ && one_in(16)) commands.push_back({Kind::keep, any_value()});
       const int choice = between(0, 99);
       if (choice < 45) {
         const int first = static_cast<int>(values().size());
@@ -153,14 +182,18 @@ class Drawer {
     commands.push_back({Kind::submit, visible_.back()});
     read(visible_.back());
     for (const int id : visible_) {
-      if (id >= kSourceCount && one_in(6)) read(id);
+      if (id >= source_count_ && one_in(is_crowded() ? 2 : 6)) read(id);
     }
     return commands;
   }
 
   std::mt19937_64 random_;
   const bool launches_can_fail_;
+  const Scarcity scarcity_;
   bool has_faults_;
+  /// Whether threads keep and lend values.
+  bool fixes_values_;
+  int source_count_ = 0;
   int stream_count_;
   Schedule schedule_;
   /// The values that the thread being drawn may use.
@@ -212,8 +245,20 @@ std::vector<int> Value::inputs() const {
   return {a, b};
 }
 
-Schedule draw_schedule(uint64_t seed, const std::vector<Device>& devices, bool launches_can_fail) {
-  Schedule schedule = Drawer(seed, devices, launches_can_fail).draw();
+size_t Schedule::certain_room() const {
+  size_t left = room;
+  for (const std::vector<Command>& commands : threads) {
+    for (const Command& command : commands) {
+      if (command.kind != Kind::keep && command.kind != Kind::lend) continue;
+      const size_t size = Pool::size_class(values[command.value].length * sizeof(uint32_t));
+      left -= std::min(left, rounds * size);
+    }
+  }
+  return left;
+}
+
+Schedule draw_schedule(uint64_t seed, const Conditions& conditions) {
+  Schedule schedule = Drawer(seed, conditions).draw();
   foretell(schedule.values);
   return schedule;
 }

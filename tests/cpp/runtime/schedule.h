@@ -2,6 +2,7 @@
 // does with it. It is plain data, drawn from a seed, and can never wait in a true cycle.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -49,6 +50,8 @@ struct Command {
     follow,   ///< makes the stream wait for a signal that the stream `other` has just been given
     hop,      ///< goes from the stream to `other` and back, often enough to be warm
     trim,     ///< `clear_cache`
+    keep,     ///< keeps the value on its GPU, or lets it go again
+    lend,     ///< reads the value, and exports it until the thread ends
   };
 
   Kind kind;
@@ -58,6 +61,9 @@ struct Command {
 };
 
 struct Schedule {
+  /// What is left of the room even if all the values that are kept or lent lie in it at once.
+  size_t certain_room() const;
+
   /// Of the graph's streams, and then of each thread's own.
   std::vector<Device> devices;
   /// A stream that is made for this schedule and dropped with it, or -1.
@@ -69,8 +75,21 @@ struct Schedule {
   std::vector<std::vector<Command>> threads;
   /// Later rounds find warm plans.
   int rounds = 1;
+  /// The bytes that each GPU has for it, which are too few; zero if there are plenty.
+  size_t room = 0;
+  /// Whether next to no host memory may be pinned.
+  bool pins_little = false;
 };
 
-Schedule draw_schedule(uint64_t seed, const std::vector<Device>& devices, bool launches_can_fail);
+/// What makes the GPUs' memory scarce.
+enum class Scarcity : uint8_t { none, limit, full_device };
+
+struct Conditions {
+  std::vector<Device> devices;
+  bool launches_can_fail = false;
+  Scarcity scarcity = Scarcity::none;
+};
+
+Schedule draw_schedule(uint64_t seed, const Conditions& conditions);
 
 }  // namespace mlx_like::testing

@@ -5,8 +5,12 @@
 #include <map>
 #include <thread>
 
+#include "mlx_like/interop/borrowing.h"
+#include "mlx_like/interop/placement.h"
 #include "mlx_like/ops/host_call.h"
+#include "mlx_like/runtime/storage.h"
 #include "tests/cpp/support/helpers.h"
+#include "tests/cpp/support/refusals.h"
 #include "tests/simulated/controls.h"
 
 namespace mlx_like::testing {
@@ -119,6 +123,7 @@ class Player {
             std::ranges::equal(x.to_vector<uint32_t>(), source_.to_vector<uint32_t>(), is_opposite),
             "a hop gave a wrong value");
       }
+      for (const auto& [id, loan] : loans_) compare(id, borrow(loan.memory, loan.device));
       return {};
     } catch (const std::exception& error) {
       for (const Hold& hold : holds_) hold.event.signal();
@@ -158,7 +163,12 @@ class Player {
       case Kind::submit:
         return async_eval(arrays_.at(id));
       case Kind::read:
-        return check(id);
+        check(id);
+        return;
+      case Kind::keep:
+        return keep_on_gpu(arrays_.at(id), keeps_ = !keeps_);
+      case Kind::lend:
+        return lend_out(id);
       case Kind::await:
         return await(id);
       case Kind::hold: {
@@ -203,6 +213,17 @@ class Player {
     }
   }
 
+  /// A short value may lie in pinned memory, and its loan would be a copy that is yet to be made.
+  void lend_out(int id) {
+    const array& x = arrays_.at(id);
+    if (!check(id) || static_cast<int64_t>(x.nbytes()) <= kMaxBytesAcrossBus) return;
+    try {
+      loans_.emplace_back(id, lend(x, home_device(x)));
+    } catch (const OutOfMemory& error) {
+      if (!may_not_fit(error)) throw;
+    }
+  }
+
   void await(int id) {
     const Event called;
     when_ready({arrays_.at(id)},
@@ -214,35 +235,54 @@ class Player {
     check(id);
   }
 
-  /// Anything but an injected failure is thrown on.
-  std::optional<std::string> failure_of(int id) const {
+  bool may_not_fit(const OutOfMemory& error) const {
+    return round_.schedule.room != 0 && bytes_needed(error) > round_.schedule.certain_room();
+  }
+
+  struct Failure {
+    std::string message;
+    bool is_injected = true;
+  };
+
+  /// Anything but an injected failure, or a step that cannot fit, is thrown on.
+  std::optional<Failure> failure_of(int id) const {
     try {
       arrays_.at(id).eval();
       return {};
     } catch (const InjectedFailure& error) {
-      return error.what();
+      return Failure{error.what()};
     } catch (const IndexError& error) {
-      return error.what();
+      return Failure{error.what()};
+    } catch (const OutOfMemory& error) {
+      if (!may_not_fit(error)) throw;
+      return Failure{error.what(), /*is_injected=*/false};
     } catch (const DeviceError& error) {
       if (std::strstr(error.what(), "as the test asked") == nullptr) throw;
-      return error.what();
+      return Failure{error.what()};
     }
   }
 
-  void check(int id) const {
-    if (const std::optional<std::string> failure = failure_of(id)) {
-      expect(value(id).fate != Fate::independent, "value ", id, " failed: ", *failure);
-      ++round_.tally.failed;
-      return;
+  /// Returns whether the value was computed.
+  bool check(int id) const {
+    if (const std::optional<Failure> failure = failure_of(id)) {
+      expect(!failure->is_injected || value(id).fate != Fate::independent, "value ", id,
+             " failed: ", failure->message);
+      ++(failure->is_injected ? round_.tally.failed : round_.tally.refused);
+      return false;
     }
     expect(value(id).fate != Fate::dependent, "value ", id, " should have failed");
-    const auto* found = arrays_.at(id).data<uint32_t>();
+    compare(id, arrays_.at(id));
+    ++round_.tally.right;
+    return true;
+  }
+
+  void compare(int id, const array& x) const {
+    const auto* found = x.data<uint32_t>();
     const auto* wanted = round_.expected.at(id).data<uint32_t>();
     if (std::memcmp(found, wanted, value(id).length * sizeof(uint32_t)) != 0) {
       const int64_t at = std::mismatch(found, found + value(id).length, wanted).first - found;
       expect(false, "value ", id, " has ", found[at], " at ", at, ", not ", wanted[at]);
     }
-    ++round_.tally.right;
   }
 
   Round& round_;
@@ -253,7 +293,9 @@ class Player {
   std::map<int, size_t> last_use_;
   std::vector<Hold> holds_;
   std::vector<array> hopped_;
+  std::vector<std::pair<int, Loan>> loans_;
   size_t released_ = 0;
+  bool keeps_ = false;
 };
 
 /// The values that some thread reads.
@@ -266,7 +308,8 @@ Arrays expected_of(const Schedule& schedule, const Stream& reference) {
   std::vector<array> outputs;
   for (const std::vector<Command>& commands : schedule.threads) {
     for (const Command& command : commands) {
-      if (command.kind != Kind::read && command.kind != Kind::await) continue;
+      if (command.kind != Kind::read && command.kind != Kind::await && command.kind != Kind::lend)
+        continue;
       outputs.push_back(all.at(command.value));
       expected.emplace(command.value, outputs.back());
     }

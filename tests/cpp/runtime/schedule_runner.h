@@ -13,6 +13,8 @@ namespace mlx_like::testing {
 struct Tally {
   std::atomic<uint64_t> right = 0;
   std::atomic<uint64_t> failed = 0;
+  /// For want of memory.
+  std::atomic<uint64_t> refused = 0;
 };
 
 /// Runs a schedule on its streams, and says in what it differed from the same graph without faults
