@@ -21,6 +21,7 @@ from benchmarks import (
     kernels,
     layers,
     llama,
+    offload,
     streams,
     training,
 )
@@ -55,6 +56,7 @@ ON_THE_GPU: dict[str, Workload] = {
     "lstm": training.lstm,
     "lora": training.lora,
     "cpu-optimizer": cpu_optimizer.step,
+    "offload": offload.decode,
 }
 ON_THE_CPU: dict[str, Workload] = {
     "cpu-gelu": kernels.gelu_on_cpu,

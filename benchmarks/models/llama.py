@@ -94,10 +94,10 @@ class Llama(nn.Module):
         return [KVCache() for _ in self.layers]
 
 
-def random_llama(bits: int | None = None) -> Llama:
+def random_llama(bits: int | None = None, config: Config | None = None) -> Llama:
     """In bfloat16, or quantized from that. The same weights each time."""
     mx.random.seed(0)
-    model = Llama(Config())
+    model = Llama(config or Config())
     model.set_dtype(mx.bfloat16)
     if bits:
         nn.quantize(model, bits=bits)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from checkpoints import save_arrays
+from conftest import needs_gpu
 from examples import gpt2
 
 EXAMPLES = Path(gpt2.__file__).parent
@@ -197,3 +199,11 @@ def test_the_host_pipeline_serves_every_request_and_reports_the_bad_one():
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("matches NumPy") == 7
     assert done.stdout.count("refused") == 1
+
+
+@needs_gpu
+def test_the_offload_example_stays_within_half_of_its_model():
+    done = run("offload.py", "--layers", "32", "--width", "512")
+    assert done.returncode == 0, done.stderr
+    assert "Pass 6 fetched" in done.stdout
+    assert int(re.findall(r"Of 32 MiB, at most (\d+) were", done.stdout)[0]) <= 16
