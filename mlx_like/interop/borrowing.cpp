@@ -7,7 +7,7 @@
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/interop/foreign_workers.h"
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/submission.h"
 
 namespace mlx_like {

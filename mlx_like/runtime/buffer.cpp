@@ -3,7 +3,7 @@
 #include "mlx_like/runtime/fork.h"
 #include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/releases.h"
-#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/residence.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {

@@ -17,7 +17,7 @@ struct Residence;
 /// time that writer runs. Queued tasks keep it alive.
 ///
 /// On a GPU its value may be spilled to the host, and come back at another address. So only a task
-/// in its turn may use that memory, unless the buffer is shared (spilling/pager.h).
+/// in its turn may use that memory, unless the buffer is shared (pager.h).
 class Buffer : public std::enable_shared_from_this<Buffer> {
  public:
   Buffer(Place place, size_t bytes);

@@ -5,8 +5,8 @@
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/pinning.h"
 #include "mlx_like/runtime/pool.h"
-#include "mlx_like/runtime/spilling/pressure.h"
-#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/pressure.h"
+#include "mlx_like/runtime/residence.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like {

@@ -1,8 +1,8 @@
 #include "mlx_like/runtime/provision.h"
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/spilling/pager.h"
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pager.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {

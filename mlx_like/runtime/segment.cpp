@@ -4,7 +4,7 @@
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/parking.h"
-#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/residence.h"
 #include "mlx_like/runtime/stepwise.h"
 
 namespace mlx_like {

@@ -2,7 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/observing.h"
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {

@@ -6,9 +6,9 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/pager.h"
 #include "mlx_like/runtime/pinning.h"
-#include "mlx_like/runtime/spilling/pager.h"
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/staging.h"
 #include "mlx_like/runtime/worker.h"
 

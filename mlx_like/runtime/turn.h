@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "mlx_like/runtime/observing.h"
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {

@@ -1,4 +1,4 @@
-#include "mlx_like/runtime/spilling/pager.h"
+#include "mlx_like/runtime/pager.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -6,7 +6,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/counters.h"
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -59,7 +59,7 @@ Pager::Pager(Task& task, Queue& queue, std::vector<std::shared_ptr<Marker>>& mar
     : task_(task),
       queue_(queue),
       pool_(Pool::of(place_of(task.worker().device))),
-      forecast_(task),
+      victims_(task),
       mover_(task, queue, markers) {}
 
 Pager::~Pager() {
@@ -139,7 +139,7 @@ void Pager::fill(Buffer& buffer, Spare memory) {
 void Pager::make_room(Buffer& buffer, std::span<Buffer* const> busy) {
   const size_t size = Pool::size_class(buffer.bytes());
   const auto choose = [&] {
-    return is_spilling_allowed() ? forecast_.choose_victim(pool_, size, busy) : nullptr;
+    return is_spilling_allowed() ? victims_.choose(pool_, size, busy) : nullptr;
   };
   // Trading blocks keeps the thread ahead of the GPU, where freeing would wait for it.
   if (is_spilled(buffer) && pool_.usage().active <= pool_.memory_limit()) {
@@ -186,7 +186,7 @@ void Pager::release_spares() {
 void Pager::note_launched(std::span<Buffer* const> buffers) {
   now_ = mover_.mark();
   for (Buffer* buffer : buffers) note_use(*buffer);
-  Forecast::pass(buffers);
+  Victims::pass(buffers);
 }
 
 void Pager::note_use(Buffer& buffer) {

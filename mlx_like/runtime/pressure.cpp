@@ -1,4 +1,4 @@
-#include "mlx_like/runtime/spilling/pressure.h"
+#include "mlx_like/runtime/pressure.h"
 
 #include <atomic>
 #include <cstdlib>
@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "mlx_like/runtime/lingering.h"
-#include "mlx_like/runtime/spilling/pager.h"
+#include "mlx_like/runtime/pager.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {

@@ -1,10 +1,10 @@
-#include "mlx_like/runtime/spilling/forecast.h"
+#include "mlx_like/runtime/victims.h"
 
 #include <algorithm>
 #include <tuple>
 #include <vector>
 
-#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/residence.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like {
@@ -45,13 +45,13 @@ const Candidate& best_of(const std::vector<Candidate>& candidates, size_t size) 
 
 }  // namespace
 
-void Forecast::expect(std::span<Buffer* const> buffers) {
+void Victims::expect(std::span<Buffer* const> buffers) {
   horizon_ = std::max(horizon_, now);
   for (const Buffer* buffer : buffers) horizon_ += buffer->bytes();
   for (const Buffer* buffer : buffers) uses_[buffer].push_back(horizon_);
 }
 
-void Forecast::pass(std::span<Buffer* const> buffers) {
+void Victims::pass(std::span<Buffer* const> buffers) {
   for (const Buffer* buffer : buffers) now += buffer->bytes();
   for (Buffer* buffer : buffers) {
     Residence& residence = buffer->residence();
@@ -62,7 +62,7 @@ void Forecast::pass(std::span<Buffer* const> buffers) {
 }
 
 /// Other streams may run at once, so their work is counted from now.
-void Forecast::read_queues() {
+void Victims::read_queues() {
   has_read_queues_ = true;
   horizon_ = std::max(horizon_, now);
   for (const std::shared_ptr<Worker>& worker : Worker::all()) {
@@ -80,7 +80,7 @@ void Forecast::read_queues() {
   }
 }
 
-uint64_t Forecast::distance_of(const Buffer& buffer, uint64_t window) const {
+uint64_t Victims::distance_of(const Buffer& buffer, uint64_t window) const {
   static const Residence kUnused;
   const Residence& past = buffer.known_residence() ? *buffer.known_residence() : kUnused;
   const uint64_t idle = now - past.last_use;
@@ -97,7 +97,7 @@ uint64_t Forecast::distance_of(const Buffer& buffer, uint64_t window) const {
   return past.last_use != 0 && idle <= window ? std::min(distance, window) : distance;
 }
 
-BufferRef Forecast::choose_victim(Pool& pool, size_t size, std::span<Buffer* const> busy) {
+BufferRef Victims::choose(Pool& pool, size_t size, std::span<Buffer* const> busy) {
   if (!has_read_queues_) read_queues();
   const uint64_t window = pool.usage().active / kWindowsInMemory;
   while (true) {

@@ -10,9 +10,9 @@ namespace mlx_like {
 
 /// Tells which value on a GPU is needed last: by the queued work, and beyond that by each value's
 /// own rhythm. Its clock counts the bytes that steps have touched under pressure.
-class Forecast {
+class Victims {
  public:
-  explicit Forecast(const Task& task) : task_(task) {}
+  explicit Victims(const Task& task) : task_(task) {}
 
   /// Adds the next of the task's own steps.
   void expect(std::span<Buffer* const> buffers);
@@ -21,7 +21,7 @@ class Forecast {
 
   /// The value to spill for a block of this size, which is not one of `busy`; null if there is
   /// none.
-  BufferRef choose_victim(Pool& pool, size_t size, std::span<Buffer* const> busy);
+  BufferRef choose(Pool& pool, size_t size, std::span<Buffer* const> busy);
 
  private:
   void read_queues();

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/residence.h"
 #include "mlx_like/runtime/staging.h"
 
 namespace mlx_like {

@@ -1,4 +1,4 @@
-#include "mlx_like/runtime/spilling/mover.h"
+#include "mlx_like/runtime/mover.h"
 
 #include <map>
 

@@ -33,7 +33,7 @@ struct Residence {
   /// Each stream's last use of the memory since the pressure began.
   Moments uses;
 
-  /// By the forecast's clock: its last use, and the longest of the recent gaps between uses.
+  /// By the clock of victims.h: its last use, and the longest of the recent gaps between uses.
   uint64_t last_use = 0;
   uint64_t period = 0;
   /// It has changed since it had a backing, so spilling it is likely to cost a write each time.

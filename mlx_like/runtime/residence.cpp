@@ -1,4 +1,4 @@
-#include "mlx_like/runtime/spilling/residence.h"
+#include "mlx_like/runtime/residence.h"
 
 #include <atomic>
 #include <utility>

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "mlx_like/runtime/spilling/forecast.h"
-#include "mlx_like/runtime/spilling/mover.h"
+#include "mlx_like/runtime/mover.h"
+#include "mlx_like/runtime/victims.h"
 
 namespace mlx_like {
 
@@ -22,7 +22,7 @@ class Pager {
   Pager& operator=(const Pager&) = delete;
 
   /// Tells of the task's steps, in order, before the first one runs.
-  void expect(std::span<Buffer* const> buffers) { forecast_.expect(buffers); }
+  void expect(std::span<Buffer* const> buffers) { victims_.expect(buffers); }
 
   /// Gives a step's buffers memory, and their values if they have any, ahead of the queue's next
   /// work. Throws OutOfMemory if they cannot be on the GPU together.
@@ -57,7 +57,7 @@ class Pager {
   Task& task_;
   Queue& queue_;
   Pool& pool_;
-  Forecast forecast_;
+  Victims victims_;
   Mover mover_;
   std::vector<Spare> spares_;
   /// The end of the task's work so far, once it has been asked for.
