@@ -1,4 +1,4 @@
-"""Runs a stack of layers that is twice as large as the GPU may hold, with no change to the model."""
+"""Runs a stack of layers that is twice as large as the GPU may hold, unchanged."""
 
 import argparse
 import sys

@@ -91,7 +91,8 @@ def test_a_loop_over_layers_fetches_little_more_than_does_not_fit(make, counted)
 
 
 def test_weights_from_a_file_are_never_written_back(tmp_path, counted):
-    mx.save_safetensors(tmp_path / "w.safetensors", dict(zip("abcdefghijkl", host_weights(12))))
+    weights = host_weights(12)
+    mx.save_safetensors(tmp_path / "w.safetensors", {str(i): w for i, w in enumerate(weights)})
     with room_for(6 * MIB):
         weights = list(mx.load(tmp_path / "w.safetensors").values())
         mx.eval(forward(weights))
@@ -209,7 +210,7 @@ def test_only_a_step_that_cannot_fit_fails_and_says_the_sizes():
         a, b = filled(1, 3 * MIB), filled(2, 3 * MIB)
         with pytest.raises(MemoryError, match=rf"needs {9 * MIB} bytes.*allows {8 * MIB}"):
             mx.eval(a + b)
-        assert (a - b).max().item() == -1
+        assert a.max().item() + 1 == b.max().item()
 
 
 def test_spilling_can_be_switched_off():
