@@ -4,6 +4,7 @@ import functools
 import gc
 import importlib
 import json
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +22,7 @@ from mlx_like.utils import tree_flatten
 # The optimizer leaves the card to make room for the batch. This one fills 80 GB in torch.
 SEQUENCES = 24
 WIDTH, LAYERS = 1280, 36
-TIMED_STEPS = 6
+ROUNDS, TIMED_STEPS = 3, 6
 Spans = list[tuple[float, float]]
 
 
@@ -208,9 +209,11 @@ def step(report: Report) -> None:
     np.testing.assert_array_less(losses[-1], losses[0])
     finish(trainer)
     with counting() as counts:
-        ours = step_time(trainer)
+        rounds = [step_time(trainer) for _ in range(ROUNDS)]
+    ours = statistics.median(rounds)
     report_side(report, OURS, trainer, ours)
-    copied = counts["bytes_copied"] / (TIMED_STEPS + 1)
+    report.line("its first round", duration(rounds[0]), "while host memory is being pinned")
+    copied = counts["bytes_copied"] / ROUNDS / (TIMED_STEPS + 1)
     report.line("copied in a step", f"{copied / GIB:.2f} GiB")
     report_overlap(report, trainer)
     alone = times_alone(trainer)
