@@ -15,13 +15,15 @@ import numpy as np
 
 from benchmarks.harness import Report, counting, duration, timed
 from benchmarks.sides import OURS
-from benchmarks.training import GIB, RATE, STEPS, Batch, Trainer, cross_entropy, gpt_and_batch
+from benchmarks.training import GIB, STEPS, Batch, Trainer, cross_entropy, gpt_and_batch
 from mlx_like import nn
 from mlx_like.utils import tree_flatten
 
 # The optimizer leaves the card to make room for the batch. This one fills 80 GB in torch.
 SEQUENCES = 24
 WIDTH, LAYERS = 1280, 36
+# As in a warm-up. At the smaller model's rate, the loss jumps in the fourth step on any device.
+RATE = 2e-5
 ROUNDS, TIMED_STEPS = 3, 6
 Spans = list[tuple[float, float]]
 
@@ -35,7 +37,9 @@ def model_and_batch() -> tuple[nn.Module, Batch]:
 
 def trainer_of(kind: type[Trainer]) -> Trainer:
     model, batch = model_and_batch()
-    return kind(model, cross_entropy, [batch]).warmed()
+    trainer = kind(model, cross_entropy, [batch])
+    trainer.optimizer.learning_rate = RATE
+    return trainer.warmed()
 
 
 class Offloaded(Trainer):
@@ -185,7 +189,7 @@ class TorchOffloaded:
 def torch_times(losses: list[float]) -> dict[str, float]:
     peer = TorchOffloaded()
     own = [peer.step(overlapped=i % 2 == 1).item() for i in range(STEPS)]
-    np.testing.assert_allclose(own, losses, rtol=1e-2)
+    np.testing.assert_allclose(own, losses, rtol=2e-3)
     return {
         name: timed(functools.partial(peer.step, overlapped=hooks), 2, peer.torch.cuda.synchronize)
         for name, hooks in (("torch", False), ("torch, overlapped by hooks", True))
