@@ -4,13 +4,16 @@
 #include <bit>
 #include <map>
 #include <span>
+#include <vector>
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/ops/action.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/backend.h"
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/pool.h"
 
 namespace mlx_like {
 namespace {
@@ -78,6 +81,29 @@ class Settle final : public Action {
   }
 };
 
+/// Whether a file fits on a GPU beside what is there, and the other files that wait to be read. If
+/// not, its arrays stay at home on the host, and can be spilled with no copy.
+bool fits_on(Device gpu, const std::shared_ptr<const Reader>& reader) {
+  struct Waiting {
+    std::weak_ptr<const Reader> reader;
+    uint64_t bytes;
+  };
+  static auto* const waiting_for = new std::map<int, std::vector<Waiting>>;
+  const Pool& pool = Pool::of(place_of(gpu));
+  const auto total = static_cast<size_t>(std::get<int64_t>(device_info(gpu).at("total_memory")));
+  uint64_t bytes = pool.usage().active;
+
+  const auto lock = locked(Lock::scheduling);
+  std::vector<Waiting>& waiting = (*waiting_for)[gpu.index];
+  std::erase_if(waiting, [&](const Waiting& file) {
+    return file.reader.expired() ||
+           !(file.reader.owner_before(reader) || reader.owner_before(file.reader));
+  });
+  waiting.push_back({reader, reader->size()});
+  for (const Waiting& file : waiting) bytes += file.bytes;
+  return bytes <= std::min(total, pool.memory_limit());
+}
+
 }  // namespace
 
 array load_tensor(std::shared_ptr<const Reader> reader, const StoredTensor& tensor, Device device,
@@ -86,6 +112,7 @@ array load_tensor(std::shared_ptr<const Reader> reader, const StoredTensor& tens
   if (element_count(shape) == 0) return array::from_writer(shape, tensor.dtype, [](void*) {});
   if (tensor.is_column_major) std::ranges::reverse(shape);
 
+  const bool settles = device.type == Device::gpu && fits_on(device, reader);
   Stream stream = loading_stream(Device::cpu, number % kReadingStreams);
   const auto apply = [&](std::shared_ptr<const Action> action, const std::vector<array>& inputs) {
     return apply_action("load", std::move(action), inputs, /*row_major_inputs=*/true, {shape},
@@ -94,7 +121,7 @@ array load_tensor(std::shared_ptr<const Reader> reader, const StoredTensor& tens
   const auto read_now = [&](void* memory) { read_elements(*reader, tensor, memory); };
   array value = reader->is_lasting() ? apply(std::make_shared<Read>(std::move(reader), tensor), {})
                                      : array::from_writer(shape, tensor.dtype, read_now);
-  if (device.type == Device::gpu) {
+  if (settles) {
     stream = loading_stream(device, 0);
     value = apply(std::make_shared<Settle>(), {value});
   }
