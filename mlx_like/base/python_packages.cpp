@@ -14,8 +14,6 @@ std::vector<std::string>& python_path() {
   return *folders;
 }
 
-}  // namespace
-
 std::vector<std::string> own_package_folders() {
   Dl_info core{};
   if (dladdr(reinterpret_cast<void*>(&python_path), &core) == 0) return {};
@@ -24,6 +22,8 @@ std::vector<std::string> own_package_folders() {
   // The library lies in site-packages/mlx_like, or in a folder of it.
   return {folder + "..", folder + "../.."};
 }
+
+}  // namespace
 
 std::vector<std::string> package_folders() {
   std::vector<std::string> folders = own_package_folders();

@@ -6,10 +6,8 @@
 
 namespace mlx_like {
 
-/// The folders that may be the site-packages in which this library is installed.
-std::vector<std::string> own_package_folders();
-
-/// Those, and then the rest of Python's search path, where pip finds what it need not install.
+/// The folders that may be the site-packages in which this library is installed, and then the rest
+/// of Python's search path, where pip finds what it need not install.
 std::vector<std::string> package_folders();
 
 /// The Python module calls this as it loads, before any other thread can use the library.

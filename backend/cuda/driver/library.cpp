@@ -17,9 +17,9 @@ constexpr int kOpenFlags = RTLD_LAZY | RTLD_LOCAL;
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::vector<std::string> roots_of_nvidia_packages(const std::vector<std::string>& package_folders) {
+std::vector<std::string> roots_of_nvidia_packages() {
   std::vector<std::string> roots;
-  for (const std::string& packages : package_folders) {
+  for (const std::string& packages : package_folders()) {
     // The cuDNN and the NCCL for CUDA 12 have the same paths as ours.
     if (!exists(packages + "/nvidia/cu13")) continue;
     for (const char* name : {"cu13", "cudnn", "nccl"}) {
@@ -46,7 +46,7 @@ void* open_under(const std::vector<std::string>& roots, const std::string& file,
 }  // namespace
 
 std::vector<std::string> toolkit_roots() {
-  std::vector<std::string> roots = roots_of_nvidia_packages(package_folders());
+  std::vector<std::string> roots = roots_of_nvidia_packages();
   if (const char* home = std::getenv("CUDA_HOME")) roots.emplace_back(home);
   roots.emplace_back("/usr/local/cuda");
   return roots;
@@ -57,9 +57,7 @@ Library Library::from_toolkit(const std::string& file) {
   void* handle = dlopen(file.c_str(), kOpenFlags | RTLD_NOLOAD);
   // A torch in the same environment loads pip's, and their parts bind to the first of each soname.
   // Had we loaded the system's, it would run on a mix of two versions.
-  if (handle == nullptr) {
-    handle = open_under(roots_of_nvidia_packages(own_package_folders()), file, problem);
-  }
+  if (handle == nullptr) handle = open_under(roots_of_nvidia_packages(), file, problem);
   if (handle == nullptr) handle = dlopen(file.c_str(), kOpenFlags);
   if (handle == nullptr) handle = open_under(toolkit_roots(), file, problem);
   if (handle != nullptr) return Library(handle);
