@@ -48,7 +48,8 @@ void mark_spilled(Buffer& buffer) {
 void count_restored(const Buffer& buffer, Pool& pool) {
   static size_t since_trim = 0;
   count(Counter::bytes_restored, buffer.bytes());
-  if ((since_trim += buffer.bytes()) < 2 * spilled_bytes()) return;
+  since_trim += buffer.bytes();
+  if (since_trim < 2 * spilled_bytes()) return;
   since_trim = 0;
   pool.trim_unwanted();
 }

@@ -37,7 +37,7 @@ Backend& gpu_backend() { return backend_of({Device::gpu, 0}); }
 bool reserve(size_t size) {
   const Pool::Usage pool = Pool::of(kPinned).usage();
   const size_t pooled = std::max<size_t>(promised_bytes, pool.active + pool.cached);
-  if (pooled + (locked_bytes += size) <= limit()) return true;
+  if (pooled + locked_bytes.fetch_add(size) + size <= limit()) return true;
   locked_bytes -= size;
   return false;
 }

@@ -34,6 +34,12 @@ auto without_gil(Wait&& wait) {
   return std::forward<Wait>(wait)();
 }
 
+/// For binding a function that may wait, or be the first to look for a GPU.
+template <auto kFunction>
+auto unlocked() {
+  return without_gil(kFunction);
+}
+
 /// Holds the GIL on any thread. It throws once Python is exiting.
 class AcquiredGil {
  public:

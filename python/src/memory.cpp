@@ -8,15 +8,6 @@
 #include "python/src/trees.h"
 
 namespace mlx_like::python {
-namespace {
-
-/// For a function that may wait, or be the first to look for a GPU.
-template <auto kFunction>
-auto unlocked() {
-  return without_gil(kFunction);
-}
-
-}  // namespace
 
 void bind_memory(nb::module_& m) {
   def(m, "get_active_memory()", "Bytes of the default device that arrays and queued work use.",

@@ -58,12 +58,6 @@ void bind_event(nb::module_& m) {
       [](Event* self, uint64_t value) { return self->is_signaled(value); });
 }
 
-/// For a function that may wait, or be the first to look for a GPU.
-template <auto kFunction>
-auto unlocked() {
-  return without_gil(kFunction);
-}
-
 }  // namespace
 
 void bind_runtime(nb::module_& m) {
