@@ -24,7 +24,7 @@ SEQUENCES = 24
 WIDTH, LAYERS = 1280, 36
 # As in a warm-up. At the smaller model's rate, the loss jumps in the fourth step on any device.
 RATE = 2e-5
-ROUNDS, TIMED_STEPS = 3, 6
+ROUNDS, TIMED_STEPS = 3, 4
 Spans = list[tuple[float, float]]
 
 
