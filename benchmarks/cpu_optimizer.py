@@ -17,7 +17,7 @@ from benchmarks.harness import Report, counting, duration, timed
 from benchmarks.sides import OURS
 from benchmarks.training import GIB, STEPS, Batch, Trainer, cross_entropy, gpt_and_batch
 from mlx_like import nn
-from mlx_like.utils import tree_flatten
+from mlx_like.utils import tree_flatten, tree_map
 
 # The optimizer leaves the card to make room for the batch. This one fills 80 GB in torch.
 SEQUENCES = 24
@@ -63,9 +63,9 @@ def gradients_of(trainer: Trainer) -> Any:
     return gradients
 
 
-def download_time(gradients: Any) -> float:
-    """The CPU reads one element of each, which brings it all. Uploads use the bus's other half."""
-    fresh = [leaf * 1 for _, leaf in tree_flatten(gradients)]
+def copy_time(weights: Any) -> float:
+    """Of the weights, one way. The CPU reads one element of each, which brings it all."""
+    fresh = [leaf * 1 for _, leaf in tree_flatten(weights)]
     mx.eval(fresh)
     with mx.stream(mx.cpu):
         firsts = [leaf.flatten()[0] + 0 for leaf in fresh]
@@ -77,11 +77,13 @@ def download_time(gradients: Any) -> float:
 def times_alone(trainer: Trainer) -> dict[str, float]:
     """The parts of a step, each with the machine to itself. It spoils the model."""
     gpu = timed(lambda: gradients_of(trainer), TIMED_STEPS, mx.synchronize)
-    gradients = gradients_of(trainer)
-    copies = min(download_time(gradients) for _ in range(3))
+    # In a step, the gradients of bfloat16 products cross the bus as they are.
+    gradients = tree_map(lambda x: x.astype(mx.bfloat16), gradients_of(trainer))
+    mx.eval(gradients)
+    copies = min(copy_time(trainer.model.parameters()) for _ in range(3))
 
     def update() -> None:
-        trainer.update(gradients)
+        trainer.update(tree_map(lambda x: x.astype(mx.float32, stream=mx.cpu), gradients))
         mx.async_eval(trainer.model.parameters(), trainer.optimizer.state)
 
     cpu = timed(update, TIMED_STEPS, lambda: mx.eval(trainer.model.parameters()))

@@ -59,9 +59,29 @@ const Value& Values::on(ItemId id, Stream stream) {
   return value;
 }
 
+/// Widening is exact, so the CPU may do it for a GPU that has just stored the narrow value. Half
+/// the bytes cross the bus then, as do those of a gradient under mixed precision.
+bool Values::crosses_narrow(ItemId id, Device device) {
+  const Value& value = slots_[id].value;
+  const Expr& cast = expr_of(id);
+  if (device.type != Device::cpu || !value.stream || value.stream->device.type != Device::gpu ||
+      cast.code != Expr::Code::apply || cast.op != Op::cast || cast.dtype != float32) {
+    return false;
+  }
+  const Expr& load = draft_.expressions[cast.inputs[0]];
+  if (load.code != Expr::Code::load || !is_half(load.dtype)) return false;
+  const DraftBuffer& buffer = draft_.buffers[load.buffer];
+  Symbols& symbols = draft_.symbols;
+  const Sym bytes = symbols.multiply(symbols.product(value.shape),
+                                     symbols.constant(static_cast<int64_t>(size_of(load.dtype))));
+  return buffer.writer && draft_.steps[*buffer.writer].stream == value.stream &&
+         !buffer.is_written_in_parts && symbols.equal(buffer.bytes, bytes) &&
+         is_row_major(symbols, load.layout, value.shape);
+}
+
 ExprId Values::broadcast(ItemId id, Stream stream, const Syms& shape, const AxisMap& axes) {
   Symbols& symbols = draft_.symbols;
-  const Value& value = on(id, stream);
+  const Value& value = crosses_narrow(id, stream.device) ? (*this)[id] : on(id, stream);
   compact_for(id, stream.device);
   const Syms aligned = pick(value.shape, axes, symbols.one());
   bool repeats = false;

@@ -69,6 +69,7 @@ class Values {
 
   const Expr& expr_of(ItemId id) const { return draft_.expressions[slots_[id].value.expr]; }
   void store_on(ItemId id, Stream stream);
+  bool crosses_narrow(ItemId id, Device device);
   void compact_for(ItemId id, Device device);
   bool reads(ItemId id, BufferId buffer);
   void count_readers(ExprId expr, int change);

@@ -194,6 +194,16 @@ def test_of_float32_weights_on_the_host_only_the_halves_cross_the_bus():
     assert settled(training.weights) - before == LAYERS * LAYER_BYTES
 
 
+def test_a_half_precision_gradient_is_widened_after_it_has_crossed_the_bus(counted):
+    x, weight = mx.random.normal((2, WIDTH, WIDTH)).astype(mx.bfloat16)
+    weight = weight.astype(mx.float32)
+    mx.eval(x, weight)
+    gradient = mx.grad(lambda w: mx.square(x @ w.astype(mx.bfloat16).T).sum())
+    doubled = mx.multiply(gradient(weight), 2, stream=mx.cpu)
+    assert counted(doubled)["bytes_copied"] == LAYER_BYTES // 2
+    np.testing.assert_array_equal(doubled, gradient(weight) * 2)
+
+
 def test_an_update_that_is_evaluated_apart_from_its_gradients_is_uploaded_at_once():
     training = Training()
 
