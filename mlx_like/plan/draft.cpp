@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/plan/fusion.h"
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/step_accesses.h"
 
 namespace mlx_like::plan {
@@ -13,6 +14,9 @@ constexpr size_t kMaxSiblings = 4;
 /// A store that reduces nothing moves no further up to a sibling, since its result lives from
 /// there.
 constexpr size_t kMaxSiblingDistance = 8;
+/// Buffers below this fraction of what a kernel may touch cannot add up to much, and need one
+/// guard.
+constexpr int64_t kNegligibleShare = 64;
 
 /// A kernel of one store, without the axes of extent 1.
 Kernel squeezed_kernel(Draft& draft, const Syms& space, AxisMask reduced, Store store) {
@@ -87,7 +91,9 @@ std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
     };
     return step >= closed_steps && follows_users && host != nullptr &&
            steps[step].stream == stream && std::ranges::all_of(awaited, is_awaited) &&
-           !would_hold_up_others(step, sources) && fuse(*this, *host, guest, kinship);
+           !would_hold_up_others(step, sources) &&
+           fit_in_one_kernel(stream.device, buffers_of(*host, guest)) &&
+           fuse(*this, *host, guest, kinship);
   };
   if (producer && joins(*producer, Kinship::producer)) return producer;
   if (writes == Writes::piece && user > producer && joins(*user, Kinship::sibling)) return user;
@@ -138,6 +144,40 @@ SmallVector<BufferId> Draft::sources_of(ExprId value) {
     if (expressions[id].reads_memory()) sources.push_back(expressions[id].buffer);
   }
   return sources;
+}
+
+SmallVector<BufferId> Draft::buffers_of(const Kernel& host, const Kernel& guest) {
+  SmallVector<BufferId> touched;
+  SmallVector<ExprId> values;
+  for (const Kernel* kernel : {&host, &guest}) {
+    for (const Store& store : kernel->stores) {
+      touched.push_back(store.buffer);
+      values.push_back(store.value);
+    }
+  }
+  for (const ExprId id : expressions.parts(values)) {
+    if (expressions[id].reads_memory()) touched.push_back(expressions[id].buffer);
+  }
+  return touched;
+}
+
+bool Draft::fit_in_one_kernel(Device device, SmallVector<BufferId> touched) {
+  if (device.type != Device::gpu) return true;
+  const auto [known, is_new] = kernel_bytes_of_gpu_.try_emplace(device.index);
+  int64_t& allowed = known->second;
+  if (is_new) {
+    const size_t total = std::get<int64_t>(device_info(device).at("total_memory"));
+    allowed = static_cast<int64_t>(std::min(total, gpu_limit_) / 2);
+  }
+  std::ranges::sort(touched);
+  Sym sum = symbols.zero();
+  for (size_t i = 0; i < touched.size(); ++i) {
+    const Sym bytes = buffers[touched[i]].bytes;
+    const bool is_repeated = i > 0 && touched[i] == touched[i - 1];
+    if (!is_repeated && symbols.less(symbols.constant(allowed / kNegligibleShare), bytes))
+      sum = symbols.add(sum, bytes);
+  }
+  return !symbols.less(symbols.constant(allowed), sum);
 }
 
 void Draft::touch(BufferId buffer, const Stream& stream, size_t step) {

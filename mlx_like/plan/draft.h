@@ -1,6 +1,7 @@
 // A plan while it is being made: one list of steps over buffers that have no memory yet.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <variant>
@@ -91,7 +92,8 @@ struct PlannedCheck {
 };
 
 struct Draft {
-  explicit Draft(std::vector<int64_t> parameters) : symbols(std::move(parameters)) {}
+  Draft(std::vector<int64_t> parameters, size_t gpu_limit)
+      : symbols(std::move(parameters)), gpu_limit_(gpu_limit) {}
 
   Symbols symbols;
   Expressions expressions;
@@ -122,7 +124,11 @@ struct Draft {
   /// The buffers that an expression reads.
   SmallVector<BufferId> sources_of(ExprId value);
 
+  /// A kernel's buffers must be on its GPU together, so fusion stops at half of what that may hold.
+  bool fit_in_one_kernel(Device device, SmallVector<BufferId> touched);
+
  private:
+  SmallVector<BufferId> buffers_of(const Kernel& host, const Kernel& guest);
   std::optional<size_t> join(const Stream& stream, const Kernel& guest,
                              const SmallVector<BufferId>& sources, Writes writes);
   bool follows(size_t step, size_t other) const;
@@ -132,6 +138,8 @@ struct Draft {
 
   /// From this one on, the steps are all of one stream, and none is an action.
   size_t private_steps_ = 0;
+  size_t gpu_limit_;
+  std::map<int, int64_t> kernel_bytes_of_gpu_;
 };
 
 }  // namespace mlx_like::plan

@@ -6,6 +6,7 @@
 #include "mlx_like/plan/verdicts.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/pinning.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/submission.h"
 
 namespace mlx_like::plan {
@@ -133,7 +134,8 @@ class Launch {
     const Plan::Slot& slot = plan_->slots[number];
     const int64_t bytes = walk_.parameters[slot.bytes];
     const std::optional<Device> gpu = slot.forecast->renew(bytes);
-    if (!gpu) return;
+    // A wrong guess must be able to make room for others.
+    if (!gpu || !is_spilling_allowed()) return;
     storages_[number] =
         std::make_shared<Storage>(std::make_shared<Buffer>(place_for_crossing(bytes), bytes));
     uploads.push_back({number, *gpu});

@@ -91,7 +91,7 @@ Value lower_item(const Lowering& l) {
 }  // namespace
 
 Draft lower(const Walk& walk) {
-  Draft draft(walk.parameters);
+  Draft draft(walk.parameters, walk.gpu_limit);
   FlatGraph graph = flatten(walk, draft.symbols);
   if (!walk.is_debugged()) fold_epilogues(graph);
   Values values(draft, graph.items);

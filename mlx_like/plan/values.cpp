@@ -100,11 +100,21 @@ void Values::make_room_for(const SmallVector<ItemId, 3>& inputs, Stream stream) 
   for (size_t round = 0; round < inputs.size(); ++round) {
     SmallVector<ExprId> all;
     for (const ItemId input : inputs) all.push_back((*this)[input].expr);
-    if (draft_.expressions.cost(all).size <= kMaxInputSize) return;
+    if (draft_.expressions.cost(all).size <= kMaxInputSize) break;
     in_memory(
         *std::max_element(inputs.begin(), inputs.end(),
                           [&](ItemId a, ItemId b) { return size_of_input(a) < size_of_input(b); }),
         stream);
+  }
+  // Storing an input helps only if it gathers several buffers into one.
+  for (const ItemId input : inputs) {
+    if (draft_.sources_of((*this)[input].expr).size() < 2) continue;
+    SmallVector<BufferId> touched;
+    for (const ItemId any : inputs) {
+      for (const BufferId source : draft_.sources_of((*this)[any].expr)) touched.push_back(source);
+    }
+    if (draft_.fit_in_one_kernel(stream.device, std::move(touched))) return;
+    in_memory(input, stream);
   }
 }
 

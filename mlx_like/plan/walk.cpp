@@ -2,6 +2,7 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/trace.h"
+#include "mlx_like/runtime/pressure.h"
 #include "mlx_like/runtime/worker.h"
 
 namespace mlx_like::plan {
@@ -48,6 +49,8 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
   }
   if (!has_work_) return;
   for (Entry& entry : entries) encode(entry);
+  gpu_limit = tightest_gpu_limit();
+  structure.push_back(gpu_limit);
   if (is_debugged()) structure.push_back(~static_cast<uint64_t>(debug_mode));
 }
 

@@ -43,6 +43,8 @@ struct Walk {
   /// Nodes of this trace or a newer one keep their inputs.
   uint64_t oldest_trace = 0;
   debug::Mode debug_mode = debug::Mode::off;
+  /// It bounds what one kernel may touch.
+  size_t gpu_limit = 0;
 
   /// Replaces the last walk, and reuses its memory.
   void run(std::span<Node* const> roots, Destination destination);

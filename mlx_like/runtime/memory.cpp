@@ -27,7 +27,12 @@ size_t get_peak_memory() { return default_pool().usage().peak; }
 void reset_peak_memory() { default_pool().reset_peak(); }
 size_t get_cache_memory() { return default_pool().usage().cached; }
 
-size_t set_memory_limit(size_t limit) { return reported(default_pool().set_memory_limit(limit)); }
+size_t set_memory_limit(size_t limit) {
+  const size_t earlier = default_pool().set_memory_limit(limit);
+  note_memory_limits();
+  return reported(earlier);
+}
+
 size_t set_cache_limit(size_t limit) { return reported(default_pool().set_cache_limit(limit)); }
 
 size_t set_wired_limit(size_t limit) {

@@ -1,5 +1,6 @@
 #include "mlx_like/runtime/pressure.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -27,6 +28,8 @@ std::shared_mutex& addresses() {
   static auto* const mutex = new std::shared_mutex;
   return *mutex;
 }
+
+std::atomic<size_t> tightest_limit = Pool::kNoLimit;
 
 /// It changes only under the exclusive lock.
 std::atomic<bool> is_under_pressure = false;
@@ -64,6 +67,18 @@ class Return : public Task {
 
 bool is_spilling_allowed() { return allowed(); }
 bool exchange_spilling_allowed(bool is_allowed) { return allowed().exchange(is_allowed); }
+
+size_t tightest_gpu_limit() { return tightest_limit; }
+
+void note_memory_limits() {
+  const auto lock = locked(Lock::scheduling);
+  size_t tightest = Pool::kNoLimit;
+  for (const Pool* pool : Pool::all()) {
+    if (pool->place().kind == Place::Kind::device)
+      tightest = std::min(tightest, pool->memory_limit());
+  }
+  tightest_limit = tightest;
+}
 
 MemoryAccess::MemoryAccess(Task& task) : task_(task) {}
 

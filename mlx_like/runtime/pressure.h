@@ -17,6 +17,10 @@ class Task;
 bool is_spilling_allowed();
 bool exchange_spilling_allowed(bool allowed);
 
+/// The lowest memory limit of any GPU, as it was when `note_memory_limits` was last called.
+size_t tightest_gpu_limit();
+void note_memory_limits();
+
 /// A task's right to the addresses of buffers on the GPUs, from its launch until it is submitted.
 class MemoryAccess {
  public:

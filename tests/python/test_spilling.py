@@ -9,6 +9,7 @@ import pytest
 
 from conftest import needs_gpu, through
 from mlx_like import nn, optimizers
+from mlx_like.utils import tree_flatten
 
 pytestmark = [needs_gpu, pytest.mark.usefixtures("gpu")]
 
@@ -144,6 +145,39 @@ def test_training_under_a_limit_follows_the_same_losses():
     expected = list(losses())
     with room_for(44 * MIB):
         assert list(losses()) == expected
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        sum,
+        lambda xs: mx.stack([x[5] for x in xs]),
+        lambda xs: (lambda scale: [x * scale for x in xs])(xs[0].max()),
+        lambda xs: optimizers.clip_grad_norm(xs, 1.0),
+    ],
+    ids=["sum", "stack", "scaling", "clipping"],
+)
+def test_fusion_makes_no_step_that_cannot_fit(program):
+    def results():
+        arrays = [x for _, x in tree_flatten([program(gpu_weights(16))])]
+        mx.eval(arrays)
+        return np.concatenate([np.array(x).ravel() for x in arrays])
+
+    expected = results()
+    with room_for(8 * MIB):
+        np.testing.assert_allclose(results(), expected, rtol=1e-5)
+
+
+def test_without_spilling_no_upload_is_made_on_a_guess():
+    with room_for(8 * MIB), setting(mx.set_spilling, False):
+        source = mx.array(np.ones(3 * MIB // 4, np.float32))
+        for is_read in (True, True, True, False):
+            result = mx.add(source, 1, stream=mx.cpu)
+            mx.eval(result)
+            if is_read:
+                assert result.max().item() == 2
+        mx.synchronize()
+        assert filled(1, 6 * MIB)[0].item() == 1
 
 
 def test_an_update_in_place_of_a_spilled_array_is_kept():
