@@ -130,6 +130,7 @@ TEST_CASE("a queued function that waits keeps no other stream from spilling", "[
   const Counted counted;
   const size_t limit = set_memory_limit(get_active_memory() + 3 * kCount * sizeof(float));
   std::vector<array> values;
+  values.reserve(6);
   for (int i = 0; i < 6; ++i) values.push_back(counting({kCount}));
   for (const array& x : values) CHECK(max(x).item<float>() == kCount - 1);
   set_memory_limit(limit);

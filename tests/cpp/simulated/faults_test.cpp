@@ -75,6 +75,7 @@ TEST_CASE("small arrays that fill a device spill to make room for a large one") 
   clear_cache();
   const Capacity capacity(32 << 20);
   std::vector<array> small;
+  small.reserve(600);
   for (int i = 0; i < 600; ++i) small.push_back(counting({kCount}));
   CHECK(max(counting({2 << 20})).item<float>() == (2 << 20) - 1);
   for (const array& x : small) REQUIRE(max(x).item<float>() == kCount - 1);
