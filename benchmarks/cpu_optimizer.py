@@ -86,7 +86,10 @@ def times_alone(trainer: Trainer) -> dict[str, float]:
         trainer.update(tree_map(lambda x: x.astype(mx.float32, stream=mx.cpu), gradients))
         mx.async_eval(trainer.model.parameters(), trainer.optimizer.state)
 
-    cpu = timed(update, TIMED_STEPS, lambda: mx.eval(trainer.model.parameters()))
+    # The first rounds touch new memory, and a slow one would flatter the step.
+    cpu = min(
+        timed(update, TIMED_STEPS, lambda: mx.eval(trainer.model.parameters())) for _ in range(4)
+    )
     return {"GPU": gpu, "CPU": cpu, "copies": copies}
 
 
