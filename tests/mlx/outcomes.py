@@ -139,6 +139,9 @@ def run(name, cases):
         source = source_of(name, case)
         for dtypes in itertools.product(*inputs.dtype_choices(compiled(source)[1])):
             theirs, ours = outcome(THEIRS, source, dtypes), outcome(OURS, source, dtypes)
+            if isinstance(theirs, Raised) and not isinstance(ours, Raised):
+                # Now and then MLX raises the previous case's error here. Its own error repeats.
+                theirs = outcome(THEIRS, source, dtypes)
             has_succeeded |= not isinstance(theirs, Raised)
             tolerance = max(TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes)
             if found := mismatch(ours, theirs, tolerance):
