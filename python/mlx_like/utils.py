@@ -47,6 +47,15 @@ def _map_two(fn: Callable[[Any, Any], Any], tree: Any, other: Any) -> Any:
     return fn(tree, other)
 
 
+def _map_any(fn: Callable[..., Any], tree: Any, rest: Iterable[Any], is_leaf: IsLeaf) -> Any:
+    if (is_leaf is not None and is_leaf(tree)) or not isinstance(tree, _BRANCHES):
+        return fn(tree, *rest)
+    if isinstance(tree, dict):
+        return {k: _map_any(fn, v, [r[k] for r in rest], is_leaf) for k, v in tree.items()}
+    mapped = [_map_any(fn, v, [r[i] for r in rest], is_leaf) for i, v in enumerate(tree)]
+    return _like(tree, mapped)
+
+
 def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """A tree of the same form, with `fn(leaf, *others)` in place of each leaf.
 
@@ -58,15 +67,7 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
             return _map_one(fn, tree)
         if len(rest) == 1:
             return _map_two(fn, tree, rest[0])
-
-    def visit(node: Any, others: Iterable[Any]) -> Any:
-        if (is_leaf is not None and is_leaf(node)) or not isinstance(node, _BRANCHES):
-            return fn(node, *others)
-        if isinstance(node, dict):
-            return {k: visit(v, [other[k] for other in others]) for k, v in node.items()}
-        return _like(node, [visit(v, [other[i] for other in others]) for i, v in enumerate(node)])
-
-    return visit(tree, rest)
+    return _map_any(fn, tree, rest, is_leaf)
 
 
 def tree_map_with_path(

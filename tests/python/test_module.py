@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import gc
 import pickle
 import weakref
 
@@ -184,3 +185,25 @@ def test_trees_are_reduced_and_merged():
     assert utils.tree_merge([1], [2], max) == [2]
     with pytest.raises(ValueError, match="merge_fn"):
         utils.tree_merge([1], [2])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        nn.Module.eval,
+        nn.Module.named_modules,
+        nn.quantize,
+        lambda model: model.set_dtype(mx.float16),
+        lambda model: utils.tree_map(lambda x: model, [1], is_leaf=callable),
+    ],
+)
+def test_a_dropped_model_goes_without_waiting_for_the_collector(use):
+    model = nn.Sequential(nn.Linear(64, 64))
+    alive = weakref.ref(model)
+    gc.disable()
+    try:
+        use(model)
+        del model
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -159,26 +159,11 @@ class Module(dict[str, Any]):
 
         Each leaf goes through `map_fn`. Inside a list or dict, what does not pass leaves a `{}`.
         """
-
-        def kept(path: str, value: Any) -> Any:
-            is_branch = isinstance(value, _BRANCHES)
-            if is_leaf_fn(self, path, value) if is_leaf_fn else not is_branch:
-                return map_fn(value) if map_fn else value
-            if isinstance(value, Module):
-                return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
-            if isinstance(value, dict):
-                return {key: inner(f"{path}.{key}", item) for key, item in value.items()}
-            if isinstance(value, list):
-                return [inner(f"{path}.{i}", item) for i, item in enumerate(value)]
-            raise RuntimeError(
-                f"[filter_and_map] {path}, of type {type(value).__name__}, passes the filter but "
-                "is neither a leaf nor a branch."
-            )
-
-        def inner(path: str, value: Any) -> Any:
-            return kept(path, value) if filter_fn(self, path, value) else {}
-
-        return {key: kept(key, value) for key, value in self.items() if filter_fn(self, key, value)}
+        return {
+            key: _kept(self, key, value, filter_fn, map_fn, is_leaf_fn)
+            for key, value in self.items()
+            if filter_fn(self, key, value)
+        }
 
     def parameters(self) -> dict[str, Any]:
         """The parameters, as a tree of plain dicts and lists."""
@@ -280,6 +265,35 @@ class Module(dict[str, Any]):
     ) -> None:
         """Converts the parameters whose dtype passes `predicate`, or with None all of them."""
         self.apply(lambda x: x.astype(dtype) if predicate is None or predicate(x.dtype) else x)
+
+
+# As a closure that calls itself, it would keep a dropped model's memory until the next collection.
+def _kept(
+    module: Module,
+    path: str,
+    value: Any,
+    filter_fn: Filter,
+    map_fn: Callable[[Any], Any] | None,
+    is_leaf_fn: Filter | None,
+) -> Any:
+    def inner(key: object, item: Any) -> Any:
+        below = f"{path}.{key}"
+        if not filter_fn(module, below, item):
+            return {}
+        return _kept(module, below, item, filter_fn, map_fn, is_leaf_fn)
+
+    if is_leaf_fn(module, path, value) if is_leaf_fn else not isinstance(value, _BRANCHES):
+        return map_fn(value) if map_fn else value
+    if isinstance(value, Module):
+        return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
+    if isinstance(value, dict):
+        return {key: inner(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [inner(i, item) for i, item in enumerate(value)]
+    raise RuntimeError(
+        f"[filter_and_map] {path}, of type {type(value).__name__}, passes the filter but "
+        "is neither a leaf nor a branch."
+    )
 
 
 def _is_module(module: Module, path: str, value: Any) -> bool:
