@@ -32,13 +32,18 @@ if(NOT PROJECT_IS_TOP_LEVEL)
                         "$<BUILD_INTERFACE:$<${is_other}:mlx_like_needs_plugin>>")
 endif()
 
-# The driver compiles the PTX for any later architecture.
+# Machine code serves its whole major version, so no card of today needs the driver to compile PTX,
+# which only a driver as new as the toolkit can. The newest PTX is for later cards, and the oldest
+# for CUDA_FORCE_PTX_JIT.
+set(event_targets -gencode=arch=compute_80,code=[sm_80,compute_80]
+                  -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_100,code=sm_100
+                  -gencode=arch=compute_110,code=sm_110
+                  -gencode=arch=compute_120,code=[sm_120,compute_120])
 set(event_source ${CMAKE_CURRENT_SOURCE_DIR}/sync/event_kernels.cu)
 set(event_fatbin ${CMAKE_CURRENT_BINARY_DIR}/event_kernels.fatbin)
 add_custom_command(
   OUTPUT ${event_fatbin}
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --fatbin -std=c++20
-          -gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90,code=sm_90
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --fatbin -std=c++20 ${event_targets}
           -o ${event_fatbin} ${event_source}
   DEPENDS ${event_source}
   COMMENT "Compiling the event kernels"

@@ -19,6 +19,14 @@ CUfunction function_of(CUmodule module, const char* name) {
   return function;
 }
 
+/// The source that the loaded code came from decides this, and not the card that runs it.
+bool waits_for_earlier_kernels(CUfunction function) {
+  int architecture = 0;
+  check(driver().cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function),
+        "cuFuncGetAttribute");
+  return architecture >= 90;
+}
+
 template <class... Values>
 void launch_one_thread(CUfunction function, CUstream stream, Values... values) {
   std::array<void*, sizeof...(values)> pointers{static_cast<void*>(&values)...};
@@ -30,12 +38,13 @@ void launch_one_thread(CUfunction function, CUstream stream, Values... values) {
 
 const EventKernels& EventKernels::of(Gpu& gpu) { return per_device<EventKernels>(gpu); }
 
-EventKernels::EventKernels(Gpu& gpu) : overlaps_(gpu.compute_capability() >= 90) {
+EventKernels::EventKernels(Gpu& gpu) {
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, kEventFatbin[0].contents.data()), "cuModuleLoadData");
   wait_ = function_of(module, "wait_for_any_word");
   raise_ = function_of(module, "raise_word");
   store_ = function_of(module, "store_word");
+  overlaps_ = waits_for_earlier_kernels(store_);
 
   const EventSlot slot(gpu);
   const CudaStream stream(gpu);
