@@ -5,7 +5,7 @@
 #include "backend/cuda/libraries/nccl/session.h"
 #include "backend/cuda/queue.h"
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/host/fork.h"
 
 namespace mlx_like::cuda::nccl {
 namespace {

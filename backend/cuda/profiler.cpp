@@ -2,7 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include "mlx_like/runtime/observing.h"
+#include "mlx_like/runtime/host/profiler.h"
 
 namespace mlx_like::cuda {
 namespace {

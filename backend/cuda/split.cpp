@@ -12,7 +12,7 @@
 #include "backend/cuda/jit/replay.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cuda {
 namespace {

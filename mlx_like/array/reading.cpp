@@ -4,8 +4,8 @@
 
 #include "mlx_like/array/wrapping.h"
 #include "mlx_like/graph/contents.h"
-#include "mlx_like/runtime/transfer.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/streams/worker.h"
+#include "mlx_like/runtime/tasks/transfer.h"
 
 namespace mlx_like {
 namespace {
@@ -66,7 +66,8 @@ void await(const Node& node) {
   if (node.is_literal()) return;
   const Contents& contents = *node.contents.load(std::memory_order_acquire);
   contents.storage->home()->wait();
-  if (contents.verdict && contents.verdict->wait()) contents.verdict->failure()->raise();
+  if (contents.index_status && contents.index_status->wait())
+    contents.index_status->failure()->raise();
 }
 
 void compute(const array& x, plan::Destination destination) {

@@ -2,7 +2,7 @@
 
 #include "mlx_like/array/array.h"
 #include "mlx_like/runtime/action.h"
-#include "mlx_like/runtime/buffer.h"
+#include "mlx_like/runtime/memory/buffer.h"
 
 namespace mlx_like {
 

@@ -1,7 +1,7 @@
 #include "mlx_like/graph/collectives.h"
 
 #include "mlx_like/runtime/action.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

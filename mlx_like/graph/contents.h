@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "mlx_like/base/shape.h"
-#include "mlx_like/runtime/storage.h"
-#include "mlx_like/runtime/verdict.h"
+#include "mlx_like/runtime/tasks/index_status.h"
+#include "mlx_like/runtime/tasks/storage.h"
 
 namespace mlx_like {
 
@@ -16,7 +16,7 @@ struct Contents {
   int64_t offset = 0;
   Strides strides;
   /// On the indices that it depends on; null if they were known to be good when it was queued.
-  VerdictRef verdict;
+  IndexStatusRef index_status;
   /// If the plan that made it wants to know: the GPU that has read it since.
   std::shared_ptr<std::optional<Device>> gpu_reader;
 

@@ -2,7 +2,7 @@
 
 #include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/graph/trace.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

@@ -4,7 +4,7 @@
 #include <thread>
 #include <unordered_map>
 
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "mlx_like/graph/detaching.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

@@ -7,8 +7,8 @@
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/interop/foreign_workers.h"
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/pressure.h"
-#include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/spill/pressure.h"
+#include "mlx_like/runtime/streams/submission.h"
 
 namespace mlx_like {
 namespace {
@@ -67,8 +67,9 @@ std::shared_ptr<const void> order_before_consumer(const BufferRef& buffer, int d
 
 void raise_known_failure(const Buffer& buffer, const Contents& contents) {
   if (buffer.failure()) buffer.failure()->raise();
-  const VerdictRef& verdict = contents.verdict;
-  if (verdict && !verdict->pending() && verdict->failure()) verdict->failure()->raise();
+  const IndexStatusRef& index_status = contents.index_status;
+  if (index_status && !index_status->pending() && index_status->failure())
+    index_status->failure()->raise();
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/interop/foreign_workers.h"
-#include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/streams/submission.h"
 
 namespace mlx_like::cuda {
 namespace {

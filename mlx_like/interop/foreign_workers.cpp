@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like {
 namespace {

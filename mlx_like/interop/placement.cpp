@@ -6,7 +6,7 @@
 #include "mlx_like/graph/node.h"
 #include "mlx_like/interop/borrowing.h"
 #include "mlx_like/ops/elementwise.h"
-#include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/streams/submission.h"
 
 namespace mlx_like {
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "mlx_like/runtime/threads.h"
+#include "mlx_like/runtime/host/threads.h"
 
 namespace mlx_like {
 

@@ -12,8 +12,8 @@
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/backend.h"
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/locks.h"
-#include "mlx_like/runtime/pool.h"
+#include "mlx_like/runtime/host/locks.h"
+#include "mlx_like/runtime/memory/pool.h"
 
 namespace mlx_like {
 namespace {

@@ -11,8 +11,8 @@
 #include <set>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/recording.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/streams/recording.h"
+#include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like {
 namespace {

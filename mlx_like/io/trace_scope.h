@@ -1,4 +1,4 @@
-// Timelines of the streams' work.
+// EventStates of the streams' work.
 #pragma once
 
 #include <string>

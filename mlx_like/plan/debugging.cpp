@@ -78,13 +78,13 @@ void DebuggedItem::finish() {
       draft.buffers[l_.expressions[l_.values[id_].expr].buffer].writer;
   if (!writer || draft.steps[*writer].stream != l_.stream) return;
 
-  // The verdict is an index into an axis of one element: 1 is out of range.
+  // The index status is an index into an axis of one element: 1 is out of range.
   const ExprId no = l_.expressions.scalar(bool_, l_.symbols.zero());
   const ExprId guilty = l_.expressions.apply(Op::select, bool_, {*clean_, has_nan(id_), no});
   const BufferId word = draft.new_buffer({l_.symbols.constant(sizeof(StatusWord))}, uint8);
-  const ExprId verdict =
+  const ExprId index_status =
       l_.expressions.index(l_.expressions.cast(guilty, int32), l_.symbols.one(), word);
-  draft.kept.push_back(l_.expressions[l_.values.store(verdict, {}, l_.stream)].buffer);
+  draft.kept.push_back(l_.expressions[l_.values.store(index_status, {}, l_.stream)].buffer);
   draft.checks.push_back({l_.item.origin, word, l_.symbols.constant(debug::kNanCheck), {}});
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "mlx_like/runtime/fork.h"
-#include "mlx_like/runtime/storage.h"
+#include "mlx_like/runtime/host/fork.h"
+#include "mlx_like/runtime/tasks/storage.h"
 
 namespace mlx_like::plan {
 namespace {

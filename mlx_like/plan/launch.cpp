@@ -5,9 +5,9 @@
 #include "mlx_like/plan/debugging.h"
 #include "mlx_like/plan/verdicts.h"
 #include "mlx_like/runtime/counters.h"
-#include "mlx_like/runtime/pinning.h"
-#include "mlx_like/runtime/pressure.h"
-#include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/memory/pinning.h"
+#include "mlx_like/runtime/spill/pressure.h"
+#include "mlx_like/runtime/streams/submission.h"
 
 namespace mlx_like::plan {
 
@@ -74,7 +74,7 @@ class Launch {
         params_(std::make_shared<const std::vector<int64_t>>(walk.parameters)),
         storages_(plan->slots.size()),
         tasks_(plan->stages.size()),
-        verdicts_(walk, checks()) {}
+        index_statuses_(walk, checks()) {}
 
   FenceRef push(size_t stage_number) {
     const Plan::Stage& stage = plan_->stages[stage_number];
@@ -102,7 +102,7 @@ class Launch {
       // From here only tasks keep the buffer, so it goes back to its pool as soon as they have run.
       if (binding.is_last) storages_[binding.slot].reset();
     }
-    if (task.runs_user_code()) task.depend_on(verdicts_.of(segment.action->node));
+    if (task.runs_user_code()) task.depend_on(index_statuses_.of(segment.action->node));
     if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
       follow_last_collective(task);
     }
@@ -117,7 +117,7 @@ class Launch {
     contents->offset = (*params_)[result.layout.offset];
     for (const Param stride : result.layout.strides)
       contents->strides.push_back((*params_)[stride]);
-    contents->verdict = verdicts_.of(result.node);
+    contents->index_status = index_statuses_.of(result.node);
     if (const auto& forecast = plan_->slots[result.buffer].forecast)
       contents->gpu_reader = forecast->reader();
     walk_.entries[result.node].node->contents.store(contents.release(), std::memory_order_release);
@@ -156,8 +156,8 @@ class Launch {
     return *tasks_[stage];
   }
 
-  std::vector<Verdicts::NodeCheck> checks() {
-    std::vector<Verdicts::NodeCheck> all;
+  std::vector<IndexStatuses::NodeCheck> checks() {
+    std::vector<IndexStatuses::NodeCheck> all;
     for (const PlannedCheck& check : plan_->checks) {
       const Node& node = *walk_.entries[check.node].node;
       const std::string_view op = walk_.is_debugged() ? site_of(node) : check.op;
@@ -173,7 +173,7 @@ class Launch {
   const std::shared_ptr<const std::vector<int64_t>> params_;
   std::vector<StorageRef> storages_;
   std::vector<std::unique_ptr<SegmentTask>> tasks_;
-  const Verdicts verdicts_;
+  const IndexStatuses index_statuses_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "mlx_like/plan/draft.h"
 #include "mlx_like/plan/forecast.h"
 #include "mlx_like/plan/walk.h"
-#include "mlx_like/runtime/segment.h"
+#include "mlx_like/runtime/tasks/segment.h"
 
 namespace mlx_like::plan {
 

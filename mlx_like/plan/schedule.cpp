@@ -6,7 +6,7 @@
 #include "mlx_like/plan/collective_order.h"
 #include "mlx_like/plan/launch.h"
 #include "mlx_like/plan/plan_cache.h"
-#include "mlx_like/runtime/stopwatch.h"
+#include "mlx_like/runtime/host/stopwatch.h"
 
 namespace mlx_like::plan {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "mlx_like/plan/emit.h"
-#include "mlx_like/runtime/segment.h"
+#include "mlx_like/runtime/tasks/segment.h"
 
 namespace mlx_like::plan {
 

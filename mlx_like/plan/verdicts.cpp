@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "mlx_like/graph/contents.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like::plan {
 
-Verdicts::Verdicts(const Walk& walk, std::vector<NodeCheck> checks) {
-  const auto has_verdict = [](const Walk::Entry& entry) {
-    return entry.is(Walk::kLeaf) && entry.node->contents.load()->verdict;
+IndexStatuses::IndexStatuses(const Walk& walk, std::vector<NodeCheck> checks) {
+  const auto has_index_status = [](const Walk::Entry& entry) {
+    return entry.is(Walk::kLeaf) && entry.node->contents.load()->index_status;
   };
-  if (checks.empty() && std::ranges::none_of(walk.entries, has_verdict)) return;
+  if (checks.empty() && std::ranges::none_of(walk.entries, has_index_status)) return;
 
   auto next = checks.begin();
   numbers_.reserve(walk.entries.size());
@@ -26,28 +26,28 @@ Verdicts::Verdicts(const Walk& walk, std::vector<NodeCheck> checks) {
     }
     for (; next != checks.end() && next->node == numbers_.size(); ++next) {
       Worker& checker = next->check.fence->worker();
-      number = add(std::make_shared<Verdict>(table_[number], nullptr, std::move(next->check)));
+      number = add(std::make_shared<IndexStatus>(table_[number], nullptr, std::move(next->check)));
       checker.unread_failures().watch(table_[number]);
     }
     numbers_.push_back(number);
   }
 }
 
-uint32_t Verdicts::of_leaf(const Node& leaf) {
-  const VerdictRef& verdict = leaf.contents.load()->verdict;
-  if (!verdict || (!verdict->pending() && !verdict->failure())) return 0;
-  return add(verdict);
+uint32_t IndexStatuses::of_leaf(const Node& leaf) {
+  const IndexStatusRef& index_status = leaf.contents.load()->index_status;
+  if (!index_status || (!index_status->pending() && !index_status->failure())) return 0;
+  return add(index_status);
 }
 
-uint32_t Verdicts::join(uint32_t a, uint32_t b) {
+uint32_t IndexStatuses::join(uint32_t a, uint32_t b) {
   if (a == 0 || a == b) return b;
   if (b == 0 || table_[a]->covers(*table_[b])) return a;
   if (table_[b]->covers(*table_[a])) return b;
-  return add(std::make_shared<Verdict>(table_[a], table_[b], std::nullopt));
+  return add(std::make_shared<IndexStatus>(table_[a], table_[b], std::nullopt));
 }
 
-uint32_t Verdicts::add(VerdictRef verdict) {
-  table_.push_back(std::move(verdict));
+uint32_t IndexStatuses::add(IndexStatusRef index_status) {
+  table_.push_back(std::move(index_status));
   return static_cast<uint32_t>(table_.size() - 1);
 }
 

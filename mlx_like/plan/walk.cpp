@@ -2,8 +2,8 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/trace.h"
-#include "mlx_like/runtime/pressure.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/spill/pressure.h"
+#include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like::plan {
 namespace {

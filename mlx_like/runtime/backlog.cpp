@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "mlx_like/runtime/waits_for.h"
-#include "mlx_like/runtime/worker.h"
+#include "mlx_like/runtime/streams/waits_for.h"
+#include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "mlx_like/runtime/tally.h"
+#include "mlx_like/runtime/host/tally.h"
 
 namespace mlx_like {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/fork.h"
+#include "mlx_like/runtime/host/fork.h"
 
 namespace mlx_like {
 namespace {

@@ -9,7 +9,7 @@
 
 namespace mlx_like {
 
-class Timeline;
+class EventState;
 
 /// A value that starts at zero and only rises, for ordering streams by hand. Copies share it.
 class Event {
@@ -38,7 +38,7 @@ class Event {
   uint64_t value() const;
 
  private:
-  std::shared_ptr<Timeline> timeline_;
+  std::shared_ptr<EventState> state_;
 };
 
 }  // namespace mlx_like

@@ -3,10 +3,10 @@
 #include <atomic>
 
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/pinning.h"
-#include "mlx_like/runtime/pool.h"
-#include "mlx_like/runtime/pressure.h"
-#include "mlx_like/runtime/residence.h"
+#include "mlx_like/runtime/memory/pinning.h"
+#include "mlx_like/runtime/memory/pool.h"
+#include "mlx_like/runtime/memory/spill_state.h"
+#include "mlx_like/runtime/spill/pressure.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like {

@@ -5,7 +5,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/submission.h"
+#include "mlx_like/runtime/streams/submission.h"
 #include "mlx_like/runtime/thread_streams.h"
 
 namespace mlx_like {

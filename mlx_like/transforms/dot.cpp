@@ -5,7 +5,7 @@
 #include "mlx_like/graph/routine_node.h"
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/plan/debugging.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

@@ -5,7 +5,7 @@
 #include "mlx_like/ops/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/ops/views.h"
-#include "mlx_like/runtime/locks.h"
+#include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {

@@ -10,8 +10,8 @@
 #include <system_error>
 #include <thread>
 
+#include "mlx_like/runtime/host/wait.h"
 #include "mlx_like/runtime/stream.h"
-#include "mlx_like/runtime/wait.h"
 #include "python/src/errors.h"
 
 namespace mlx_like::python {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::simulated {
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/lifecycle.h"
+#include "mlx_like/runtime/host/lifecycle.h"
 #include "mlx_like/runtime/step_accesses.h"
 #include "tests/simulated/controls.h"
 #include "tests/simulated/memory.h"

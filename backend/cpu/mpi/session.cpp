@@ -7,8 +7,8 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/communicator.h"
-#include "mlx_like/runtime/lifecycle.h"
-#include "mlx_like/runtime/polling.h"
+#include "mlx_like/runtime/host/lifecycle.h"
+#include "mlx_like/runtime/host/polling.h"
 #include "mlx_like/runtime/stream.h"
 
 namespace mlx_like::mpi {

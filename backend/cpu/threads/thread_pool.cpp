@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "mlx_like/base/integers.h"
-#include "mlx_like/runtime/cores.h"
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/cores.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cpu {
 namespace {

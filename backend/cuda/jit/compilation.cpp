@@ -7,8 +7,8 @@
 
 #include "backend/cuda/jit/nvrtc.h"
 #include "mlx_like/runtime/counters.h"
-#include "mlx_like/runtime/lifecycle.h"
-#include "mlx_like/runtime/observing.h"
+#include "mlx_like/runtime/host/lifecycle.h"
+#include "mlx_like/runtime/host/profiler.h"
 
 namespace mlx_like::cuda {
 namespace {

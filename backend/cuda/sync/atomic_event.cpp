@@ -6,7 +6,7 @@
 #include "backend/cuda/sync/event_kernels.h"
 #include "backend/cuda/sync/event_slot.h"
 #include "mlx_like/runtime/backend.h"
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cuda {
 

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/sync/event_pool.h"
 #include "mlx_like/runtime/backend.h"
-#include "mlx_like/runtime/polling.h"
+#include "mlx_like/runtime/host/polling.h"
 
 namespace mlx_like::cuda {
 

@@ -7,7 +7,7 @@
 #include "backend/cuda/driver/per_device.h"
 #include "backend/cuda/driver/stream.h"
 #include "backend/cuda/sync/cuda_event.h"
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cuda {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "mlx_like/runtime/buffer.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/memory.h"
+#include "mlx_like/runtime/memory/buffer.h"
 
 namespace mlx_like::testing {
 namespace {

@@ -3,8 +3,8 @@
 #include <catch2/catch.hpp>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/runtime/pinning.h"
-#include "mlx_like/runtime/transfer.h"
+#include "mlx_like/runtime/memory/pinning.h"
+#include "mlx_like/runtime/tasks/transfer.h"
 #include "tests/cpp/support/helpers.h"
 
 using namespace mlx_like;

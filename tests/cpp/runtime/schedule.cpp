@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "mlx_like/runtime/pinning.h"
+#include "mlx_like/runtime/memory/pinning.h"
 
 namespace mlx_like::testing {
 namespace {

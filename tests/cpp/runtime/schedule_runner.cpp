@@ -8,7 +8,7 @@
 #include "mlx_like/interop/borrowing.h"
 #include "mlx_like/interop/placement.h"
 #include "mlx_like/ops/host_call.h"
-#include "mlx_like/runtime/storage.h"
+#include "mlx_like/runtime/tasks/storage.h"
 #include "tests/cpp/support/helpers.h"
 #include "tests/cpp/support/refusals.h"
 #include "tests/simulated/controls.h"

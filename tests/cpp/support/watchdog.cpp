@@ -9,8 +9,8 @@
 #include <mutex>
 #include <thread>
 
+#include "mlx_like/runtime/host/wait.h"
 #include "mlx_like/runtime/stream.h"
-#include "mlx_like/runtime/wait.h"
 
 namespace mlx_like::testing {
 namespace {

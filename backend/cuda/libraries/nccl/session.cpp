@@ -6,8 +6,8 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/communicator.h"
-#include "mlx_like/runtime/lifecycle.h"
-#include "mlx_like/runtime/threads.h"
+#include "mlx_like/runtime/host/lifecycle.h"
+#include "mlx_like/runtime/host/threads.h"
 
 namespace mlx_like::cuda::nccl {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "backend/cuda/libraries/nccl/library.h"
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cuda::nccl {
 

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "backend/cuda/sync/atomic_event.h"
-#include "mlx_like/runtime/wait.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cuda {
 

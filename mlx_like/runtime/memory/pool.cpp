@@ -1,0 +1,324 @@
+#include "mlx_like/runtime/memory/pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "mlx_like/base/error.h"
+#include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/host/fork.h"
+#include "mlx_like/runtime/host/wait.h"
+#include "mlx_like/runtime/memory/buffer.h"
+#include "mlx_like/runtime/memory/pinning.h"
+#include "mlx_like/runtime/streams/worker.h"
+
+namespace mlx_like {
+namespace {
+
+// Small blocks are cut from slabs, since a driver call costs up to 1 ms.
+constexpr size_t kLargestSlabBlock = size_t{128} << 10;
+constexpr size_t kSlabSize = size_t{1} << 20;
+// The host has no out-of-memory error to prompt a trim, so its pool trims itself past this.
+constexpr size_t kHostCacheAllowance = size_t{256} << 20;
+
+/// Blocks of the GPUs that have left their pools, and that the driver has yet to get back.
+std::atomic<size_t> frees_under_way = 0;
+
+size_t bytes_to_allocate(size_t size) { return size <= kLargestSlabBlock ? kSlabSize : size; }
+
+/// A foreign stream's next point may never come. It stands for a peer's kernels, which are with the
+/// device, and freeing waits for those by itself.
+bool allows_freeing(const FenceRef& use) {
+  return use->done() || (use->worker().is_foreign && use->ticket() == 0);
+}
+
+Backend& backend_serving(Place place) {
+  if (place.kind == Place::Kind::host) return cpu_backend();
+  return backend_of({Device::gpu, place.device});
+}
+
+std::vector<Pool*>& pools() {
+  static auto* const instance = new std::vector<Pool*>;
+  return *instance;
+}
+
+}  // namespace
+
+std::string name_of(Place place) {
+  if (place.kind == Place::Kind::device) return concat("the memory of GPU ", place.device);
+  return place.kind == Place::Kind::pinned ? "pinned host memory" : "host memory";
+}
+
+Pool::Pool(Place place, Backend& backend) : place_(place), backend_(backend) {}
+
+Pool& Pool::of(Place place) {
+  // Most threads keep to a pool or two.
+  thread_local Pool* recent[3] = {};
+  Pool*& guess = recent[static_cast<int>(place.kind)];
+  if (guess != nullptr && guess->place_ == place) return *guess;
+
+  Backend& backend = backend_serving(place);
+  const auto lock = locked(Lock::pools);
+  const auto found = std::ranges::find(pools(), place, &Pool::place_);
+  guess = found != pools().end() ? *found : pools().emplace_back(new Pool(place, backend));
+  return *guess;
+}
+
+std::vector<Pool*> Pool::all() {
+  const auto lock = locked(Lock::pools);
+  return pools();
+}
+
+// Powers of two for small blocks; sixteen sizes between powers for large ones.
+size_t Pool::size_class(size_t bytes) {
+  if (bytes <= kLargestSlabBlock) return std::bit_ceil(std::max(bytes, kBufferAlignment));
+  const size_t step = std::bit_floor(bytes) / 16;
+  return (bytes + step - 1) / step * step;
+}
+
+Block Pool::take(Buffer& holder, const Worker* first_user) {
+  if (place_.kind != Place::Kind::host) Fork::check_gpu_usable();
+  Block block = take_kept(holder, first_user);
+  if (block.memory == nullptr) block = take_fresh(holder);
+  if (cache_limit_ != kNoLimit) trim(cache_limit_);
+  return block;
+}
+
+Block Pool::take_if_easy(Buffer& holder, const Worker* first_user, size_t margin) {
+  if (const Block block = take_kept(holder, first_user); block.memory != nullptr) return block;
+  const size_t size = size_class(holder.bytes());
+  {
+    const auto lock = locked(Lock::pools);
+    if (!fits_limit(freeable_ + size + margin)) return {};
+  }
+  void* const fresh = backend_.allocate(place_, bytes_to_allocate(size));
+  if (fresh == nullptr) return {};
+  count(Counter::driver_allocations);
+  return adopt(static_cast<std::byte*>(fresh), holder);
+}
+
+/// It needs the lock.
+bool Pool::fits_limit(size_t size) const { return usage_.active + size <= memory_limit_; }
+
+Block Pool::take_fresh(Buffer& holder) {
+  const size_t size = size_class(holder.bytes());
+  const size_t limit = memory_limit_;
+  const Usage before = usage();
+  const size_t needed = before.active + size;
+  if (needed + before.cached > limit) {
+    await_kept_blocks();
+    trim(limit - std::min(limit, needed));
+  }
+  if (usage().active + size <= limit) {
+    std::byte* const fresh = allocate(bytes_to_allocate(size));
+    const Block block = fresh != nullptr ? adopt(fresh, holder) : Block{};
+    if (block.memory != nullptr) return block;
+  }
+  const size_t active = usage().active;
+  fail<OutOfMemory>(
+      "allocate", "Cannot allocate ", holder.bytes(), " bytes in ", name_of(place_), ", where ",
+      active, " bytes are in use",
+      active + size <= limit ? "." : concat(" and set_memory_limit allows ", limit, "."));
+}
+
+/// The block is empty if another thread has used up the room meanwhile.
+Block Pool::adopt(std::byte* fresh, Buffer& holder) {
+  const size_t size = size_class(holder.bytes());
+  const auto lock = locked(Lock::pools);
+  const bool fits = fits_limit(size);
+  if (size <= kLargestSlabBlock) slabs_.insert(fresh);
+  for (size_t at = fits ? size : 0; at < bytes_to_allocate(size); at += size)
+    keep({fresh + at, size}, {});
+  return fits ? hand_out(fresh, size, holder) : Block{};
+}
+
+/// It needs the lock.
+void Pool::keep(Block block, Fences uses) {
+  kept_[block.size].push_back({block.memory, std::move(uses)});
+  usage_.cached += block.size;
+  if (block.size > kLargestSlabBlock) freeable_ += block.size;
+}
+
+Block Pool::take_kept(Buffer& holder, const Worker* first_user) {
+  const size_t size = size_class(holder.bytes());
+  const auto lock = locked(Lock::pools);
+  const auto found = kept_.find(size);
+  if (found == kept_.end() || !fits_limit(size)) return {};
+  std::vector<Kept>& blocks = found->second;
+  for (auto block = blocks.end(); block != blocks.begin();) {
+    if (!all_passed((--block)->uses, first_user)) continue;
+    std::byte* memory = block->memory;
+    if (all_passed(block->uses, nullptr)) backend_.released(place_, memory, size);
+    blocks.erase(block);
+    usage_.cached -= size;
+    if (size > kLargestSlabBlock) freeable_ -= size;
+    return hand_out(memory, size, holder);
+  }
+  return {};
+}
+
+std::byte* Pool::allocate(size_t size) {
+  if (place_.kind == Place::Kind::host) {
+    const Usage now = usage();
+    if (now.cached > now.peak + kHostCacheAllowance) trim();
+  } else {
+    if (place_.kind == Place::Kind::pinned && pinned_memory() + size > pinned_limit()) trim();
+    count(Counter::driver_allocations);
+  }
+  void* memory = backend_.allocate(place_, size);
+  if (memory == nullptr) {
+    await_kept_blocks();
+    clear();
+    if (place_.kind == Place::Kind::device) {
+      free_spare_slabs();
+      poll_until([] { return frees_under_way == 0; });
+    }
+    memory = backend_.allocate(place_, size);
+  }
+  return static_cast<std::byte*>(memory);
+}
+
+// A kept block's uses are all with their devices, so this never waits for held work.
+void Pool::await_kept_blocks() {
+  std::vector<FenceRef> uses;
+  {
+    const auto lock = locked(Lock::pools);
+    for (const auto& [size, blocks] : kept_) {
+      for (const Kept& block : blocks)
+        uses.insert(uses.end(), block.uses.begin(), block.uses.end());
+    }
+  }
+  for (const FenceRef& use : uses) {
+    if (use->submitted()) use->wait();
+  }
+}
+
+/// It needs the lock.
+Block Pool::hand_out(std::byte* memory, size_t size, Buffer& holder) {
+  usage_.active += size;
+  usage_.peak = std::max(usage_.peak, usage_.active);
+  if (free_entries_.empty()) {
+    free_entries_.push_back(static_cast<uint32_t>(holders_.size()));
+    holders_.push_back(nullptr);
+  }
+  const uint32_t entry = free_entries_.back();
+  free_entries_.pop_back();
+  holders_[entry] = &holder;
+  return {memory, size, entry};
+}
+
+void Pool::set_holder(const Block& block, Buffer* holder) {
+  const auto lock = locked(Lock::pools);
+  holders_[block.entry] = holder;
+}
+
+void Pool::visit_holders(const std::function<void(Buffer&)>& visit) const {
+  const auto lock = locked(Lock::pools);
+  for (Buffer* holder : holders_) {
+    if (holder != nullptr) visit(*holder);
+  }
+}
+
+bool Pool::is_lost() const { return place_.kind != Place::Kind::host && Fork::lost_the_gpu(); }
+
+void Pool::give_back(Block block, Fences uses) {
+  if (is_lost()) return;
+  if (all_passed(uses, nullptr)) {
+    uses.clear();
+    backend_.released(place_, block.memory, block.size);
+  }
+  const auto lock = locked(Lock::pools);
+  keep(block, std::move(uses));
+  usage_.active -= block.size;
+  holders_[block.entry] = nullptr;
+  free_entries_.push_back(block.entry);
+}
+
+void Pool::trim(size_t allowance) {
+  free_kept([&](const Kept& block) { return freeable_ > allowance && !is_locked(block.memory); });
+}
+
+void Pool::clear() {
+  free_kept([](const Kept&) { return true; });
+}
+
+void Pool::trim_unwanted() {
+  free_kept([](Kept& block) { return std::exchange(block.is_unwanted, true); });
+}
+
+void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
+  if (is_lost()) return;
+  std::vector<Block> unused;
+  {
+    const auto lock = locked(Lock::pools);
+    for (auto& entry : kept_) {
+      const size_t size = entry.first;
+      if (size <= kLargestSlabBlock) continue;
+      std::erase_if(entry.second, [&](Kept& block) {
+        if (!should_go(block) || !std::ranges::all_of(block.uses, allows_freeing)) return false;
+        unused.push_back({block.memory, size});
+        usage_.cached -= size;
+        freeable_ -= size;
+        return true;
+      });
+    }
+    if (place_.kind == Place::Kind::device) frees_under_way += unused.size();
+  }
+  free(unused);
+}
+
+/// Frees the slabs that have no block in use, but for one of each size, which steps soon need
+/// again.
+void Pool::free_spare_slabs() {
+  std::vector<Block> unused;
+  {
+    const auto lock = locked(Lock::pools);
+    const auto slab_of = [&](const Kept& block) { return *slabs_.lower_bound(block.memory); };
+    for (auto& [size, blocks] : kept_) {
+      if (size > kLargestSlabBlock || blocks.size() * size < 2 * kSlabSize) continue;
+      std::map<std::byte*, size_t> idle;
+      for (const Kept& block : blocks) {
+        if (std::ranges::all_of(block.uses, allows_freeing)) idle[slab_of(block)] += size;
+      }
+      std::erase_if(idle, [](const auto& slab) { return slab.second < kSlabSize; });
+      if (!idle.empty()) idle.erase(idle.begin());
+      std::erase_if(blocks, [&](const Kept& block) { return idle.contains(slab_of(block)); });
+      for (const auto& [slab, bytes] : idle) {
+        slabs_.erase(slab);
+        usage_.cached -= bytes;
+        unused.push_back({slab, bytes});
+      }
+    }
+    frees_under_way += unused.size();
+  }
+  free(unused);
+}
+
+void Pool::free(const std::vector<Block>& blocks) {
+  for (const Block& block : blocks) {
+    if (place_.kind == Place::Kind::host) unlock_pages(block);
+    backend_.free(place_, block.memory, block.size);
+    if (place_.kind == Place::Kind::device) --frees_under_way;
+  }
+}
+
+size_t Pool::set_memory_limit(size_t limit) { return memory_limit_.exchange(limit); }
+
+size_t Pool::set_cache_limit(size_t limit) {
+  const size_t earlier = cache_limit_.exchange(limit);
+  trim(limit);
+  return earlier;
+}
+
+Pool::Usage Pool::usage() const {
+  const auto lock = locked(Lock::pools);
+  return usage_;
+}
+
+void Pool::reset_peak() {
+  const auto lock = locked(Lock::pools);
+  usage_.peak = usage_.active;
+}
+
+}  // namespace mlx_like

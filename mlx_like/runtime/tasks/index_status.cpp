@@ -1,0 +1,85 @@
+#include "mlx_like/runtime/tasks/index_status.h"
+
+#include <vector>
+
+#include "mlx_like/base/error.h"
+#include "mlx_like/runtime/debug.h"
+#include "mlx_like/runtime/host/locks.h"
+
+namespace mlx_like {
+namespace {
+
+FailureRef failure_of(const IndexCheck& check) {
+  // A kernel that did not run has passed its own failure to the values.
+  if (check.word->failure()) return nullptr;
+  const auto& status = *reinterpret_cast<const StatusWord*>(check.word->memory());
+  if (status.failed == 0) return nullptr;
+  if (check.extent == debug::kNanCheck) {
+    return std::make_shared<Failure>(std::make_exception_ptr(std::runtime_error(
+        concat('[', check.op, "] The result has a NaN, and no input has one."))));
+  }
+  const std::string index =
+      check.is_unsigned ? concat(static_cast<uint64_t>(status.index)) : concat(status.index);
+  return std::make_shared<Failure>(std::make_exception_ptr(
+      IndexError(concat('[', check.op, "] Index ", index, " is out of range for an axis of extent ",
+                        check.extent, "."))));
+}
+
+}  // namespace
+
+// A chain may be as long as a graph, so it is taken apart without recursion.
+IndexStatus::~IndexStatus() {
+  static thread_local std::vector<IndexStatusRef>* doomed = nullptr;
+  std::vector<IndexStatusRef> own;
+  std::vector<IndexStatusRef>& list = doomed != nullptr ? *doomed : own;
+  for (IndexStatusRef& earlier : earlier_) {
+    if (earlier) list.push_back(std::move(earlier));
+  }
+  if (doomed != nullptr) return;
+  doomed = &own;
+  while (!own.empty()) {
+    const IndexStatusRef next = std::move(own.back());
+    own.pop_back();
+  }
+  doomed = nullptr;
+}
+
+FenceRef IndexStatus::pending() {
+  const auto lock = locked(Lock::index_statuses);
+  SmallVector<IndexStatus*, 8> open{this};
+  while (!open.empty()) {
+    IndexStatus& index_status = *open.back();
+    if (index_status.check_ && !index_status.check_->fence->done())
+      return index_status.check_->fence;
+    const size_t depth = open.size();
+    for (const IndexStatusRef& earlier : index_status.earlier_) {
+      if (earlier && !earlier->known_ && open.size() == depth) open.push_back(earlier.get());
+    }
+    if (open.size() > depth) continue;
+    index_status.conclude();
+    open.pop_back();
+  }
+  return nullptr;
+}
+
+const FailureRef& IndexStatus::wait() {
+  while (const FenceRef fence = pending()) fence->wait();
+  return failure_;
+}
+
+bool IndexStatus::covers(const IndexStatus& other) {
+  const auto lock = locked(Lock::index_statuses);
+  return this == &other || earlier_[0].get() == &other || earlier_[1].get() == &other;
+}
+
+void IndexStatus::conclude() {
+  if (std::exchange(known_, true)) return;
+  for (IndexStatusRef& earlier : earlier_) {
+    if (earlier && !failure_) failure_ = earlier->failure_;
+    earlier.reset();
+  }
+  if (check_ && !failure_) failure_ = failure_of(*check_);
+  check_.reset();
+}
+
+}  // namespace mlx_like

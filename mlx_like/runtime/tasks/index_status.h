@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "mlx_like/runtime/memory/buffer.h"
+#include "mlx_like/runtime/streams/unread_failures.h"
+
+namespace mlx_like {
+
+/// A kernel's check of the indices of one gather or scatter, which it reports in a StatusWord.
+struct IndexCheck {
+  BufferRef word;
+  FenceRef fence;
+  /// It lives as long as the process.
+  std::string_view op;
+  int64_t extent;
+  bool is_unsigned;
+};
+
+class IndexStatus;
+using IndexStatusRef = std::shared_ptr<IndexStatus>;
+
+/// Whether every index that a value depends on was in range: those of up to two earlier index
+/// statuses, and of one more check. Once that is known it lets go of them. Any thread may use it.
+class IndexStatus final : public PossibleFailure {
+ public:
+  IndexStatus(IndexStatusRef first, IndexStatusRef second, std::optional<IndexCheck> check)
+      : earlier_{std::move(first), std::move(second)}, check_(std::move(check)) {}
+  ~IndexStatus() override;
+  IndexStatus(const IndexStatus&) = delete;
+  IndexStatus& operator=(const IndexStatus&) = delete;
+
+  FenceRef pending() override;
+  /// Once it is known: the earliest failure, or null.
+  const FailureRef& failure() const override { return failure_; }
+  /// Blocks until it is known, and returns the failure.
+  const FailureRef& wait();
+
+  /// True if it is sure to include the other.
+  bool covers(const IndexStatus& other);
+
+ private:
+  void conclude();
+
+  IndexStatusRef earlier_[2];
+  std::optional<IndexCheck> check_;
+  bool known_ = false;
+  FailureRef failure_;
+};
+
+}  // namespace mlx_like
