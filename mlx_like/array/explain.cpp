@@ -4,9 +4,9 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/contents.h"
-#include "mlx_like/plan/collective_order.h"
-#include "mlx_like/plan/debugging.h"
-#include "mlx_like/plan/launch.h"
+#include "mlx_like/plan/lower/debugging.h"
+#include "mlx_like/plan/run/collective_order.h"
+#include "mlx_like/plan/run/launch.h"
 
 namespace mlx_like {
 namespace {
@@ -183,7 +183,7 @@ std::string explain(const std::vector<array>& outputs) {
   walk_with_collectives(walk, {roots.data(), roots.size()}, plan::Destination::anywhere);
   if (!walk.has_work()) return "There is nothing left to queue.\n";
   const std::shared_ptr<const Plan> plan = make_plan(walk);
-  plan->tape.run(walk.parameters);
+  plan->formulas.run(walk.parameters);
   return Explainer(*plan, walk).explain();
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mlx_like/array/array.h"
-#include "mlx_like/plan/schedule.h"
+#include "mlx_like/plan/run/schedule.h"
 
 namespace mlx_like {
 

@@ -12,7 +12,7 @@
 namespace mlx_like {
 
 /// How a routine wants an input to lie in memory. The planner copies one that does not.
-enum class Lying : uint8_t {
+enum class OperandLayout : uint8_t {
   /// With any offset and strides, negative and zero ones too.
   anyhow,
   /// With a last stride of 1, and no negative one. It starts at a multiple of kVectorAlignment
@@ -27,7 +27,9 @@ inline constexpr int64_t kVectorAlignment = 16;
 struct RoutineForm {
   static RoutineForm of(const Node& node) { return std::bit_cast<RoutineForm>(node.attributes[0]); }
 
-  Lying lying(size_t input) const { return static_cast<Lying>(lyings >> 2 * input & 3U); }
+  OperandLayout layout_wanted(size_t input) const {
+    return static_cast<OperandLayout>(layouts >> 2 * input & 3U);
+  }
   Words options(const Node& node) const {
     return {node.attributes.begin() + 1, node.attributes.begin() + 1 + option_count};
   }
@@ -37,7 +39,7 @@ struct RoutineForm {
   uint8_t parameter_count;
   uint8_t output_count;
   /// Two bits for each input.
-  uint32_t lyings;
+  uint32_t layouts;
 };
 
 struct OutputForm {

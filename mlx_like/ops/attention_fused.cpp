@@ -99,13 +99,15 @@ RoutineUse Attention::fused(bool keeps_totals, Stream s) const {
 
   RoutineUse use{Routine::attention,
                  words_of(options),
-                 {{queries, Lying::in_rows}, {keys, Lying::in_rows}, {values, Lying::in_rows}},
+                 {{queries, OperandLayout::in_rows},
+                  {keys, OperandLayout::in_rows},
+                  {values, OperandLayout::in_rows}},
                  {{{shape[0], shape[2], shape[1], values.shape(3)}, dtype}},
                  {std::bit_cast<int64_t>(scale), window}};
   const auto add_logits = [&](const array& a) {
-    use.inputs.push_back({a.dtype() == dtype ? a : astype(a, float32, s), Lying::anyhow});
+    use.inputs.push_back({a.dtype() == dtype ? a : astype(a, float32, s), OperandLayout::anyhow});
   };
-  if (options.mask == Mask::keeps) use.inputs.push_back({*mask, Lying::anyhow});
+  if (options.mask == Mask::keeps) use.inputs.push_back({*mask, OperandLayout::anyhow});
   if (options.mask == Mask::adds) add_logits(*mask);
   if (sinks) add_logits(*sinks);
   if (keeps_totals) use.outputs.push_back({{shape[0], shape[1], shape[2]}, float32});

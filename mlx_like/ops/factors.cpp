@@ -46,13 +46,13 @@ array result_without_elements(const RoutineUse::Output& output, size_t rank, Str
 }
 
 /// The kinds that turn their first input into a result of its shape.
-array rewrite(FactorisationOptions options, const array& first, const array& second, Lying lying,
-              StreamOrDevice s) {
+array rewrite(FactorisationOptions options, const array& first, const array& second,
+              OperandLayout layout_wanted, StreamOrDevice s) {
   if (first.size() == 0) return nodes::unchanged(first);
   const array columns = transposed(first, s);
   const RoutineUse use{Routine::factorisation,
                        words_of(options),
-                       {{columns}, {transposed(second, s), lying}},
+                       {{columns}, {transposed(second, s), layout_wanted}},
                        {{columns.shape(), columns.dtype()}}};
   return transposed(use.apply(s)[0], s);
 }
@@ -90,11 +90,12 @@ array substitute(const array& a, const array& b, Triangle triangle, StreamOrDevi
       .kind = Factorisation::triangular_solve,
       .upper = triangle == Triangle::upper || triangle == Triangle::unit_upper,
       .unit = triangle == Triangle::unit_lower || triangle == Triangle::unit_upper};
-  return rewrite(options, with_batch(b, batch, s), with_batch(a, batch, s), Lying::row_major, s);
+  return rewrite(options, with_batch(b, batch, s), with_batch(a, batch, s),
+                 OperandLayout::row_major, s);
 }
 
 array as_pseudo_inverse(const array& inverse, const array& a, StreamOrDevice s) {
-  return rewrite({Factorisation::pseudo_inverse}, inverse, a, Lying::anyhow, s);
+  return rewrite({Factorisation::pseudo_inverse}, inverse, a, OperandLayout::anyhow, s);
 }
 
 array transposed(const array& a, StreamOrDevice s) { return swapaxes(a, -1, -2, s); }

@@ -39,10 +39,11 @@ array Projection::apply(StreamOrDevice s) const {
   if (x.size() == 0 || element_count(shape) == 0) return zeros(shape, dtype, s);
 
   const bool has_many_rows = !selector && x.size() / x.shape().back() > projection::kFewRows;
-  RoutineUse use{Routine::projection,
-                 words_of(projection::Options{format, along_k, selection, has_many_rows}),
-                 {{x}, {weights, format.is_dense() ? Lying::anyhow : Lying::row_major}},
-                 {{std::move(shape), dtype}}};
+  RoutineUse use{
+      Routine::projection,
+      words_of(projection::Options{format, along_k, selection, has_many_rows}),
+      {{x}, {weights, format.is_dense() ? OperandLayout::anyhow : OperandLayout::row_major}},
+      {{std::move(shape), dtype}}};
   for (const std::optional<array>* input : {&scales, &biases, &selector}) {
     if (*input) use.inputs.push_back({**input});
   }

@@ -35,7 +35,7 @@ RoutineUse RoutineUse::of(const Node& node) {
                  {},
                  {node.parameters.begin(), node.parameters.begin() + form.parameter_count}};
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    use.inputs.push_back({nodes::input(node, i), form.lying(i)});
+    use.inputs.push_back({nodes::input(node, i), form.layout_wanted(i)});
   }
   if (form.output_count == 1) {
     use.outputs.push_back({node.shape, node.dtype});
@@ -53,7 +53,7 @@ std::vector<array> RoutineUse::apply(StreamOrDevice s) const {
   Inputs nodes;
   for (const Input& input : inputs) {
     check_operand(routine, input.value.shape());
-    form.lyings |= static_cast<uint32_t>(input.lying) << 2 * nodes.size();
+    form.layouts |= static_cast<uint32_t>(input.layout_wanted) << 2 * nodes.size();
     nodes.push_back(input.value.node());
   }
   for (const Output& output : outputs) check_operand(routine, output.shape);

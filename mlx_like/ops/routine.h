@@ -11,7 +11,7 @@ namespace mlx_like {
 struct RoutineUse {
   struct Input {
     array value;
-    Lying lying = Lying::row_major;
+    OperandLayout layout_wanted = OperandLayout::row_major;
   };
   struct Output {
     Shape shape;

@@ -4,7 +4,7 @@
 
 #include "mlx_like/graph/routine_node.h"
 #include "mlx_like/ops/nodes.h"
-#include "mlx_like/plan/debugging.h"
+#include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {

@@ -38,11 +38,11 @@ void run_in_parts(const Launch& launch, int64_t pieces_per_part) {
   }
 }
 
-int64_t task_count(const Routine& routine, const Tiling& tiling) {
+int64_t task_count(const LoopProgram& loop_program, const Tiling& tiling) {
   const auto as_double = [](int64_t count) { return static_cast<double>(count); };
   const double row_cost =
-      as_double(routine.cost_per_row) +
-      as_double(routine.cost_per_element) * as_double(tiling.pieces.point_count);
+      as_double(loop_program.cost_per_row) +
+      as_double(loop_program.cost_per_element) * as_double(tiling.pieces.point_count);
   const double tasks = row_cost * as_double(tiling.rows.point_count) / kTaskCost;
   if (tasks < 2) return 1;
   return static_cast<int64_t>(std::min(tasks, as_double(kTasksPerThread * thread_count())));
@@ -51,21 +51,22 @@ int64_t task_count(const Routine& routine, const Tiling& tiling) {
 }  // namespace
 
 FusedKernel::FusedKernel(const FusedStep& step)
-    : step_(step), routine_(lower(*step.program, loops_, /*keep_values=*/false)) {
-  if (routine_.sweep_count > 1)
+    : step_(step), loop_program_(lower(*step.program, loops_, /*keep_values=*/false)) {
+  if (loop_program_.sweep_count > 1)
     for_short_rows_ = lower(*step.program, loops_, /*keep_values=*/true);
 }
 
 void FusedKernel::run(const Arguments& arguments) const {
-  const Tiling tiling(routine_, step_, arguments);
-  const Routine& routine =
-      for_short_rows_ && tiling.pieces.tile_count == 1 ? *for_short_rows_ : routine_;
-  const Launch launch{routine,   loops_, step_,
-                      arguments, tiling, {routine, step_, arguments, tiling}};
+  const Tiling tiling(loop_program_, step_, arguments);
+  const LoopProgram& loop_program =
+      for_short_rows_ && tiling.pieces.tile_count == 1 ? *for_short_rows_ : loop_program_;
+  const Launch launch{loop_program, loops_, step_,
+                      arguments,    tiling, {loop_program, step_, arguments, tiling}};
   const int64_t row_tiles = tiling.rows.tile_count;
-  const int64_t tasks = task_count(routine, tiling);
+  const int64_t tasks = task_count(loop_program, tiling);
 
-  const bool can_split_rows = routine.sweep_count == 1 && !routine.stages[0].sweep.empty();
+  const bool can_split_rows =
+      loop_program.sweep_count == 1 && !loop_program.stages[0].sweep.empty();
   if (can_split_rows && tasks > row_tiles) {
     const uint64_t share = ceil_div(tiling.pieces.tile_count, ceil_div(tasks, row_tiles));
     run_in_parts(launch, static_cast<int64_t>(std::bit_floor(share)));

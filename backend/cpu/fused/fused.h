@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backend/cpu/fused/routine.h"
+#include "backend/cpu/fused/loop_program.h"
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cpu {
@@ -18,9 +18,9 @@ class FusedKernel {
  private:
   const FusedStep& step_;
   const Loops& loops_ = best_loops();
-  Routine routine_;
+  LoopProgram loop_program_;
   /// Of a program with several sweeps, the form that repeats no work.
-  std::optional<Routine> for_short_rows_;
+  std::optional<LoopProgram> for_short_rows_;
 };
 
 }  // namespace mlx_like::cpu

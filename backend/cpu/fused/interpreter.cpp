@@ -24,11 +24,12 @@ constexpr int kSpareRegisters = 3;
 
 Interpreter::Interpreter(const Launch& launch)
     : launch_(launch),
-      operations_(launch.routine.operations.data()),
+      operations_(launch.loop_program.operations.data()),
       stack_depth_(static_cast<int>(std::bit_width<uint64_t>(launch.tiling.pieces.tile_count))) {
-  const size_t register_bytes = (launch.routine.register_count + kSpareRegisters) * kRegisterPitch;
+  const size_t register_bytes =
+      (launch.loop_program.register_count + kSpareRegisters) * kRegisterPitch;
   const size_t stack_bytes = stack_depth_ * launch.partial_bytes();
-  const size_t value_bytes = launch.routine.operations.size() * sizeof(Value);
+  const size_t value_bytes = launch.loop_program.operations.size() * sizeof(Value);
   registers_ = workspace(register_bytes + stack_bytes + value_bytes);
   states_ = registers_ + register_bytes;
   values_ = reinterpret_cast<Value*>(states_ + stack_bytes);
@@ -36,7 +37,7 @@ Interpreter::Interpreter(const Launch& launch)
 
 void Interpreter::run_rows(int64_t number) {
   rows_ = launch_.tiling.rows.tile(number);
-  for (const Stage& stage : launch_.routine.stages) {
+  for (const Stage& stage : launch_.loop_program.stages) {
     run(stage.per_row, rows_);
     if (!stage.sweep.empty()) sweep(stage.sweep, 0, launch_.tiling.pieces.tile_count);
   }
@@ -44,10 +45,10 @@ void Interpreter::run_rows(int64_t number) {
 
 void Interpreter::run_part(int64_t number, int64_t first, int64_t last, std::byte* partial) {
   rows_ = launch_.tiling.rows.tile(number);
-  const Stage& stage = launch_.routine.stages[0];
+  const Stage& stage = launch_.loop_program.stages[0];
   run(stage.per_row, rows_);
   sweep(stage.sweep, first, last);
-  for (const ValueId id : launch_.routine.reductions) {
+  for (const ValueId id : launch_.loop_program.reductions) {
     std::memcpy(partial, values_[id].data, launch_.state_bytes());
     partial += launch_.state_bytes();
   }
@@ -55,16 +56,16 @@ void Interpreter::run_part(int64_t number, int64_t first, int64_t last, std::byt
 
 void Interpreter::finish_parts(int64_t number, const std::byte* partials, int64_t count) {
   rows_ = launch_.tiling.rows.tile(number);
-  const Routine& routine = launch_.routine;
+  const LoopProgram& loop_program = launch_.loop_program;
   for (uint64_t leaf = 0; leaf < static_cast<uint64_t>(count); ++leaf) {
-    for (const ValueId id : routine.reductions) {
+    for (const ValueId id : loop_program.reductions) {
       std::memcpy(state(operations_[id], std::popcount(leaf)), partials, launch_.state_bytes());
       merge_finished_subtrees(operations_[id], leaf);
       partials += launch_.state_bytes();
     }
   }
-  for (const ValueId id : routine.reductions) finish_reduction(id, count);
-  for (const Stage& stage : routine.stages) run(stage.per_row, rows_);
+  for (const ValueId id : loop_program.reductions) finish_reduction(id, count);
+  for (const Stage& stage : loop_program.stages) run(stage.per_row, rows_);
 }
 
 void Interpreter::sweep(Section section, int64_t first, int64_t last) {
@@ -75,7 +76,7 @@ void Interpreter::sweep(Section section, int64_t first, int64_t last) {
     piece_position_ = piece.position;
     run(section, launch_.tiling.across_rows ? nest(rows_, piece) : nest(piece, rows_));
   }
-  for (const ValueId id : launch_.routine.reductions) {
+  for (const ValueId id : launch_.loop_program.reductions) {
     if (id >= section.first && id < section.last) finish_reduction(id, last - first);
   }
 }
@@ -267,7 +268,7 @@ std::byte* Interpreter::register_at(size_t number) const {
 }
 
 std::byte* Interpreter::spare_register(int number) const {
-  return register_at(launch_.routine.register_count + number);
+  return register_at(launch_.loop_program.register_count + number);
 }
 
 /// Where to make a whole tile of values: in the output, if that saves the store a copy.

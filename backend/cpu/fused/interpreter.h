@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/cpu/fused/routine.h"
+#include "backend/cpu/fused/loop_program.h"
 #include "backend/cpu/fused/streaming.h"
 #include "backend/cpu/fused/tiling.h"
 #include "mlx_like/runtime/step.h"
@@ -12,7 +12,7 @@ namespace mlx_like::cpu {
 
 /// What all threads of one run share.
 struct Launch {
-  const Routine& routine;
+  const LoopProgram& loop_program;
   const Loops& loops;
   const FusedStep& step;
   const Arguments& arguments;
@@ -21,10 +21,10 @@ struct Launch {
 
   size_t state_bytes() const { return Reducer::state_bytes(tiling.rows.tile_size); }
   /// The bytes of one state of each reduction.
-  size_t partial_bytes() const { return routine.reductions.size() * state_bytes(); }
+  size_t partial_bytes() const { return loop_program.reductions.size() * state_bytes(); }
 };
 
-/// Runs a routine on one tile of rows after another, in this thread's workspace.
+/// Runs a loop program on one tile of rows after another, in this thread's workspace.
 ///
 /// The pieces of a row are merged as a binary tree. So float sums are pairwise, and a row that is
 /// split at multiples of a power of two gives the same bits as one that is not.
@@ -34,7 +34,8 @@ class Interpreter {
 
   void run_rows(int64_t number);
 
-  // A routine whose only sweep is in its first stage may instead run in parts, on several threads.
+  // A loop program whose only sweep is in its first stage may instead run in parts, on several
+  // threads.
 
   /// Sweeps the pieces from `first` up to `last`, and leaves the reductions' states in `partial`.
   void run_part(int64_t number, int64_t first, int64_t last, std::byte* partial);

@@ -15,15 +15,15 @@ constexpr size_t kLeastStreamedBytes = size_t{32} << 20;
 
 }  // namespace
 
-Streaming::Streaming(const Routine& routine, const FusedStep& step, const Arguments& arguments,
-                     const Tiling& tiling) {
-  if (tiling.rows.tile_count == 1 || tiling.rows.cuts.size() != 1 || routine.sweep_count > 0)
+Streaming::Streaming(const LoopProgram& loop_program, const FusedStep& step,
+                     const Arguments& arguments, const Tiling& tiling) {
+  if (tiling.rows.tile_count == 1 || tiling.rows.cuts.size() != 1 || loop_program.sweep_count > 0)
     return;
   using Kind = Operation::Kind;
   size_t loaded = 0;
   size_t stored = 0;
   size_t applies = 0;
-  for (const Operation& operation : routine.operations) {
+  for (const Operation& operation : loop_program.operations) {
     if (operation.kind == Kind::apply) ++applies;
     if (operation.kind != Kind::load && operation.kind != Kind::store) continue;
     if (arguments[step.operands[operation.slot].strides[tiling.rows.cuts[0].axis]] != 1) continue;

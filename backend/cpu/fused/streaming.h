@@ -14,7 +14,7 @@ inline constexpr size_t kCacheLine = 64;
 
 /// Only a step that reduces nothing, and sweeps its operands in one line, streams.
 struct Streaming {
-  Streaming(const Routine& routine, const FusedStep& step, const Arguments& arguments,
+  Streaming(const LoopProgram& loop_program, const FusedStep& step, const Arguments& arguments,
             const Tiling& tiling);
 
   bool is_on = false;

@@ -48,14 +48,14 @@ void fill(Grid& grid, int64_t capacity) {
 
 /// The operands' say on which of two axes runs along memory.
 struct Layouts {
-  const Routine& routine;
+  const LoopProgram& loop_program;
   const FusedStep& step;
   const Arguments& arguments;
 
   /// The operands in which `axis` has the smaller stride. Those that broadcast do not count.
   int preferring(int axis, int other) const {
     int count = 0;
-    for (const uint32_t slot : routine.streamed_operands) {
+    for (const uint32_t slot : loop_program.streamed_operands) {
       const Access& access = step.operands[slot];
       const int64_t stride = std::abs(arguments[access.strides[axis]]);
       if (stride != 0 && stride < std::abs(arguments[access.strides[other]])) ++count;
@@ -102,13 +102,13 @@ Tile Grid::tile(int64_t number) const {
   return result;
 }
 
-Tiling::Tiling(const Routine& routine, const FusedStep& step, const Arguments& arguments) {
+Tiling::Tiling(const LoopProgram& loop_program, const FusedStep& step, const Arguments& arguments) {
   const int rank = step.program->rank;
   const int kept_rank = rank - step.program->reduced_rank;
   add_axes(rows, step, arguments, 0, kept_rank);
   add_axes(pieces, step, arguments, kept_rank, rank);
-  const Layouts layouts{routine, step, arguments};
-  const int64_t capacity = routine.tile_capacity;
+  const Layouts layouts{loop_program, step, arguments};
+  const int64_t capacity = loop_program.tile_capacity;
 
   if (pieces.cuts.empty()) {
     allow_for_transposes(rows, layouts);
@@ -120,7 +120,7 @@ Tiling::Tiling(const Routine& routine, const FusedStep& step, const Arguments& a
     const int reduced = pieces.cuts[0].axis;
     if (layouts.preferring(kept, reduced) > layouts.preferring(reduced, kept)) {
       across_rows = true;
-      fill(rows, routine.sweep_count > 1 ? kRevisitedRows : capacity);
+      fill(rows, loop_program.sweep_count > 1 ? kRevisitedRows : capacity);
       fill(pieces, rows.tile_size >= kLongLine ? 1 : capacity / rows.tile_size);
       return;
     }

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/cpu/fused/routine.h"
+#include "backend/cpu/fused/loop_program.h"
 #include "mlx_like/base/small_vector.h"
 #include "mlx_like/runtime/step.h"
 
@@ -47,7 +47,7 @@ struct Grid {
 
 /// It depends on extents and strides alone, and so does the order in which a row is reduced.
 struct Tiling {
-  Tiling(const Routine& routine, const FusedStep& step, const Arguments& arguments);
+  Tiling(const LoopProgram& loop_program, const FusedStep& step, const Arguments& arguments);
 
   /// The kept axes. The rows of a tile are worked on together.
   Grid rows;

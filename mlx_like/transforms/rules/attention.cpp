@@ -99,9 +99,9 @@ Tangents attention_vjp(const RoutineUse& use, const Arrays& outputs, const Tange
   RoutineUse gradients = Attention::of(use).fused(/*keeps_totals=*/true, stream);
   const Arrays forward = options.keeps_totals ? outputs : gradients.apply(stream);
   gradients.routine = Routine::attention_gradients;
-  gradients.inputs.push_back({forward[0], Lying::in_rows});
-  gradients.inputs.push_back({forward[1], Lying::row_major});
-  gradients.inputs.push_back({cotangents[0].value(), Lying::in_rows});
+  gradients.inputs.push_back({forward[0], OperandLayout::in_rows});
+  gradients.inputs.push_back({forward[1], OperandLayout::row_major});
+  gradients.inputs.push_back({cotangents[0].value(), OperandLayout::in_rows});
   gradients.outputs.clear();
   for (size_t i = 0; i < 3; ++i) {
     const array& input = use.inputs[i].value;

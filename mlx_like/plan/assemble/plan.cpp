@@ -1,0 +1,214 @@
+#include "mlx_like/plan/assemble/plan.h"
+
+#include <limits>
+#include <map>
+
+#include "mlx_like/plan/assemble/order.h"
+#include "mlx_like/plan/assemble/segments.h"
+#include "mlx_like/plan/assemble/stream_overlap.h"
+#include "mlx_like/plan/lower/lowering.h"
+
+namespace mlx_like::plan {
+namespace {
+
+/// What the steps do with one of the draft's buffers.
+struct Usage {
+  std::optional<size_t> segment;
+  bool outlives_segment = false;
+  bool is_result = false;
+  bool is_status_word = false;
+  std::optional<Device> writer;
+  int writes = 0;
+  bool is_written_by_action = false;
+  bool wanted_on_cpu = false;
+  bool wanted_on_gpu = false;
+  std::optional<Sym> gpu_points;
+  std::optional<uint32_t> slot;
+};
+
+class Assembler {
+ public:
+  explicit Assembler(const Walk& walk)
+      : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)), usages_(draft_.buffers.size()) {}
+
+  Plan assemble() {
+    const std::vector<int64_t> bytes = allocated_bytes();
+    if (!walk_.is_debugged()) {
+      reorder(steps_, bytes, draft_.results);
+      overlap_streams(steps_, bytes);
+    }
+    const auto segments = cut_into_segments(steps_, bytes);
+    for (size_t segment = 0; segment < segments.size(); ++segment) {
+      for (const size_t step : segments[segment]) survey(steps_[step], segment);
+    }
+    for (const Result& result : draft_.results) {
+      usages_[result.buffer].outlives_segment = usages_[result.buffer].is_result = true;
+      usages_[result.buffer].wanted_on_cpu |= walk_.entries[result.node].is(Walk::kForHost);
+    }
+
+    for (const auto& segment : segments) add_stage(segment);
+    for (Result result : draft_.results) {
+      result.buffer = slot_of(result.buffer);
+      plan_.results.push_back(std::move(result));
+    }
+    for (PlannedCheck check : draft_.checks) {
+      if (!usages_[check.word].is_status_word) continue;
+      check.stage = static_cast<uint32_t>(usages_[check.word].segment.value());
+      check.word = slot_of(check.word);
+      plan_.checks.push_back(check);
+    }
+    mark_last_bindings();
+    plan_.in_place_updates = draft_.in_place_updates;
+    plan_.copied_bytes = draft_.copied_bytes;
+    plan_.formulas = draft_.symbols.take_formulas();
+    return std::move(plan_);
+  }
+
+ private:
+  /// The present size of each buffer that the plan allocates. These decide only the steps' order
+  /// and cuts, which are right at any size, so one guard on the magnitude of their sum will do.
+  std::vector<int64_t> allocated_bytes() {
+    Symbols& symbols = draft_.symbols;
+    std::vector<int64_t> bytes(draft_.buffers.size());
+    Sym total = symbols.zero();
+    for (const PlacedStep& placed : steps_) {
+      for_each_access(placed.step, [&](const Access& access, Use) {
+        const DraftBuffer& buffer = draft_.buffers[access.buffer];
+        if (buffer.leaf || bytes[access.buffer] != 0) return;
+        bytes[access.buffer] = symbols.peek(buffer.bytes);
+        total = symbols.add(total, buffer.bytes);
+      });
+    }
+    int64_t bound = kMaxSegmentBytes;
+    while (bound < kMaxElements && symbols.less(symbols.constant(bound), total)) bound *= 4;
+    return bytes;
+  }
+
+  /// Only a fused step has a number: any other may read its operands any number of times.
+  std::optional<Sym> points_of(const Work& work) {
+    const auto* fused = std::get_if<FusedStep>(std::get_if<Step>(&work));
+    if (fused == nullptr) return {};
+    return draft_.symbols.product(fused->extents);
+  }
+
+  void survey(const PlacedStep& placed, size_t segment) {
+    const Device device = placed.stream.device;
+    for_each_access(placed.step, [&](const Access& access, Use use) {
+      Usage& usage = usages_[access.buffer];
+      usage.is_status_word |= use == Use::status;
+      usage.outlives_segment |= usage.is_status_word || draft_.buffers[access.buffer].leaf ||
+                                std::holds_alternative<ActionStep>(placed.step) ||
+                                usage.segment.value_or(segment) != segment;
+      usage.segment = segment;
+      if (use == Use::read) {
+        (device.type == Device::cpu ? usage.wanted_on_cpu : usage.wanted_on_gpu) = true;
+      } else {
+        usage.writer = device;
+        ++usage.writes;
+        usage.is_written_by_action |= std::holds_alternative<ActionStep>(placed.step);
+      }
+      if (device.type == Device::gpu) {
+        const Sym points =
+            points_of(placed.step)
+                .value_or(draft_.symbols.constant(std::numeric_limits<int64_t>::max()));
+        usage.gpu_points = draft_.symbols.max(points, usage.gpu_points.value_or(points));
+      }
+    });
+  }
+
+  uint32_t slot_of(BufferId id) {
+    Usage& usage = usages_[id];
+    if (!usage.slot) {
+      const bool from_cpu = usage.writer && usage.writer->type == Device::cpu;
+      usage.slot = static_cast<uint32_t>(plan_.slots.size());
+      plan_.slots.push_back(
+          {.leaf = draft_.buffers[id].leaf,
+           .bytes = draft_.buffers[id].bytes,
+           .writer = usage.writer,
+           .is_status_word = usage.is_status_word,
+           .crosses_bus = from_cpu ? usage.wanted_on_gpu : usage.wanted_on_cpu && usage.writes == 1,
+           .gpu_points = usage.gpu_points.value_or(draft_.symbols.zero())});
+      if (from_cpu && usage.is_result && usage.writes == 1 && !usage.wanted_on_gpu &&
+          !usage.is_written_by_action && !draft_.buffers[id].leaf) {
+        plan_.slots.back().predictor = std::make_unique<UploadPredictor>();
+      }
+    }
+    return *usage.slot;
+  }
+
+  void add_stage(const std::vector<size_t>& step_numbers) {
+    Plan::Stage& stage = plan_.stages.emplace_back();
+    stage.node = steps_[step_numbers[0]].node;
+    Segment& segment = stage.segment;
+    segment.worker = Worker::of(steps_[step_numbers[0]].stream).shared_from_this();
+    const auto for_each = [&](const auto& visit) {
+      for (const size_t step : step_numbers) for_each_access(steps_[step].step, visit);
+    };
+
+    std::map<BufferId, uint32_t> number_of;
+    segment.serves_only_the_cpu = true;
+    for_each([&](const Access& access, Use use) {
+      const Usage& usage = usages_[access.buffer];
+      if (!usage.outlives_segment) return;
+      if (use == Use::write && (usage.is_result || usage.wanted_on_gpu)) {
+        segment.serves_only_the_cpu = false;
+      }
+      const auto [number, is_new] = number_of.try_emplace(access.buffer, segment.uses.size());
+      if (is_new) {
+        segment.uses.push_back(use);
+        stage.bindings.push_back({slot_of(access.buffer)});
+      } else if (use != Use::read) {
+        segment.uses[number->second] = use;
+      }
+    });
+    std::vector<Sym> temporary_bytes;
+    for_each([&](Access& access, Use) {
+      const auto [number, is_new] = number_of.try_emplace(access.buffer, number_of.size());
+      if (is_new) temporary_bytes.push_back(draft_.buffers[access.buffer].bytes);
+      access.buffer = number->second;
+    });
+
+    segment.points = draft_.symbols.zero();
+    for (const size_t step : step_numbers) add_work(std::move(steps_[step].step), segment);
+    lay_out_arena(draft_.symbols, temporary_bytes, segment);
+  }
+
+  void add_work(Work work, Segment& segment) {
+    const std::optional<Sym> points = points_of(work);
+    if (points && segment.points) {
+      segment.points = draft_.symbols.add(*segment.points, *points);
+    } else {
+      segment.points.reset();
+    }
+    if (Step* step = std::get_if<Step>(&work)) {
+      segment.steps.push_back(std::move(*step));
+    } else {
+      segment.action = std::get<ActionStep>(std::move(work));
+    }
+  }
+
+  void mark_last_bindings() {
+    std::vector<bool> needed(plan_.slots.size());
+    for (const Result& result : plan_.results) needed[result.buffer] = true;
+    for (size_t stage = plan_.stages.size(); stage-- > 0;) {
+      for (Plan::Binding& binding : plan_.stages[stage].bindings) {
+        binding.is_last = !needed[binding.slot];
+        needed[binding.slot] = true;
+      }
+    }
+  }
+
+  const Walk& walk_;
+  Draft draft_;
+  std::vector<PlacedStep> steps_;
+  std::vector<Usage> usages_;
+  Plan plan_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Plan> make_plan(const Walk& walk) {
+  return std::make_shared<const Plan>(Assembler(walk).assemble());
+}
+
+}  // namespace mlx_like::plan

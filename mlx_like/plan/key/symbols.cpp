@@ -1,0 +1,92 @@
+#include "mlx_like/plan/key/symbols.h"
+
+#include <algorithm>
+
+namespace mlx_like::plan {
+
+using Operation = Formulas::Operation;
+
+Symbols::Symbols(std::vector<int64_t> parameters) : values_(std::move(parameters)) {
+  formulas_.input_count = values_.size();
+  zero_ = constant(0);
+  one_ = constant(1);
+}
+
+Sym Symbols::constant(int64_t value) { return define({Operation::constant, 0, 0, value}); }
+
+Sym Symbols::add(Sym a, Sym b) {
+  if (a == zero_) return b;
+  return b == zero_ ? a : apply(Operation::add, a, b);
+}
+
+Sym Symbols::multiply(Sym a, Sym b) {
+  if (a == zero_ || b == one_) return a;
+  return b == zero_ || a == one_ ? b : apply(Operation::multiply, a, b);
+}
+
+Sym Symbols::max(Sym a, Sym b) { return a == b ? a : apply(Operation::max, a, b); }
+
+Sym Symbols::align(Sym a) { return apply(Operation::align, a, a); }
+
+// From the back, as strides are made, so that both find the same symbols.
+Sym Symbols::product(const Syms& factors) {
+  Sym result = one_;
+  for (size_t i = factors.size(); i-- > 0;) result = multiply(result, factors[i]);
+  return result;
+}
+
+bool Symbols::equal(Sym a, Sym b) {
+  return a == b || ask(Formulas::Comparison::equal, std::min(a, b), std::max(a, b));
+}
+
+bool Symbols::equal(const Syms& a, const Syms& b) {
+  if (a.size() != b.size()) return false;
+  // One difference settles it, and guarding only that one keeps the plan valid for more runs.
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (peek(a[i]) != peek(b[i])) return equal(a[i], b[i]);
+  }
+  return std::equal(a.begin(), a.end(), b.begin(), [this](Sym x, Sym y) { return equal(x, y); });
+}
+
+bool Symbols::less(Sym a, Sym b) { return a != b && ask(Formulas::Comparison::less, a, b); }
+
+bool Symbols::is_multiple(Sym a, int64_t power_of_two) {
+  if (is_constant(a)) return peek(a) % power_of_two == 0;
+  return equal(define({Operation::remainder, a, a, power_of_two}), zero_);
+}
+
+Sym Symbols::extent(Sym a) {
+  if (less(one_, a)) return a;
+  return equal(a, one_) ? one_ : zero_;
+}
+
+bool Symbols::is_constant(Sym a) const {
+  return a >= formulas_.input_count &&
+         formulas_.entries[a - formulas_.input_count].operation == Operation::constant;
+}
+
+Sym Symbols::define(Formulas::Entry entry) {
+  const auto [place, is_new] = defined_.try_emplace(
+      {entry.operation, entry.a, entry.b, entry.constant}, static_cast<Sym>(values_.size()));
+  if (is_new) {
+    values_.push_back(Formulas::compute(entry, values_.data()));
+    formulas_.entries.push_back(entry);
+  }
+  return place->second;
+}
+
+Sym Symbols::apply(Operation operation, Sym a, Sym b) {
+  const Formulas::Entry entry{operation, std::min(a, b), std::max(a, b)};
+  if (is_constant(a) && is_constant(b)) return constant(Formulas::compute(entry, values_.data()));
+  return define(entry);
+}
+
+bool Symbols::ask(Formulas::Comparison comparison, Sym a, Sym b) {
+  const bool outcome = Formulas::compare(comparison, values_[a], values_[b]);
+  if (!(is_constant(a) && is_constant(b)) && asked_.emplace(comparison, a, b).second) {
+    formulas_.guards.push_back({comparison, outcome, a, b});
+  }
+  return outcome;
+}
+
+}  // namespace mlx_like::plan

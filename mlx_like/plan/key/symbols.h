@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "mlx_like/plan/key/formulas.h"
+
+namespace mlx_like::plan {
+
+/// Equal symbols are equal on every run. Different ones may be too: ask `Symbols::equal`.
+using Sym = Param;
+using Syms = SmallVector<Sym>;
+
+/// Numbers as the planner sees them: formulas over the parameters, with their values in the graph
+/// that is being planned. The planner decides only by `equal` and `less`, and each answer becomes a
+/// guard. Both outcomes do, so the plan for given parameters never depends on what ran before.
+class Symbols {
+ public:
+  /// Parameter i is the symbol i.
+  explicit Symbols(std::vector<int64_t> parameters);
+
+  Sym zero() const { return zero_; }
+  Sym one() const { return one_; }
+  Sym constant(int64_t value);
+  Sym add(Sym a, Sym b);
+  Sym multiply(Sym a, Sym b);
+  Sym max(Sym a, Sym b);
+  /// Rounds a number of bytes up to kBufferAlignment.
+  Sym align(Sym a);
+  Sym product(const Syms& factors);
+
+  bool equal(Sym a, Sym b);
+  bool equal(const Syms& a, const Syms& b);
+  bool less(Sym a, Sym b);
+  bool is_multiple(Sym a, int64_t power_of_two);
+
+  /// An extent of 0 or 1 becomes that constant, so that comparing symbols tells these cases apart.
+  Sym extent(Sym a);
+
+  /// The present value, unguarded: only for choices that are right whatever it becomes.
+  int64_t peek(Sym a) const { return values_[a]; }
+
+  Formulas take_formulas() { return std::move(formulas_); }
+
+ private:
+  bool is_constant(Sym a) const;
+  Sym define(Formulas::Entry entry);
+  Sym apply(Formulas::Operation operation, Sym a, Sym b);
+  bool ask(Formulas::Comparison comparison, Sym a, Sym b);
+
+  Formulas formulas_;
+  std::vector<int64_t> values_;
+  std::map<std::tuple<Formulas::Operation, Sym, Sym, int64_t>, Sym> defined_;
+  std::set<std::tuple<Formulas::Comparison, Sym, Sym>> asked_;
+  Sym zero_;
+  Sym one_;
+};
+
+}  // namespace mlx_like::plan

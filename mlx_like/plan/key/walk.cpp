@@ -1,0 +1,137 @@
+#include "mlx_like/plan/key/walk.h"
+
+#include "mlx_like/graph/contents.h"
+#include "mlx_like/graph/trace.h"
+#include "mlx_like/runtime/spill/pressure.h"
+#include "mlx_like/runtime/streams/worker.h"
+
+namespace mlx_like::plan {
+namespace {
+
+using Kind = Primitive::Kind;
+
+constexpr uint64_t kLiteralInput = uint64_t{1} << 63;
+
+const Contents* contents_of(const Node& node) {
+  return node.contents.load(std::memory_order_relaxed);
+}
+
+/// Whether a leaf that nobody else refers to is also the only holder of its storage, fills it, and
+/// has no queued reader that the updater's stream does not follow.
+bool can_overwrite(const Node& leaf, const Node& updater) {
+  const Contents& contents = *contents_of(leaf);
+  Storage& storage = *contents.storage;
+  if (contents.storage.use_count() != 1 || contents.offset != 0 ||
+      storage.home()->bytes() != element_count(leaf.shape) * size_of(leaf.dtype)) {
+    return false;
+  }
+  // Another framework may be capturing, and each replay would then start from the last one's
+  // result.
+  const Worker& worker = Worker::of(updater.stream);
+  if (worker.is_shared()) return false;
+  const BufferRef* buffer = storage.find(updater.stream.device);
+  return buffer == nullptr || (*buffer)->can_be_overwritten_by(worker);
+}
+
+}  // namespace
+
+void Walk::run(std::span<Node* const> roots, Destination destination) {
+  entries.clear();
+  structure.clear();
+  parameters.clear();
+  oldest_trace = Trace::oldest_active();
+  debug_mode = debug::mode();
+  has_work_ = false;
+  for (Node* root : roots) {
+    if (root->is_literal()) continue;
+    visit(root);
+    entries[root->walk_index].flags |= destination == Destination::host ? kHeld | kForHost : kHeld;
+  }
+  if (!has_work_) return;
+  for (Entry& entry : entries) encode(entry);
+  gpu_limit = tightest_gpu_limit();
+  structure.push_back(gpu_limit);
+  if (is_debugged()) structure.push_back(~static_cast<uint64_t>(debug_mode));
+}
+
+bool Walk::visited(const Node& node) const {
+  return node.walk_index < entries.size() && entries[node.walk_index].node == &node;
+}
+
+void Walk::visit(Node* root) {
+  stack_.clear();
+  if (!visited(*root)) stack_.push_back({root, 0});
+  while (!stack_.empty()) {
+    Frame& frame = stack_.back();
+    if (contents_of(*frame.node) == nullptr && frame.next_input < frame.node->inputs.size()) {
+      Node* input = frame.node->inputs[frame.next_input++].get();
+      if (!input->is_literal() && !visited(*input)) stack_.push_back({input, 0});
+    } else {
+      finish(frame.node);
+      stack_.pop_back();
+    }
+  }
+}
+
+void Walk::finish(Node* node) {
+  node->walk_index = static_cast<uint32_t>(entries.size());
+  entries.push_back({node});
+  if (contents_of(*node) != nullptr) {
+    entries.back().flags = kLeaf;
+    return;
+  }
+  has_work_ = true;
+  if (node->trace >= oldest_trace) return;
+  for (const NodeRef& input : node->inputs) {
+    if (!input->is_literal()) ++entries[input->walk_index].edges;
+  }
+  const Kind kind = node->primitive->kind;
+  if ((kind == Kind::slice_update || kind == Kind::scatter) && !node->inputs[1]->is_literal()) {
+    entries[node->inputs[1]->walk_index].updater = node;
+  }
+}
+
+void Walk::encode(Entry& entry) {
+  const Node& node = *entry.node;
+  entry.first_parameter = static_cast<uint32_t>(parameters.size());
+  if (node.references.load(std::memory_order_acquire) > entry.edges) entry.flags |= kHeld;
+  if (entry.is(kLeaf)) return encode_leaf(entry);
+
+  structure.push_back(static_cast<uint64_t>(node.dtype) | node.shape.size() << 8 |
+                      uint64_t{entry.flags} << 16 | node.attributes.size() << 24 |
+                      static_cast<uint64_t>(node.stream.index) << 32);
+  structure.push_back(reinterpret_cast<uintptr_t>(node.primitive));
+  structure.push_back(node.inputs.size());
+  for (const int64_t attribute : node.attributes) structure.push_back(attribute);
+  if (node.primitive->has_free_shape()) {
+    for (const int64_t extent : node.shape) parameters.push_back(extent);
+  }
+  for (const int64_t parameter : node.parameters) parameters.push_back(parameter);
+  for (const NodeRef& input : node.inputs) {
+    if (input->is_literal()) {
+      structure.push_back(kLiteralInput | static_cast<uint64_t>(input->dtype));
+      parameters.push_back(input->parameters[0]);
+    } else {
+      structure.push_back(input->walk_index);
+    }
+  }
+}
+
+void Walk::encode_leaf(Entry& entry) {
+  const Node& node = *entry.node;
+  const Contents& contents = *contents_of(node);
+  for (const int64_t extent : node.shape) parameters.push_back(extent);
+  parameters.push_back(contents.offset);
+  if (!is_row_major(node.shape, contents.strides)) {
+    entry.flags |= kStrided;
+    for (const int64_t stride : contents.strides) parameters.push_back(stride);
+  } else if (entry.updater != nullptr && !entry.is(kHeld) && can_overwrite(node, *entry.updater)) {
+    entry.flags |= kDonatable;
+  }
+  // Beyond that, a plan does not depend on who holds its leaves.
+  entry.flags &= kLeaf | kStrided | kDonatable;
+  structure.push_back(static_cast<uint64_t>(node.dtype) | node.shape.size() << 8 |
+                      uint64_t{entry.flags} << 16);
+}
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "mlx_like/graph/node.h"
+#include "mlx_like/plan/key/destination.h"
+#include "mlx_like/runtime/debug.h"
+
+namespace mlx_like::plan {
+
+/// The pending graph below some roots, split into its structure, which selects a plan, and its
+/// parameters, which are bound to it. Making one needs the scheduling lock.
+struct Walk {
+  enum Flag : uint8_t {
+    kLeaf = 1 << 0,       ///< it has contents already
+    kHeld = 1 << 1,       ///< a root, or someone outside this graph refers to it
+    kForHost = 1 << 2,    ///< a root that the host will read
+    kStrided = 1 << 3,    ///< a leaf that is not row-major
+    kDonatable = 1 << 4,  ///< a leaf that the update which consumes it may overwrite
+  };
+
+  /// A node's parameters lie in this order:
+  ///  - its shape, if it is a leaf or has a free shape;
+  ///  - for a leaf, its offset, and its strides if it is strided;
+  ///  - otherwise its own parameters, then the bits of each input that is a literal.
+  struct Entry {
+    Node* node;
+    uint32_t first_parameter = 0;
+    /// The references to it that this evaluation will drop.
+    uint32_t edges = 0;
+    uint8_t flags = 0;
+    /// For a leaf, the node that updates it.
+    const Node* updater = nullptr;
+
+    bool is(Flag flag) const { return (flags & flag) != 0; }
+  };
+
+  /// Inputs come before their users, and a node's `walk_index` is its place. No literal is listed.
+  std::vector<Entry> entries;
+  std::vector<uint64_t> structure;
+  std::vector<int64_t> parameters;
+  /// Nodes of this trace or a newer one keep their inputs.
+  uint64_t oldest_trace = 0;
+  debug::Mode debug_mode = debug::Mode::off;
+  /// It bounds what one kernel may touch.
+  size_t gpu_limit = 0;
+
+  /// Replaces the last walk, and reuses its memory.
+  void run(std::span<Node* const> roots, Destination destination);
+
+  bool is_debugged() const { return debug_mode != debug::Mode::off; }
+  bool has_work() const { return has_work_; }
+  bool visited(const Node& node) const;
+
+ private:
+  struct Frame {
+    Node* node;
+    uint32_t next_input;
+  };
+
+  void visit(Node* root);
+  void finish(Node* node);
+  void encode(Entry& entry);
+  void encode_leaf(Entry& entry);
+
+  std::vector<Frame> stack_;
+  bool has_work_ = false;
+};
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,158 @@
+#include "mlx_like/plan/lower/expression.h"
+
+#include "mlx_like/base/hash.h"
+
+namespace mlx_like::plan {
+namespace {
+
+using Code = Expr::Code;
+
+constexpr int kOperandSize = 3;
+
+Expr make(Code code, Dtype dtype, SmallVector<ExprId, 3> inputs = {}, Layout layout = {},
+          BufferId buffer = 0) {
+  return {code, dtype, Op::cast, Reduction::sum, buffer, std::move(layout), std::move(inputs)};
+}
+
+uint64_t hash_of(const Expr& expr) {
+  Hasher hasher;
+  hasher.add(expr.code, expr.dtype, expr.op, expr.reduction, expr.buffer, expr.layout.offset);
+  for (const Sym stride : expr.layout.strides) hasher.add(stride);
+  for (const ExprId input : expr.inputs) hasher.add(input);
+  return hasher.value();
+}
+
+}  // namespace
+
+ExprId Expressions::load(BufferId buffer, Dtype dtype, Layout layout) {
+  return intern(make(Code::load, dtype, {}, std::move(layout), buffer));
+}
+
+ExprId Expressions::gather(BufferId buffer, Dtype dtype, Layout layout, ExprId displacement) {
+  return intern(make(Code::gather, dtype, {displacement}, std::move(layout), buffer));
+}
+
+ExprId Expressions::iota(Dtype dtype, Layout layout) {
+  return intern(make(Code::iota, dtype, {}, std::move(layout)));
+}
+
+ExprId Expressions::scalar(Dtype dtype, Sym bits) {
+  return intern(make(Code::scalar, dtype, {}, {bits, {}}));
+}
+
+ExprId Expressions::apply(Op op, Dtype dtype, SmallVector<ExprId, 3> inputs) {
+  Expr expr = make(Code::apply, dtype, std::move(inputs));
+  expr.op = op;
+  return intern(std::move(expr));
+}
+
+ExprId Expressions::cast(ExprId input, Dtype dtype) {
+  return all_[input].dtype == dtype ? input : apply(Op::cast, dtype, {input});
+}
+
+ExprId Expressions::index(ExprId input, Sym extent, BufferId status) {
+  return intern(make(Code::index, int64, {input, scalar(int64, extent)}, {}, status));
+}
+
+ExprId Expressions::reduce(Reduction reduction, ExprId input) {
+  const bool finds_position = reduction == Reduction::argmax || reduction == Reduction::argmin;
+  Expr expr = make(Code::reduce, finds_position ? uint32 : all_[input].dtype, {input});
+  expr.reduction = reduction;
+  return intern(std::move(expr));
+}
+
+std::vector<ExprId> Expressions::parts(const SmallVector<ExprId>& roots) {
+  ++traversal_;
+  std::vector<ExprId> order;
+  for (const ExprId root : roots) collect(root, order);
+  return order;
+}
+
+void Expressions::collect(ExprId id, std::vector<ExprId>& order) {
+  struct Frame {
+    ExprId id;
+    uint32_t next_input;
+  };
+  SmallVector<Frame, 32> stack;
+  const auto meet = [&](ExprId part) {
+    if (std::exchange(met_[part], traversal_) != traversal_) stack.push_back({part, 0});
+  };
+  meet(id);
+  while (!stack.empty()) {
+    Frame& frame = stack.back();
+    const SmallVector<ExprId, 3>& inputs = all_[frame.id].inputs;
+    if (frame.next_input < inputs.size()) {
+      meet(inputs[frame.next_input++]);
+    } else {
+      order.push_back(frame.id);
+      stack.pop_back();
+    }
+  }
+}
+
+Cost Expressions::cost(const SmallVector<ExprId>& roots) {
+  Cost cost;
+  for (const ExprId id : parts(roots)) {
+    const Expr& part = all_[id];
+    const bool is_op = part.code == Code::apply;
+    cost.size += part.has_layout() ? kOperandSize : 1;
+    cost.loads += part.reads_memory() ? 1 : 0;
+    cost.ops += is_op ? 1 : 0;
+    cost.has_index |= part.code == Code::index;
+    cost.costly_ops += is_op && info(part.op).cost == OpInfo::Cost::costly ? 1 : 0;
+  }
+  return cost;
+}
+
+std::optional<ExprId> Expressions::rewrite(
+    ExprId root, const std::function<std::optional<ExprId>(Expr&)>& change) {
+  for (const ExprId id : parts({root})) {
+    Expr part = all_[id];
+    for (ExprId& input : part.inputs) input = replacement_[input];
+    const std::optional<ExprId> changed = change(part);
+    if (!changed) return {};
+    replacement_[id] = *changed;
+  }
+  return replacement_[root];
+}
+
+std::optional<ExprId> Expressions::viewed(
+    ExprId root, const std::function<std::optional<Layout>(const Layout&)>& view) {
+  return rewrite(root, [&](Expr& part) -> std::optional<ExprId> {
+    if (part.has_layout()) {
+      std::optional<Layout> layout = view(part.layout);
+      if (!layout) return {};
+      part.layout = std::move(*layout);
+    }
+    return intern(std::move(part));
+  });
+}
+
+ExprId Expressions::viewed(ExprId root, const AxisMap& axes, Sym zero) {
+  const auto view = [&](const Layout& layout) {
+    return Layout{layout.offset, pick(layout.strides, axes, zero)};
+  };
+  return viewed(root, view).value_or(root);
+}
+
+std::optional<ExprId> Expressions::reshaped(ExprId root, Symbols& symbols, const Syms& from,
+                                            const Syms& to) {
+  if (from == to) return root;
+  return viewed(root,
+                [&](const Layout& layout) { return plan::reshaped(symbols, layout, from, to); });
+}
+
+ExprId Expressions::intern(Expr expr) {
+  const uint64_t hash = hash_of(expr);
+  for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
+    if (all_[same->second] == expr) return same->second;
+  }
+  const auto id = static_cast<ExprId>(all_.size());
+  all_.push_back(std::move(expr));
+  met_.push_back(0);
+  replacement_.push_back(0);
+  by_hash_.emplace(hash, id);
+  return id;
+}
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "mlx_like/plan/key/symbols.h"
+#include "mlx_like/plan/key/walk.h"
+
+namespace mlx_like::plan {
+
+using ItemId = uint32_t;
+
+/// A node as the planner lowers it, with symbols for its parameters.
+struct Item {
+  const Node* node;
+  /// The walk's entry that it is, or that it belongs to as a literal or a part of a call.
+  uint32_t origin;
+  /// The entry's flags if it is the entry's value, else none.
+  uint8_t flags = 0;
+  SmallVector<ItemId, 3> inputs = {};
+  /// In the walk's order, less the inputs' bits. A literal has its own.
+  Syms parameters = {};
+  /// How many inputs of later items it is.
+  uint32_t uses = 0;
+  /// For a call, the inputs that its body was given.
+  SmallVector<ItemId, 3> arguments = {};
+
+  bool is(Walk::Flag flag) const { return (flags & flag) != 0; }
+};
+
+struct FlatGraph {
+  /// Inputs come before their users. A call is its body's items, then itself with one input: the
+  /// body's result.
+  std::vector<Item> items;
+  /// Keeps the bodies' nodes alive.
+  std::vector<NodeRef> bodies;
+};
+
+FlatGraph flatten(const Walk& walk, Symbols& symbols);
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,201 @@
+#include "mlx_like/plan/lower/lowering.h"
+#include "mlx_like/runtime/routines/projection.h"
+
+namespace mlx_like::plan {
+namespace {
+
+/// Up to here a GPU's own kernels beat BLAS. They do not share one column's sum among blocks.
+constexpr int64_t kMaxProjectedRows = 32;
+constexpr int64_t kMaxProjectedDepth = 32768;
+
+/// The axes of a product's space: the batch, then m, n and k.
+struct ProductSpace {
+  Syms batch;
+  Sym m, n, k;
+
+  Syms with(std::initializer_list<Sym> tail) const {
+    Syms shape = batch;
+    shape.append(tail.begin(), tail.end());
+    return shape;
+  }
+};
+
+/// A matrix-vector product is bound by memory, so it runs as a sum of products, which fuses.
+Value lower_as_reduction(const Lowering& l, const ProductSpace& p) {
+  const Syms space = p.with({p.m, p.n, p.k});
+  const Dtype wide = accumulator_of(l.node.dtype);
+  const auto factor = [&](ItemId id, bool is_left) {
+    const auto rank = static_cast<int>(l.values[id].shape.size());
+    AxisMap axes = trailing_axes(rank - 2, p.batch.size());
+    axes.push_back(is_left ? rank - 2 : kNewAxis);
+    axes.push_back(is_left ? kNewAxis : rank - 1);
+    axes.push_back(is_left ? rank - 1 : rank - 2);
+    return l.expressions.cast(l.values.broadcast(id, l.stream, space, axes), wide);
+  };
+  l.values.make_room_for(l.item.inputs, l.stream);
+  const ExprId left = factor(l.item.inputs[0], true);
+  const ExprId right = factor(l.item.inputs[1], false);
+  const AxisMask last = AxisMask{1} << (space.size() - 1);
+  const ExprId product = l.expressions.apply(Op::multiply, wide, {left, right});
+  const Value sum = store_reduction(l, Reduction::sum, product, space, last);
+  return {p.with({p.m, p.n}),
+          l.expressions.viewed(sum.expr, axes_without(last, space.size()), l.symbols.zero()),
+          {}};
+}
+
+/// The strides with which BLAS can read a matrix of this layout, if there are any. An axis of
+/// extent 1 may take any stride.
+std::optional<Syms> blas_strides(Symbols& symbols, const Layout& layout, const Syms& shape) {
+  Syms strides = layout.strides;
+  const size_t rank = shape.size();
+  for (const size_t unit : {rank - 1, rank - 2}) {
+    const size_t lead = 2 * rank - 3 - unit;
+    if (shape[unit] != symbols.one() && !symbols.equal(strides[unit], symbols.one())) continue;
+    if (shape[lead] != symbols.one() && symbols.less(strides[lead], shape[unit])) continue;
+    strides[unit] = symbols.one();
+    if (shape[lead] == symbols.one()) strides[lead] = shape[unit];
+    return strides;
+  }
+  return {};
+}
+
+Access matrix_operand(const Lowering& l, ItemId id, size_t batch_rank) {
+  const Syms shape = l.values[id].shape;
+  const Expr* load = &l.values.in_memory(id, l.stream);
+  if (!blas_strides(l.symbols, load->layout, shape)) load = &l.values.in_row_major(id, l.stream);
+  const Syms strides = blas_strides(l.symbols, load->layout, shape).value();
+  return {load->buffer, load->layout.offset,
+          pick(strides, trailing_axes(shape.size(), batch_rank + 2), l.symbols.zero())};
+}
+
+/// Drops batch axes of extent 1, and folds into m those over which only `a` and `out` move.
+void simplify_batch(Symbols& symbols, MatmulStep& step) {
+  bool innermost = true;
+  for (size_t axis = step.batch.size(); axis-- > 0;) {
+    Syms& a = step.a.strides;
+    Sym& row_stride = a[a.size() - 2];
+    if (step.batch[axis] != symbols.one()) {
+      const bool single_row = step.m == symbols.one();
+      innermost = innermost && step.b.strides[axis] == symbols.zero() &&
+                  a.back() == symbols.one() &&
+                  (single_row ? !symbols.less(a[axis], step.k)
+                              : symbols.equal(a[axis], symbols.multiply(row_stride, step.m)));
+      if (!innermost) continue;
+      if (single_row) row_stride = a[axis];
+      step.m = symbols.multiply(step.m, step.batch[axis]);
+    }
+    for (Syms* list : {&step.batch, &a, &step.b.strides}) list->erase(list->begin() + axis);
+  }
+}
+
+int64_t vector_of(Dtype dtype) { return kVectorAlignment / static_cast<int64_t>(size_of(dtype)); }
+
+/// Whether it is one product of row-major `a`, and all its lines are whole, aligned vectors.
+bool has_whole_vectors(Symbols& symbols, const MatmulStep& step) {
+  if (!step.batch.empty() || !symbols.equal(step.a.strides, {step.k, symbols.one()})) return false;
+  const Sym pitch = step.b.strides[step.b.strides[0] == symbols.one() ? 1 : 0];
+  for (const Sym count : {step.k, pitch, step.a.offset, step.b.offset}) {
+    if (!symbols.is_multiple(count, vector_of(step.dtype))) return false;
+  }
+  return true;
+}
+
+/// Whether the time goes into reading weights that lie along k, which a projection does faster.
+bool has_few_rows(Symbols& symbols, const MatmulStep& step) {
+  return is_half(step.dtype) && step.b.strides[0] == symbols.one() &&
+         has_whole_vectors(symbols, step) &&
+         !symbols.less(symbols.constant(kMaxProjectedRows), step.m) &&
+         !symbols.less(symbols.constant(kMaxProjectedDepth), step.k);
+}
+
+RoutineStep as_projection(const MatmulStep& step) {
+  const Access weights{step.b.buffer, step.b.offset, {step.b.strides[1], step.b.strides[0]}};
+  return {Routine::projection,
+          words_of(projection::Options{}),
+          {},
+          {{step.dtype, {step.m, step.k}, step.a}, {step.dtype, {step.n, step.k}, weights}},
+          {{step.out_dtype(), {step.m, step.n}, step.out}}};
+}
+
+/// Gives the step a new buffer to fill.
+void add_output(const Lowering& l, MatmulStep& step, const Syms& shape) {
+  step.out = {
+      l.draft.new_buffer(shape, step.out_dtype()), l.symbols.zero(), {step.n, l.symbols.one()}};
+  Sym stride = l.symbols.multiply(step.m, step.n);
+  for (size_t axis = step.batch.size(); axis-- > 0;) {
+    step.out.strides.insert(step.out.strides.begin(), stride);
+    stride = l.symbols.multiply(stride, step.batch[axis]);
+  }
+}
+
+/// See epilogues.h.
+bool adds_vector(const Lowering& l) { return l.item.inputs.size() == 3; }
+
+/// Adds the item's vector, if it has one, as the elementwise ops would have.
+Value with_vector(const Lowering& l, Value product, Dtype dtype) {
+  if (!adds_vector(l)) return product;
+  const ItemId vector = l.item.inputs[2];
+  const Syms shape = l.broadcast_shapes(product.shape, l.values[vector].shape);
+  if (l.values.is_empty(shape)) return {shape, l.expressions.scalar(dtype, l.symbols.zero()), {}};
+  l.values.make_room_for({vector}, l.stream);
+  const ExprId term = l.expressions.cast(l.values.broadcast(vector, l.stream, shape), l.node.dtype);
+  const ExprId sum = l.expressions.apply(Op::add, l.node.dtype, {product.expr, term});
+  return {shape, l.expressions.cast(sum, dtype), {}};
+}
+
+/// Has the product add the item's vector before it stores, if it can.
+std::optional<Value> lower_with_biases(const Lowering& l, MatmulStep step, const Syms& shape) {
+  if (!adds_vector(l) || !has_whole_vectors(l.symbols, step) ||
+      !l.symbols.equal(l.values[l.item.inputs[2]].shape[0], step.n) ||
+      !l.symbols.is_multiple(step.n, vector_of(step.dtype))) {
+    return {};
+  }
+  const Expr& biases = l.values.in_memory(l.item.inputs[2], l.stream, OperandLayout::row_major);
+  step.widens = false;
+  add_output(l, step, shape);
+  RoutineStep routine = as_projection(step);
+  routine.inputs.push_back(
+      {step.dtype, {step.n}, {biases.buffer, biases.layout.offset, {l.symbols.one()}}});
+  l.draft.add_step(l.stream, std::move(routine));
+  return Value{
+      shape, l.expressions.load(step.out.buffer, step.dtype, row_major(l.symbols, shape)), {}};
+}
+
+}  // namespace
+
+Value lower_matmul(const Lowering& l) {
+  const Syms a = l.values[l.item.inputs[0]].shape;
+  const Syms b = l.values[l.item.inputs[1]].shape;
+  const ProductSpace p{l.broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}),
+                       a[a.size() - 2], b.back(), a.back()};
+  const Syms shape = p.with({p.m, p.n});
+  const Dtype dtype = l.expressions[l.values[l.item.inputs[0]].expr].dtype;
+  if (l.values.is_empty(shape) || p.k == l.symbols.zero())
+    return with_vector(l, l.zeros(shape), dtype);
+
+  const bool is_on_gpu = l.stream.device.type == Device::gpu;
+  const bool is_vector = p.m == l.symbols.one() || p.n == l.symbols.one();
+  // With a batch of vectors against one matrix, BLAS reads that matrix once.
+  const auto is_shared = [&](const Syms& matrix) {
+    return l.symbols.product(p.batch) != l.symbols.one() &&
+           l.symbols.product({matrix.begin(), matrix.end() - 2}) == l.symbols.one();
+  };
+  if (is_on_gpu && is_vector && shape.size() < kMaxRank &&
+      !(p.n != l.symbols.one() && is_shared(b))) {
+    return with_vector(l, lower_as_reduction(l, p), dtype);
+  }
+
+  MatmulStep step{dtype, p.batch, p.m, p.n, p.k, {}, {}, {}, /*widens=*/dtype != l.node.dtype};
+  step.a = matrix_operand(l, l.item.inputs[0], p.batch.size());
+  step.b = matrix_operand(l, l.item.inputs[1], p.batch.size());
+  simplify_batch(l.symbols, step);
+  const bool projects = is_on_gpu && has_few_rows(l.symbols, step);
+  if (!projects) {
+    if (std::optional<Value> sum = lower_with_biases(l, step, shape)) return *sum;
+  }
+  add_output(l, step, shape);
+  l.draft.add_step(l.stream, projects ? Step(as_projection(step)) : Step(step));
+  return with_vector(l, l.whole(step.out.buffer, shape), dtype);
+}
+
+}  // namespace mlx_like::plan

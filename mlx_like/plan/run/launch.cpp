@@ -1,0 +1,191 @@
+#include "mlx_like/plan/run/launch.h"
+
+#include "mlx_like/graph/collectives.h"
+#include "mlx_like/graph/contents.h"
+#include "mlx_like/plan/lower/debugging.h"
+#include "mlx_like/plan/run/index_statuses.h"
+#include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/memory/pinning.h"
+#include "mlx_like/runtime/spill/pressure.h"
+#include "mlx_like/runtime/streams/submission.h"
+
+namespace mlx_like::plan {
+
+bool is_light(const Plan::Slot& slot, const Walk& walk) {
+  return walk.parameters[slot.gpu_points] <= kMaxPointsAcrossBus;
+}
+
+Place home_of(const Plan::Slot& slot, const Walk& walk) {
+  if (!slot.writer) return {};
+  const Place pinned{Place::Kind::pinned};
+  const int64_t bytes = walk.parameters[slot.bytes];
+  if (slot.writer->type == Device::cpu) {
+    return slot.crosses_bus ? place_for_crossing(bytes) : Place{};
+  }
+  const bool for_host = slot.crosses_bus && bytes <= kMaxBytesAcrossBus && is_light(slot, walk);
+  return slot.is_status_word || for_host ? pinned : place_of(*slot.writer);
+}
+
+namespace {
+
+const Contents& leaf_contents(const Plan::Slot& slot, const Walk& walk) {
+  return *walk.entries[slot.leaf.value()].node->contents.load();
+}
+
+const StorageRef& leaf_storage(const Plan::Slot& slot, const Walk& walk) {
+  return leaf_contents(slot, walk).storage;
+}
+
+StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
+  if (!slot.leaf) {
+    return std::make_shared<Storage>(
+        std::make_shared<Buffer>(home_of(slot, walk), walk.parameters[slot.bytes]));
+  }
+  const StorageRef& own = leaf_storage(slot, walk);
+  // An update takes over one buffer of its target. The other copies are of the old value.
+  return slot.writer ? std::make_shared<Storage>(own->on(*slot.writer)) : own;
+}
+
+/// The two libraries' streams keep one order between them. A kernel of NCCL's that waits for
+/// another process can block this one's driver, and with it the input of an earlier collective.
+void follow_last_collective(Task& task) {
+  static auto* const last = new FenceRef;
+  task.wait_for(std::exchange(*last, task.fence()));
+}
+
+/// A model's hundreds of weights were last touched by a stream's thread. Fetching them all first
+/// lets those cache misses overlap.
+void prefetch_leaves(const Plan& plan, const Walk& walk) {
+  const auto for_each_storage = [&](const auto& visit) {
+    for (const Plan::Slot& slot : plan.slots) {
+      if (slot.leaf) visit(*leaf_storage(slot, walk));
+    }
+  };
+  for_each_storage([](const Storage& storage) { __builtin_prefetch(&storage); });
+  for_each_storage([](const Storage& storage) { storage.prefetch(); });
+}
+
+/// One run of a plan.
+class Launch {
+ public:
+  Launch(const std::shared_ptr<const Plan>& plan, const Walk& walk)
+      : plan_(plan),
+        walk_(walk),
+        params_(std::make_shared<const std::vector<int64_t>>(walk.parameters)),
+        storages_(plan->slots.size()),
+        tasks_(plan->stages.size()),
+        index_statuses_(walk, checks()) {}
+
+  FenceRef push(size_t stage_number) {
+    const Plan::Stage& stage = plan_->stages[stage_number];
+    const Segment& segment = stage.segment;
+    const Device device = segment.worker->device;
+    SegmentTask& task = task_of(stage_number);
+    if (stage.node) task.set_site(site_of(*walk_.entries[*stage.node].node));
+    SmallVector<Upload> uploads;
+    for (size_t i = 0; i < stage.bindings.size(); ++i) {
+      const Plan::Binding binding = stage.bindings[i];
+      const Plan::Slot& slot = plan_->slots[binding.slot];
+      if (slot.predictor && segment.uses[i] != Use::read) foresee(binding.slot, uploads);
+      if (slot.leaf && device.type == Device::gpu) {
+        if (const auto& reader = leaf_contents(slot, walk_).gpu_reader) *reader = device;
+      }
+      Storage& storage =
+          slot.leaf && !slot.writer ? *leaf_storage(slot, walk_) : *storage_of(binding.slot);
+      if (segment.uses[i] != Use::read) {
+        task.bind(storage.home());
+      } else if (is_light(slot, walk_)) {
+        task.bind(storage.within_reach_of(device));
+      } else {
+        task.bind(storage.on(device));
+      }
+      // From here only tasks keep the buffer, so it goes back to its pool as soon as they have run.
+      if (binding.is_last) storages_[binding.slot].reset();
+    }
+    if (task.runs_user_code()) task.depend_on(index_statuses_.of(segment.action->node));
+    if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
+      follow_last_collective(task);
+    }
+    FenceRef fence = segment.worker->push(std::move(tasks_[stage_number]));
+    for (const Upload& upload : uploads) storages_[upload.slot]->on(upload.gpu);
+    return fence;
+  }
+
+  void give_contents(const Result& result) {
+    auto contents = std::make_unique<Contents>();
+    contents->storage = storage_of(result.buffer);
+    contents->offset = (*params_)[result.layout.offset];
+    for (const Param stride : result.layout.strides)
+      contents->strides.push_back((*params_)[stride]);
+    contents->index_status = index_statuses_.of(result.node);
+    if (const auto& predictor = plan_->slots[result.buffer].predictor)
+      contents->gpu_reader = predictor->reader();
+    walk_.entries[result.node].node->contents.store(contents.release(), std::memory_order_release);
+  }
+
+ private:
+  struct Upload {
+    uint32_t slot;
+    Device gpu;
+  };
+
+  /// If a GPU will want the result, it is made where it can be uploaded from.
+  void foresee(uint32_t number, SmallVector<Upload>& uploads) {
+    const Plan::Slot& slot = plan_->slots[number];
+    const int64_t bytes = walk_.parameters[slot.bytes];
+    const std::optional<Device> gpu = slot.predictor->renew(bytes);
+    // A wrong guess must be able to make room for others.
+    if (!gpu || !is_spilling_allowed()) return;
+    storages_[number] =
+        std::make_shared<Storage>(std::make_shared<Buffer>(place_for_crossing(bytes), bytes));
+    uploads.push_back({number, *gpu});
+  }
+
+  const StorageRef& storage_of(uint32_t slot) {
+    if (!storages_[slot]) storages_[slot] = storage_for(plan_->slots[slot], walk_);
+    return storages_[slot];
+  }
+
+  SegmentTask& task_of(size_t stage) {
+    if (!tasks_[stage]) {
+      const Segment& segment = plan_->stages[stage].segment;
+      tasks_[stage] = std::make_unique<SegmentTask>(
+          std::shared_ptr<const Segment>(plan_, &segment), params_,
+          segment.action ? walk_.entries[segment.action->node].node->action : nullptr);
+    }
+    return *tasks_[stage];
+  }
+
+  std::vector<IndexStatuses::NodeCheck> checks() {
+    std::vector<IndexStatuses::NodeCheck> all;
+    for (const PlannedCheck& check : plan_->checks) {
+      const Node& node = *walk_.entries[check.node].node;
+      const std::string_view op = walk_.is_debugged() ? site_of(node) : check.op;
+      all.push_back({check.node,
+                     {storage_of(check.word)->home(), task_of(check.stage).fence(), op,
+                      (*params_)[check.extent], check.is_unsigned}});
+    }
+    return all;
+  }
+
+  const std::shared_ptr<const Plan>& plan_;
+  const Walk& walk_;
+  const std::shared_ptr<const std::vector<int64_t>> params_;
+  std::vector<StorageRef> storages_;
+  std::vector<std::unique_ptr<SegmentTask>> tasks_;
+  const IndexStatuses index_statuses_;
+};
+
+}  // namespace
+
+void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog) {
+  for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
+  prefetch_leaves(*plan, walk);
+  Launch run(plan, walk);
+  for (size_t stage = 0; stage < plan->stages.size(); ++stage) backlog.add(run.push(stage));
+  for (const Result& result : plan->results) run.give_contents(result);
+  count(Counter::in_place_updates, plan->in_place_updates);
+  count(Counter::bytes_copied, walk.parameters[plan->copied_bytes]);
+}
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,66 @@
+#include "mlx_like/plan/run/plan_cache.h"
+
+#include <algorithm>
+
+#include "mlx_like/base/hash.h"
+#include "mlx_like/runtime/counters.h"
+
+namespace mlx_like::plan {
+namespace {
+
+constexpr size_t kMaxStructures = 1024;
+constexpr size_t kMaxVariants = 16;
+constexpr size_t kMaxWords = size_t{1} << 21;
+
+}  // namespace
+
+std::shared_ptr<const Plan> PlanCache::plan_for(Walk& walk) {
+  Entry& entry = entry_for(walk.structure);
+  auto& variants = entry.variants;
+  const size_t input_count = walk.parameters.size();
+  for (auto variant = variants.begin(); variant != variants.end(); ++variant) {
+    if (!(*variant)->formulas.run(walk.parameters)) continue;
+    std::rotate(variants.begin(), variant, variant + 1);
+    count(Counter::plan_hits);
+    return variants.front();
+  }
+
+  count(Counter::plan_misses);
+  walk.parameters.resize(input_count);
+  std::shared_ptr<const Plan> plan = make_plan(walk);
+  plan->formulas.run(walk.parameters);
+  variants.insert(variants.begin(), plan);
+  if (variants.size() > kMaxVariants) {
+    variants.pop_back();
+  } else {
+    words_ += entry.structure.size();
+  }
+  evict();
+  return plan;
+}
+
+PlanCache::Entry& PlanCache::entry_for(const std::vector<uint64_t>& structure) {
+  Hasher hasher;
+  for (const uint64_t word : structure) hasher.add(word);
+  for (auto [same, end] = by_hash_.equal_range(hasher.value()); same != end; ++same) {
+    if (same->second->structure != structure) continue;
+    entries_.splice(entries_.begin(), entries_, same->second);
+    return entries_.front();
+  }
+  entries_.push_front({hasher.value(), structure, {}});
+  by_hash_.emplace(hasher.value(), entries_.begin());
+  return entries_.front();
+}
+
+void PlanCache::evict() {
+  while (entries_.size() > 1 && (entries_.size() > kMaxStructures || words_ > kMaxWords)) {
+    const auto oldest = std::prev(entries_.end());
+    words_ -= oldest->structure.size() * oldest->variants.size();
+    auto same = by_hash_.equal_range(oldest->hash).first;
+    while (same->second != oldest) ++same;
+    by_hash_.erase(same);
+    entries_.erase(oldest);
+  }
+}
+
+}  // namespace mlx_like::plan

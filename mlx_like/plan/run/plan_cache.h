@@ -1,0 +1,36 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "mlx_like/plan/assemble/plan.h"
+
+namespace mlx_like::plan {
+
+/// Plans by structure, with a variant for each outcome of the guards. The least recently used go.
+class PlanCache {
+ public:
+  /// Finds or makes the walk's plan, and runs its formulas on the walk's parameters.
+  std::shared_ptr<const Plan> plan_for(Walk& walk);
+
+ private:
+  struct Entry {
+    uint64_t hash;
+    std::vector<uint64_t> structure;
+    /// The most recently used comes first.
+    std::vector<std::shared_ptr<const Plan>> variants;
+  };
+
+  Entry& entry_for(const std::vector<uint64_t>& structure);
+  void evict();
+
+  /// The most recently used comes first.
+  std::list<Entry> entries_;
+  std::unordered_multimap<uint64_t, std::list<Entry>::iterator> by_hash_;
+  /// The length of the structures, counted once for each variant: a measure of their memory.
+  size_t words_ = 0;
+};
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "mlx_like/graph/node.h"
+#include "mlx_like/plan/key/destination.h"
+#include "mlx_like/runtime/backlog.h"
+
+namespace mlx_like::plan {
+
+/// Queues all the work that the roots still need. They, and every other value on the way that
+/// someone holds, get their contents and drop their inputs. It waits for nothing, and returns
+/// what the caller must wait for.
+[[nodiscard]] Backlog schedule(std::span<Node* const> roots, Destination destination);
+
+}  // namespace mlx_like::plan
