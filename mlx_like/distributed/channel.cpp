@@ -4,8 +4,8 @@
 
 #include "mlx_like/array/eval.h"
 #include "mlx_like/graph/collectives.h"
-#include "mlx_like/ops/action.h"
 #include "mlx_like/ops/creation.h"
+#include "mlx_like/ops/nodes/action.h"
 
 namespace mlx_like::distributed {
 namespace {

@@ -3,13 +3,13 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/distributed/channel.h"
 #include "mlx_like/distributed/distributed.h"
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
-#include "mlx_like/transforms/custom_rules.h"
+#include "mlx_like/transforms/sweep/custom_rules.h"
 
 namespace mlx_like::distributed {
 namespace {

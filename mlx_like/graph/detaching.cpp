@@ -1,7 +1,7 @@
 #include "mlx_like/graph/detaching.h"
 
 #include "mlx_like/graph/live_nodes.h"
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
@@ -33,7 +33,7 @@ void detach(Node& node, uint64_t oldest_trace, Detached& detached) {
 void detach_what_traces_have_left() {
   Detached detached;
   const auto lock = locked(Lock::scheduling);
-  const uint64_t oldest_trace = Trace::oldest_active();
+  const uint64_t oldest_trace = TransformScope::oldest_active();
   for (const NodeRef& node : std::exchange(kept_for_traces(), {})) {
     detach(*node, oldest_trace, detached);
   }

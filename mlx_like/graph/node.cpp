@@ -6,7 +6,7 @@
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/graph/open_calls.h"
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/debug.h"
 
 namespace mlx_like {
@@ -42,7 +42,7 @@ NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream s
   if (debug::mode() != debug::Mode::off) {
     node->origin = origin_for(*node);
   } else if (primitive.kind == Primitive::Kind::call && expanding == nullptr &&
-             OpenCalls::are_on() && trace >= Trace::oldest_active()) {
+             OpenCalls::are_on() && trace >= TransformScope::oldest_active()) {
     return expand_call(*node, node->inputs);
   }
   const StreamState* state = node->stream.state();

@@ -61,7 +61,7 @@ struct Node {
   Stream stream;
   /// Scratch for the planner's walk, under the graph's lock: a position in its list.
   uint32_t walk_index = 0;
-  /// The newest trace (trace.h) that this value depends on, or zero.
+  /// The newest trace (transform_scope.h) that this value depends on, or zero.
   uint64_t trace = 0;
   Shape shape;
   Inputs inputs;

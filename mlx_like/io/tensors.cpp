@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/action.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/action.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/backend.h"
 #include "mlx_like/runtime/devices.h"

@@ -4,9 +4,9 @@
 
 #include "mlx_like/base/integers.h"
 #include "mlx_like/ops/cast.h"
-#include "mlx_like/ops/convolution_node.h"
 #include "mlx_like/ops/creation.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/convolution_node.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
 

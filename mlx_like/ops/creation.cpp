@@ -5,7 +5,7 @@
 
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like {

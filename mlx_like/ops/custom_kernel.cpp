@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/action.h"
-#include "mlx_like/ops/kernel_template.h"
+#include "mlx_like/ops/nodes/action.h"
+#include "mlx_like/ops/parts/kernel_template.h"
 #include "mlx_like/runtime/devices.h"
 
 namespace mlx_like::fast {

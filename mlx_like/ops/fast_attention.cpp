@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "mlx_like/graph/trace.h"
-#include "mlx_like/ops/attention.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/fast.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/attention.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like::fast {
@@ -43,7 +43,7 @@ void check_mask(std::string_view mode, const std::optional<array>& mask, const S
 bool expects_gradient(const Attention& a) {
   const uint64_t newest =
       std::max({a.queries.node()->trace, a.keys.node()->trace, a.values.node()->trace});
-  return newest >= Trace::oldest_active() && !a.has_few_queries();
+  return newest >= TransformScope::oldest_active() && !a.has_few_queries();
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like::fast {
 namespace {

@@ -5,7 +5,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/joining.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
 

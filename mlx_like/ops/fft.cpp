@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "mlx_like/base/integers.h"
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/joining.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/routine.h"
 #include "mlx_like/ops/operators.h"
-#include "mlx_like/ops/routine.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/routines/fourier.h"
 

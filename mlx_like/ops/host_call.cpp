@@ -3,7 +3,7 @@
 #include "mlx_like/array/eval.h"
 #include "mlx_like/array/wrapping.h"
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/action.h"
+#include "mlx_like/ops/nodes/action.h"
 
 namespace mlx_like {
 namespace {

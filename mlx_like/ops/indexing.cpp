@@ -8,7 +8,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/logic.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
 

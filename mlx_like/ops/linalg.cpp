@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "mlx_like/ops/creation.h"
-#include "mlx_like/ops/factors.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
+#include "mlx_like/ops/parts/factors.h"
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/sorting.h"

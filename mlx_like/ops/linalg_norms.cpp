@@ -5,7 +5,7 @@
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/linalg.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"

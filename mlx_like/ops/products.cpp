@@ -4,7 +4,7 @@
 
 #include "mlx_like/base/integers.h"
 #include "mlx_like/ops/elementwise.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like {

@@ -1,9 +1,9 @@
 #include "mlx_like/ops/quantization.h"
 
-#include "mlx_like/ops/codes.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/parts/codes.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"
 

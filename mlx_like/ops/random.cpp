@@ -6,10 +6,10 @@
 
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
-#include "mlx_like/ops/inverse_cdf.h"
 #include "mlx_like/ops/logic.h"
-#include "mlx_like/ops/nodes.h"
-#include "mlx_like/ops/random_words.h"
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/parts/inverse_cdf.h"
+#include "mlx_like/ops/parts/random_words.h"
 #include "mlx_like/ops/sorting.h"
 #include "mlx_like/ops/views.h"
 

@@ -1,7 +1,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/ops/elementwise.h"
-#include "mlx_like/ops/factors.h"
 #include "mlx_like/ops/linalg.h"
+#include "mlx_like/ops/parts/factors.h"
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/random.h"
 #include "mlx_like/ops/views.h"

@@ -1,6 +1,6 @@
 #include "mlx_like/ops/reductions.h"
 
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like {

@@ -1,8 +1,8 @@
 #include "mlx_like/ops/scans.h"
 
 #include "mlx_like/ops/cast.h"
-#include "mlx_like/ops/nodes.h"
-#include "mlx_like/ops/routine.h"
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/routine.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/routines/scan.h"
 

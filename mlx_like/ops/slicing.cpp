@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like {
 namespace {

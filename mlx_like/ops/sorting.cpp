@@ -5,8 +5,8 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/logic.h"
-#include "mlx_like/ops/nodes.h"
-#include "mlx_like/ops/routine.h"
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/routine.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/routines/sort.h"
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "mlx_like/base/integers.h"
-#include "mlx_like/ops/codes.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/projection.h"
+#include "mlx_like/ops/parts/codes.h"
 #include "mlx_like/ops/products.h"
-#include "mlx_like/ops/projection.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like {

@@ -6,7 +6,7 @@
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
 

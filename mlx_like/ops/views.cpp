@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "mlx_like/graph/trace.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/graph/transform_scope.h"
+#include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like {
 namespace {

@@ -5,8 +5,8 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/open_calls.h"
 #include "mlx_like/ops/cast.h"
-#include "mlx_like/transforms/backward.h"
-#include "mlx_like/transforms/forward.h"
+#include "mlx_like/transforms/gradients/backward.h"
+#include "mlx_like/transforms/gradients/forward.h"
 
 namespace mlx_like {
 namespace {
@@ -18,7 +18,7 @@ std::pair<Arrays, Arrays> differentiate(const Function& function, Arrays argumen
                                         const std::vector<size_t>& positions,
                                         const Seeds& seeds_for) {
   // It lasts through the sweep, during which no other thread may drop the inputs that are read.
-  const Trace trace;
+  const TransformScope trace;
   Inputs tracers;
   for (const size_t position : positions) {
     tracers.push_back(trace.tracer(arguments[position].node()));
@@ -109,7 +109,7 @@ std::pair<Arrays, Arrays> jvp(const Function& function, const Arrays& primals,
   if (primals.size() != tangents.size()) {
     fail("jvp", "There are ", primals.size(), " primals, but ", tangents.size(), " tangents.");
   }
-  const Trace trace;
+  const TransformScope trace;
   Inputs tracers;
   Tangents seeds;
   for (size_t i = 0; i < primals.size(); ++i) {

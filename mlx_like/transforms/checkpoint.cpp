@@ -1,10 +1,10 @@
 #include "mlx_like/transforms/checkpoint.h"
 
 #include "mlx_like/graph/ties.h"
-#include "mlx_like/ops/random_words.h"
-#include "mlx_like/transforms/backward.h"
-#include "mlx_like/transforms/custom_rules.h"
-#include "mlx_like/transforms/node_tape.h"
+#include "mlx_like/ops/parts/random_words.h"
+#include "mlx_like/transforms/gradients/backward.h"
+#include "mlx_like/transforms/recording/recorded_graph.h"
+#include "mlx_like/transforms/sweep/custom_rules.h"
 
 namespace mlx_like {
 namespace {
@@ -29,9 +29,10 @@ NodeRef behind(const NodeRef& barrier, const NodeRef& value) {
 
 /// Barriers on both sides keep a plan from starting it before the cotangents are there, and from
 /// putting off some of its gradients, either of which would keep its intermediate values alive.
-Tangents recompute(const NodeTape& tape, std::span<const Stream> streams, const Arrays& inputs,
-                   const Tangents& cotangents, const std::vector<bool>& wanted) {
-  const Trace trace;
+Tangents recompute(const RecordedGraph& recording, std::span<const Stream> streams,
+                   const Arrays& inputs, const Tangents& cotangents,
+                   const std::vector<bool>& wanted) {
+  const TransformScope trace;
   const NodeRef start = barrier_after(cotangents);
   Inputs arguments;
   Inputs tracers;
@@ -40,7 +41,7 @@ Tangents recompute(const NodeTape& tape, std::span<const Stream> streams, const 
     if (wanted[i]) tracers.push_back(arguments.back() = trace.tracer(arguments.back()));
   }
   const Tangents gradients =
-      sweep_backward(trace, tape.replay(arguments, streams), cotangents, tracers);
+      sweep_backward(trace, recording.replay(arguments, streams), cotangents, tracers);
 
   const NodeRef end = barrier_after(gradients);
   Tangents results(inputs.size());
@@ -54,24 +55,25 @@ Tangents recompute(const NodeTape& tape, std::span<const Stream> streams, const 
 }
 
 Arrays call_checkpointed(const Function& function, Arrays inputs) {
-  const Trace trace;
+  const TransformScope trace;
   trace.claim_new_nodes();
   const random::KeyLog log;
   Inputs sources;
   for (const array& input : inputs) sources.push_back(trace.tracer(input.node()));
   const Inputs outputs = nodes_of(function({sources.begin(), sources.end()}));
   sources.append(log.keys.begin(), log.keys.end());
-  NodeTape::Surroundings surroundings;
-  NodeTape tape(trace, sources, outputs, NodeTape::Evaluated::recorded, surroundings);
+  RecordedGraph::Surroundings surroundings;
+  RecordedGraph recording(trace, sources, outputs, RecordedGraph::Evaluated::recorded,
+                          surroundings);
 
   // Keys and captured arrays are inputs too, so that the transforms outside can replace them.
   for (const NodeRef& key : log.keys) inputs.emplace_back(key);
   for (const NodeRef& captured : surroundings.captured) inputs.emplace_back(captured);
   auto rules = std::make_shared<CustomRules>();
-  rules->vjp = [tape = std::move(tape), streams = std::move(surroundings.streams)](
+  rules->vjp = [recording = std::move(recording), streams = std::move(surroundings.streams)](
                    const Arrays& arguments, const Arrays& /*outputs*/, const Tangents& cotangents,
                    const std::vector<bool>& wanted) {
-    return recompute(tape, streams, arguments, cotangents, wanted);
+    return recompute(recording, streams, arguments, cotangents, wanted);
   };
 
   const NodeRef end = barrier_after(outputs);
@@ -84,7 +86,7 @@ Arrays call_checkpointed(const Function& function, Arrays inputs) {
 
 Function checkpoint(Function function) {
   return [function = std::move(function)](const Arrays& inputs) {
-    return Trace::any_is_active() ? call_checkpointed(function, inputs) : function(inputs);
+    return TransformScope::any_is_active() ? call_checkpointed(function, inputs) : function(inputs);
   };
 }
 

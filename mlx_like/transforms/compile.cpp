@@ -3,8 +3,8 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "mlx_like/transforms/sweep.h"
-#include "mlx_like/transforms/tape_cache.h"
+#include "mlx_like/transforms/recording/recording_cache.h"
+#include "mlx_like/transforms/sweep/sweep.h"
 
 namespace mlx_like {
 namespace {
@@ -18,7 +18,7 @@ std::atomic<bool>& enabled() {
 
 Function compile(Function function, bool shapeless) {
   return [function = std::move(function),
-          cache = std::make_shared<TapeCache>(shapeless)](const Arrays& arguments) {
+          cache = std::make_shared<RecordingCache>(shapeless)](const Arrays& arguments) {
     if (!is_compile_enabled()) return function(arguments);
     Inputs inputs = nodes_of(arguments);
     const auto compiled = cache->find({}, inputs);

@@ -1,8 +1,8 @@
 #include "mlx_like/transforms/custom_function.h"
 
-#include "mlx_like/graph/trace.h"
-#include "mlx_like/transforms/custom_rules.h"
-#include "mlx_like/transforms/user_rules.h"
+#include "mlx_like/graph/transform_scope.h"
+#include "mlx_like/transforms/batching/user_rules.h"
+#include "mlx_like/transforms/sweep/custom_rules.h"
 #include "mlx_like/transforms/vmap.h"
 
 namespace mlx_like {
@@ -58,7 +58,7 @@ Function custom_function(Function function, std::optional<VjpRule> vjp_rule,
   if (vmap_rule) rules->vmap = adapted(std::move(*vmap_rule));
   return [function = std::move(function), rules](const Arrays& inputs) {
     const Arrays values = function(inputs);
-    return Trace::any_is_active() ? with_rules(rules, inputs, values) : values;
+    return TransformScope::any_is_active() ? with_rules(rules, inputs, values) : values;
   };
 }
 

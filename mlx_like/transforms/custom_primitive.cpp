@@ -1,7 +1,7 @@
 #include "mlx_like/transforms/custom_primitive.h"
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/action.h"
+#include "mlx_like/ops/nodes/action.h"
 #include "mlx_like/transforms/custom_function.h"
 
 namespace mlx_like {

@@ -1,7 +1,7 @@
 #include "mlx_like/transforms/depends.h"
 
 #include "mlx_like/graph/ties.h"
-#include "mlx_like/transforms/sweep.h"
+#include "mlx_like/transforms/sweep/sweep.h"
 
 namespace mlx_like {
 

@@ -3,7 +3,7 @@
 #include <ostream>
 
 #include "mlx_like/graph/routine_node.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/runtime/host/locks.h"
 

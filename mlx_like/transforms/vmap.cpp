@@ -2,7 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/ops/views.h"
-#include "mlx_like/transforms/batching.h"
+#include "mlx_like/transforms/batching/batching.h"
 
 namespace mlx_like {
 namespace {

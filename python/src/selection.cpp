@@ -4,7 +4,7 @@
 #include <span>
 
 #include "mlx_like/base/integers.h"
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/slicing.h"

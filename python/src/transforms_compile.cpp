@@ -12,13 +12,13 @@ namespace {
 
 using Arrays = std::vector<array>;
 
-/// What goes with a tape, whose outputs are the result's arrays and then the state's. Only threads
-/// that hold the GIL touch it.
+/// What goes with a recording, whose outputs are the result's arrays and then the state's. Only
+/// threads that hold the GIL touch it.
 struct Note {
   nb::object skeleton;
   size_t state_count = 0;
   /// The form in which the function leaves the tree `outputs`, and which a replay must find.
-  TapeCache::Constants state_form;
+  RecordingCache::Constants state_form;
   /// What the key and the form refer to.
   nb::list held;
 };
@@ -99,7 +99,7 @@ class Compiled : public Transformed {
 
   const nb::object inputs_;
   const nb::object outputs_;
-  TapeCache cache_;
+  RecordingCache cache_;
 };
 
 }  // namespace

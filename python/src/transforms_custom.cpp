@@ -1,9 +1,9 @@
 // `custom_function`. A rule sees trees, and a lone argument without a tuple around it.
 #include <algorithm>
 
-#include "mlx_like/graph/trace.h"
-#include "mlx_like/transforms/custom_rules.h"
-#include "mlx_like/transforms/user_rules.h"
+#include "mlx_like/graph/transform_scope.h"
+#include "mlx_like/transforms/batching/user_rules.h"
+#include "mlx_like/transforms/sweep/custom_rules.h"
 #include "python/src/function.h"
 #include "python/src/gil.h"
 #include "python/src/streams.h"
@@ -126,7 +126,7 @@ struct CustomFunction : Transformed {
 
   nb::object call(const Call& call) override {
     const nb::tuple arguments = call.tree();
-    if (!Trace::any_is_active() || (!vjp && !jvp && !vmap))
+    if (!TransformScope::any_is_active() || (!vjp && !jvp && !vmap))
       return call_with_tree(function, arguments);
     current_stream();
     const Arrays inputs = arrays_in(arguments);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mlx_like/transforms/tape_cache.h"
+#include "mlx_like/transforms/recording/recording_cache.h"
 #include "python/src/transformed.h"
 
 namespace mlx_like::python {
@@ -8,7 +8,7 @@ namespace mlx_like::python {
 /// The arguments of a compiled function: its arrays in order, and words for everything else.
 class CallKey {
  public:
-  /// Checks nothing, and serves only to find a tape.
+  /// Checks nothing, and serves only to find a recording.
   explicit CallKey(const Call& call) { add_call(call); }
 
   /// Throws for an argument that is no array, constant or container, unless it is a method's
@@ -20,7 +20,7 @@ class CallKey {
 
   void append(const CallKey& other);
 
-  TapeCache::Constants constants;
+  RecordingCache::Constants constants;
   Inputs arrays;
 
  private:

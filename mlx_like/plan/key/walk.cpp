@@ -1,7 +1,7 @@
 #include "mlx_like/plan/key/walk.h"
 
 #include "mlx_like/graph/contents.h"
-#include "mlx_like/graph/trace.h"
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/spill/pressure.h"
 #include "mlx_like/runtime/streams/worker.h"
 
@@ -39,7 +39,7 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
   entries.clear();
   structure.clear();
   parameters.clear();
-  oldest_trace = Trace::oldest_active();
+  oldest_trace = TransformScope::oldest_active();
   debug_mode = debug::mode();
   has_work_ = false;
   for (Node* root : roots) {

@@ -1,11 +1,11 @@
 // First gradients have a routine of their own. All else differentiates the composition, which
 // starts again from the arguments. So no derivative passes through the totals, or into the
 // gradients' routine by way of the result.
-#include "mlx_like/ops/attention.h"
+#include "mlx_like/ops/nodes/attention.h"
 
 #include <algorithm>
 
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/transforms/autodiff.h"
 #include "mlx_like/transforms/rules/rules.h"

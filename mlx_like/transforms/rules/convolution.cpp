@@ -1,5 +1,5 @@
-#include "mlx_like/ops/convolution_node.h"
 #include "mlx_like/ops/elementwise.h"
+#include "mlx_like/ops/nodes/convolution_node.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/transforms/rules/rules.h"
 

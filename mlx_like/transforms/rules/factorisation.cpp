@@ -3,12 +3,12 @@
 // Eigenvectors and singular vectors are free in their phase, and U's last columns in their
 // rotation. Their derivatives serve the functions that depend on neither.
 #include "mlx_like/ops/creation.h"
-#include "mlx_like/ops/factors.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/linalg.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
+#include "mlx_like/ops/parts/factors.h"
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"

@@ -1,6 +1,6 @@
 #include "mlx_like/runtime/routines/fourier.h"
 
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/transforms/rules/rules.h"
 

@@ -1,13 +1,13 @@
-#include "mlx_like/ops/projection.h"
+#include "mlx_like/ops/nodes/projection.h"
 
 #include <algorithm>
 
-#include "mlx_like/ops/codes.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
+#include "mlx_like/ops/parts/codes.h"
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/sorting.h"

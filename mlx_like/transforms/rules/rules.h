@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mlx_like/transforms/routine_rules.h"
+#include "mlx_like/transforms/sweep/routine_rules.h"
 
 namespace mlx_like {
 

@@ -6,7 +6,7 @@
 
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/joining.h"
-#include "mlx_like/ops/nodes.h"
+#include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/transforms/rules/rules.h"
 

@@ -5,7 +5,7 @@
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/custom_errors.h"
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/kernel_template.h"
+#include "mlx_like/ops/parts/kernel_template.h"
 
 namespace mlx_like::cuda {
 namespace {

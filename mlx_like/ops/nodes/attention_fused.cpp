@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "mlx_like/ops/cast.h"
+#include "mlx_like/ops/nodes/attention.h"
+
+namespace mlx_like {
+namespace {
+
+using Mask = AttentionOptions::Mask;
+using Method = AttentionOptions::Method;
+
+constexpr int64_t kMaxSequences = 1024;
+
+/// A library makes a plan for each new shape, which takes as long as thousands of small runs. So it
+/// gets only round lengths, which are few and recur, and at least this many multiply-adds in the
+/// scores. Training repeats its shapes more often than inference does.
+constexpr int64_t kRoundLength = 128;
+constexpr double kLibraryWorkInTraining = 0x1p31;
+constexpr double kLibraryWork = 0x1p35;
+
+bool suits_library(const Attention& a, bool is_training) {
+  const int64_t length = a.queries.shape(2);
+  const int64_t key_count = a.keys.shape(2);
+  if (!is_half(a.queries.dtype()) || a.mask || a.sinks || a.window != Attention::kNoWindow ||
+      length % kRoundLength != 0 || key_count % kRoundLength != 0) {
+    return false;
+  }
+  const double work = static_cast<double>(a.queries.size()) * static_cast<double>(key_count);
+  // A long prompt comes in pieces, each of which meets another number of keys.
+  return is_training ? work >= kLibraryWorkInTraining : work >= kLibraryWork && length == key_count;
+}
+
+Method method_for(const Attention& a, bool keeps_totals) {
+  if (a.has_few_queries() && !keeps_totals) return Method::decode;
+  return suits_library(a, keeps_totals) ? Method::library : Method::tiled;
+}
+
+bool fits_kernels(int64_t width) {
+  return width > 0 && width % AttentionOptions::kWidthMultiple == 0 &&
+         width <= AttentionOptions::kMaxWidth;
+}
+
+}  // namespace
+
+Attention Attention::of(const RoutineUse& use) {
+  const auto options = options_from<AttentionOptions>(use.options);
+  Attention attention{.queries = use.inputs[0].value,
+                      .keys = use.inputs[1].value,
+                      .values = use.inputs[2].value,
+                      .scale = std::bit_cast<double>(use.parameters[0]),
+                      .is_causal = options.is_causal,
+                      .window = use.parameters[1]};
+  size_t next = 3;
+  if (options.mask != Mask::none) attention.mask = use.inputs[next++].value;
+  if (options.has_sinks) attention.sinks = use.inputs[next].value;
+  return attention;
+}
+
+std::string_view Attention::obstacle() const {
+  if (queries.dtype() == float64) return "float32 or a half dtype";
+  if (!fits_kernels(queries.shape(3)) || !fits_kernels(values.shape(3))) {
+    return "feature counts that are multiples of 8, up to 256";
+  }
+  if (!std::isnormal(static_cast<float>(scale)) || scale < 0) return "a positive scale";
+  if (std::max(queries.shape(2), keys.shape(2)) > AttentionOptions::kMaxCount) {
+    return "lengths up to 2^28";
+  }
+  return {};
+}
+
+bool Attention::has_few_queries() const {
+  const int64_t length = queries.shape(2);
+  return length <= 4 || (length <= 32 && keys.shape(2) >= 64 * length);
+}
+
+RoutineUse Attention::fused(bool keeps_totals, Stream s) const {
+  const Shape& shape = queries.shape();
+  const bool has_window = window != kNoWindow;
+  // The kernels skip the keys that are out of reach, which a query that sees none would need.
+  if ((is_causal || has_window) && (mask || shape[2] > keys.shape(2))) {
+    return with_mask_alone(s).fused(keeps_totals, s);
+  }
+
+  const Dtype dtype = queries.dtype();
+  AttentionOptions options{.width = static_cast<int16_t>(shape[3]),
+                           .value_width = static_cast<int16_t>(values.shape(3)),
+                           .method = method_for(*this, keeps_totals),
+                           .is_causal = is_causal,
+                           .has_window = has_window,
+                           .has_sinks = sinks.has_value(),
+                           .keeps_totals = keeps_totals};
+  if (mask) options.mask = mask->dtype() == bool_ ? Mask::keeps : Mask::adds;
+  if (options.method == Method::decode) {
+    const auto sequences = static_cast<uint32_t>(std::min(shape[0] * keys.shape(1), kMaxSequences));
+    options.sequences = static_cast<int16_t>(std::bit_ceil(sequences));
+  }
+
+  RoutineUse use{Routine::attention,
+                 words_of(options),
+                 {{queries, OperandLayout::in_rows},
+                  {keys, OperandLayout::in_rows},
+                  {values, OperandLayout::in_rows}},
+                 {{{shape[0], shape[2], shape[1], values.shape(3)}, dtype}},
+                 {std::bit_cast<int64_t>(scale), window}};
+  const auto add_logits = [&](const array& a) {
+    use.inputs.push_back({a.dtype() == dtype ? a : astype(a, float32, s), OperandLayout::anyhow});
+  };
+  if (options.mask == Mask::keeps) use.inputs.push_back({*mask, OperandLayout::anyhow});
+  if (options.mask == Mask::adds) add_logits(*mask);
+  if (sinks) add_logits(*sinks);
+  if (keeps_totals) use.outputs.push_back({{shape[0], shape[1], shape[2]}, float32});
+  return use;
+}
+
+}  // namespace mlx_like

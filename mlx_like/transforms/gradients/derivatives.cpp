@@ -1,0 +1,119 @@
+#include "mlx_like/transforms/gradients/derivatives.h"
+
+#include <numbers>
+
+#include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/operators.h"
+
+namespace mlx_like {
+namespace {
+
+/// Whether an op's rule rounds at most once, and so gains nothing from a wider dtype.
+bool has_simple_rule(Op op) {
+  return op == Op::abs || op == Op::negative || op == Op::add || op == Op::subtract ||
+         op == Op::multiply || op == Op::maximum || op == Op::minimum;
+}
+
+/// The same op on float32 operands.
+array widened(const Node& node) {
+  Inputs inputs;
+  for (const NodeRef& input : node.inputs) inputs.push_back(astype(array(input), float32).node());
+  return array(make_node(primitives::elementwise, node.shape, float32, node.stream,
+                         std::move(inputs), node.attributes));
+}
+
+std::optional<array> apply_rule(const array& y, size_t operand, const array& g) {
+  const Node& node = *y.node();
+  const array a = nodes::input(node, 0);
+  const array b(node.inputs.back());
+  const bool of_a = operand == 0;
+  const array zero = nodes::literal(0, g.dtype());
+  const auto only = [&](const array& condition) { return where(condition, g, zero); };
+  const auto unless = [&](const array& condition) { return where(condition, zero, g); };
+  constexpr double kTwoOverRootPi = 2 * std::numbers::inv_sqrtpi;
+
+  // No default, so that the compiler names an op that has no derivative.
+  // clang-format off
+  switch (static_cast<Op>(node.attributes[0])) {
+    case Op::abs:       return g * sign(a);
+    case Op::negative:  return -g;
+    case Op::real:      return g;
+    case Op::imag:      return g * complex64_t(0, 1);
+    case Op::conjugate: return conjugate(g);
+    case Op::sqrt:      return 0.5 * g / y;
+    case Op::rsqrt:     return -0.5 * g * (y / a);
+    case Op::exp:       return g * y;
+    case Op::expm1:     return g * exp(a);
+    case Op::log:       return g / a;
+    case Op::log2:      return g / a * std::numbers::log2e;
+    case Op::log10:     return g / a * std::numbers::log10e;
+    case Op::log1p:     return g / (1 + a);
+    case Op::sigmoid:   return g * (y * (1 - y));
+    case Op::erf:       return g * (kTwoOverRootPi * exp(-square(a)));
+    case Op::erfinv:    return g * (exp(square(y)) / kTwoOverRootPi);
+    case Op::sin:       return g * cos(a);
+    case Op::cos:       return g * -sin(a);
+    case Op::tan:       return g * (1 + square(y));
+    case Op::sinh:      return g * cosh(a);
+    case Op::cosh:      return g * sinh(a);
+    case Op::tanh:      return g * (1 - square(y));
+    case Op::arcsin:    return g * rsqrt(1 - square(a));
+    case Op::arccos:    return g * -rsqrt(1 - square(a));
+    case Op::arctan:    return g / (1 + square(a));
+    case Op::arcsinh:   return g * rsqrt(square(a) + 1);
+    case Op::arccosh:   return g * (rsqrt(a - 1) * rsqrt(a + 1));
+    case Op::arctanh:   return g / (1 - square(a));
+
+    case Op::add:       return g;
+    case Op::subtract:  return of_a ? g : -g;
+    case Op::multiply:  return g * (of_a ? b : a);
+    case Op::divide:    return of_a ? g / b : -g * (y / b);
+    case Op::remainder: return of_a ? g : -g * floor_divide(a, b);
+    case Op::logaddexp: return g * sigmoid(of_a ? a - b : b - a);
+    case Op::arctan2:   return g * (of_a ? b : -a) / (square(a) + square(b));
+    // At a = 0, the plain formulas would multiply zero by infinity.
+    case Op::power:     return of_a ? g * b * power(a, where(a == 0 && b == 0, b, b - 1))
+                                    : g * y * log(where(y == 0, y + 1, a));
+    // A tie goes to the second operand, so maximum(x, 0) has slope 0 at 0.
+    case Op::maximum:   return of_a ? only(a > b) : unless(a > b);
+    case Op::minimum:   return of_a ? only(a < b) : unless(a < b);
+    case Op::select:    return operand == 1 ? only(a) : unless(a);
+    case Op::cast:
+      if (is_inexact(a.dtype()) && !is_inexact(y.dtype())) return std::nullopt;
+      return g;
+
+    case Op::sign:
+    case Op::floor:
+    case Op::ceil:
+    case Op::trunc:
+    case Op::round:
+    case Op::floor_divide:
+    case Op::equal:
+    case Op::not_equal:
+    case Op::less:
+    case Op::less_equal:
+    case Op::bitwise_invert:
+    case Op::bitwise_and:
+    case Op::bitwise_or:
+    case Op::bitwise_xor:
+    case Op::left_shift:
+    case Op::right_shift:
+    case Op::threefry:
+    case Op::bitcast:
+      break;
+  }
+  // clang-format on
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<array> times_derivative(const array& y, size_t operand, const array& g) {
+  const Node& node = *y.node();
+  const bool widens = is_half(node.dtype) && node.inputs[0]->dtype == node.dtype &&
+                      !has_simple_rule(static_cast<Op>(node.attributes[0]));
+  return widens ? apply_rule(widened(node), operand, astype(g, float32))
+                : apply_rule(y, operand, g);
+}
+
+}  // namespace mlx_like
