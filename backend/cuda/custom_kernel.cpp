@@ -18,7 +18,7 @@ using Kind = CustomKernel::Parameter::Kind;
 /// The shared memory that a block can have on any device, without asking.
 constexpr uint32_t kPlainSharedBytes = 48 * 1024;
 
-static_assert(kMaxRank == 32, "kernels/custom.cuh has the same number");
+static_assert(kMaxRank == 32, "kernels/common/custom.cuh has the same number");
 
 size_t bytes_of(Kind kind) {
   // clang-format off

@@ -8,7 +8,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
@@ -57,7 +57,7 @@ class FusedLauncher final : public Launcher {
     const Problem problem(profile_, step_, arguments);
     Variant variant = choose_variant(problem);
     const int64_t threads = ceil_div(problem.row_length, int64_t{variant.width} * variant.unroll);
-    if (variant.turn_axis >= 0 || !Batches::can_take(words_.size(), threads)) return false;
+    if (variant.transpose_axis >= 0 || !Batches::can_take(words_.size(), threads)) return false;
     variant.is_batched = true;
     bind(problem, arguments);
     Frame frame{};

@@ -4,7 +4,7 @@
 #include <bit>
 #include <limits>
 
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
 
@@ -43,13 +43,13 @@ Grid elementwise_grid(const Problem& problem, const Variant& variant) {
       .threads_x = kElementwiseBlockThreads};
 }
 
-Grid turning_grid(const Problem& problem, const Variant& variant) {
+Grid transposing_grid(const Problem& problem, const Variant& variant) {
   int64_t blocks = 1;
   for (int axis = 0; axis < problem.profile.rank; ++axis) {
-    const bool is_side = axis == variant.turn_axis || axis == problem.profile.rank - 1;
-    blocks *= shift_up(problem.extent(axis), is_side ? kTurnSide * variant.width : 1);
+    const bool is_side = axis == variant.transpose_axis || axis == problem.profile.rank - 1;
+    blocks *= shift_up(problem.extent(axis), is_side ? kTransposeSide * variant.width : 1);
   }
-  return {.blocks_x = checked_blocks(blocks), .threads_x = kTurnSide * kTurnSide};
+  return {.blocks_x = checked_blocks(blocks), .threads_x = kTransposeSide * kTransposeSide};
 }
 
 /// Shares a reduction out. Rows and their lengths count vectors here.
@@ -158,7 +158,7 @@ uint32_t checked_blocks(int64_t blocks) {
 }
 
 Grid choose_grid(const Problem& problem, const Variant& variant, int multiprocessors) {
-  if (variant.turn_axis >= 0) return turning_grid(problem, variant);
+  if (variant.transpose_axis >= 0) return transposing_grid(problem, variant);
   if (!problem.profile.reduces()) return elementwise_grid(problem, variant);
   return RowGrid(problem, variant, multiprocessors).grid();
 }

@@ -21,8 +21,8 @@ struct Grid {
 /// A count of blocks along x. Throws DeviceError if a launch cannot have so many.
 uint32_t checked_blocks(int64_t blocks);
 
-/// For a program that reduces, kernels/rows.cuh gives the dimensions' meaning: `blocks_y` above 1
-/// splits each row.
+/// For a program that reduces, kernels/fused/rows.cuh gives the dimensions' meaning: `blocks_y`
+/// above 1 splits each row.
 Grid choose_grid(const Problem& problem, const Variant& variant, int multiprocessors);
 
 /// Room for the partial results of split rows.

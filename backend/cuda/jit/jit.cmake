@@ -1,5 +1,5 @@
 # The headers that generated kernels include. NVRTC gets them from memory.
-file(GLOB kernel_headers CONFIGURE_DEPENDS
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS
      ${PROJECT_SOURCE_DIR}/backend/cuda/kernels/*.cuh ${PROJECT_SOURCE_DIR}/backend/cuda/kernels/*.h
      ${PROJECT_SOURCE_DIR}/mlx_like/base/scalar_*.h)
 embed_files(mlx_like_cuda kKernelHeaders ${kernel_headers} mlx_like/base/numeric_types.h

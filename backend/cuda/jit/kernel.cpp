@@ -8,7 +8,7 @@
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 #include "mlx_like/runtime/custom_kernel.h"
 
 namespace mlx_like::cuda {

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "backend/cuda/jit/grid.h"
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 #include "backend/cuda/launch/launcher.h"
 
 namespace mlx_like {

@@ -8,7 +8,7 @@ namespace mlx_like::cuda {
 std::string KernelText::source() const {
   // clang-format off
   return concat(
-      "#include \"backend/cuda/kernels/order.cuh\"\n"
+      "#include \"backend/cuda/kernels/common/order.cuh\"\n"
       "#include \"backend/cuda/kernels/", header, "\"\n\n"
       "namespace mlx_like::cuda {\n",
       declarations,

@@ -9,8 +9,8 @@ namespace mlx_like::cuda {
 /// The parts of a generated kernel, which lies in the namespace mlx_like::cuda.
 ///
 /// In a replay a kernel starts while those before it still run, and waits for them between `early`
-/// and `body` (kernels/order.cuh). So the body must read what they wrote with plain or volatile
-/// loads: those through __ldg or a __restrict__ pointer may move up past the wait.
+/// and `body` (kernels/common/order.cuh). So the body must read what they wrote with plain or
+/// volatile loads: those through __ldg or a __restrict__ pointer may move up past the wait.
 struct KernelText {
   std::string source() const;
 

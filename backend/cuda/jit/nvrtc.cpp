@@ -33,7 +33,7 @@ std::vector<std::string> options_for_user(int compute_capability) {
       "--std=c++20",
       "--device-as-default-execution-space",
       "--generate-line-info",
-      "--pre-include=backend/cuda/kernels/custom.cuh",
+      "--pre-include=backend/cuda/kernels/common/custom.cuh",
       "--no-cache"};
   for (const std::string& folder : toolkit_headers().folders) {
     options.push_back("--include-path=" + folder);

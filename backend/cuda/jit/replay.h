@@ -10,7 +10,7 @@
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/jit/kernel.h"
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 
 namespace mlx_like::cuda {
 

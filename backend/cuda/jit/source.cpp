@@ -95,7 +95,7 @@ class BodyWriter {
 
   const char* sweeper() const {
     if (profile_.reduces()) return "team.sweep(";
-    if (variant_.turn_axis >= 0) return "sweep_squares<Variant>(p, ";
+    if (variant_.transpose_axis >= 0) return "sweep_squares<Variant>(p, ";
     if (variant_.is_batched) return "sweep_row<Variant>(p, {}, share, ";
     return "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ";
   }
@@ -151,7 +151,7 @@ class BodyWriter {
 
   const char* layout(const Instruction& instruction) const {
     if (variant_.width == 1) return "kStrided";
-    if (((variant_.turned >> instruction.slot) & 1U) != 0) return "kTurned";
+    if (((variant_.transposed >> instruction.slot) & 1U) != 0) return "kTransposed";
     if (((variant_.contiguous >> instruction.slot) & 1U) != 0) return "kContiguous";
     return ((variant_.broadcast >> instruction.slot) & 1U) != 0 ? "kBroadcast" : "kStrided";
   }
@@ -178,7 +178,7 @@ std::string variant_declaration(const Program& program, const Profile& profile,
       "  static constexpr int kRank = ", program.rank, ", kKeptRank = ", profile.kept_rank,
       ", kStateSize = ", profile.state_size, ";\n"
       "  static constexpr int kWidth = ", variant.width, ", kUnroll = ", variant.unroll,
-      ", kTurnAxis = ", variant.turn_axis, ";\n"
+      ", kTransposeAxis = ", variant.transpose_axis, ";\n"
       "  static constexpr bool kAcross = ", variant.across ? "true" : "false",
       ", kHasTail = ", variant.has_tail ? "true" : "false",
       ", kCanSplit = ", variant.can_split_rows(profile) ? "true" : "false", ";\n"
@@ -191,7 +191,7 @@ std::string variant_declaration(const Program& program, const Profile& profile,
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant) {
   const BodyWriter writer(program, profile, variant);
   // Unless told that one resident block will do, the assembler delays loads to save registers.
-  return KernelText{.header = profile.reduces() ? "rows.cuh" : "turn.cuh",
+  return KernelText{.header = profile.reduces() ? "fused/rows.cuh" : "fused/transpose.cuh",
                     .declarations = variant_declaration(program, profile, variant),
                     .bounds = "kMaxBlockThreads, 1",
                     .parameters = variant.is_batched ? "BatchParameters<Variant::Parameters>"
@@ -202,7 +202,7 @@ std::string fused_source(const Program& program, const Profile& profile, const V
 }
 
 std::string sort_runs_source() {
-  return KernelText{.header = "sort.cuh",
+  return KernelText{.header = "sort/merge_sort.cuh",
                     .bounds = "kSortedRun",
                     .parameters = "SortParameters",
                     .body = "  sort_runs(p.rows, p.to, p.count);\n"}
@@ -210,7 +210,7 @@ std::string sort_runs_source() {
 }
 
 std::string merge_runs_source() {
-  return KernelText{.header = "sort.cuh",
+  return KernelText{.header = "sort/merge_sort.cuh",
                     .bounds = "kSortedRun",
                     .parameters = "MergeParameters",
                     .body = "  merge_runs(p.from, p.to, p.count, p.run);\n"}
@@ -218,7 +218,7 @@ std::string merge_runs_source() {
 }
 
 std::string scatter_source(Combine combine, Dtype dtype) {
-  return KernelText{.header = "scatter.cuh",
+  return KernelText{.header = "fused/scatter.cuh",
                     .bounds = "kMaxBlockThreads, 1",
                     .parameters = "ScatterParameters",
                     .body = concat("  scatter<", kCombineNames[static_cast<int>(combine)], ", ",

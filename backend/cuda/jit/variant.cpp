@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "backend/cuda/jit/grid.h"
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
@@ -29,7 +29,7 @@ constexpr int64_t kManyRows = 2048;
 constexpr int kMaxWarpUnroll = 8;
 constexpr int kMaxRegistersInFlight = 32;
 /// Along a shorter axis, most of a square block of threads would be idle.
-constexpr int64_t kMinTurnedExtent = 32;
+constexpr int64_t kMinTransposedExtent = 32;
 constexpr int64_t kLongRow = 512;
 
 /// Long, dense rows, such as a weight matrix's, gain from vectors sooner.
@@ -116,25 +116,26 @@ int registers_for(const Profile& profile, int width) {
 }
 
 /// The axis along which some load is dense although it is not along the last, as in a transpose.
-std::optional<int> turn_axis_of(const Problem& problem) {
+std::optional<int> transpose_axis_of(const Problem& problem) {
   const Profile& profile = problem.profile;
   const int last = profile.rank - 1;
   if (profile.reduces() || profile.operands.size() > kMaxVectorOperands ||
-      problem.extent(last) < kMinTurnedExtent) {
+      problem.extent(last) < kMinTransposedExtent) {
     return {};
   }
   for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
     if (profile.operands[slot].use != Code::load || std::abs(problem.stride(slot, last)) <= 1)
       continue;
     for (int axis = 0; axis < last; ++axis) {
-      if (problem.stride(slot, axis) == 1 && problem.extent(axis) >= kMinTurnedExtent) return axis;
+      if (problem.stride(slot, axis) == 1 && problem.extent(axis) >= kMinTransposedExtent)
+        return axis;
     }
   }
   return {};
 }
 
 /// A variant whose threads each take a square, which they turn in their registers.
-Variant turning(const Problem& problem, int axis) {
+Variant transposing(const Problem& problem, int axis) {
   const Profile& profile = problem.profile;
   const int last = profile.rank - 1;
   int width = std::min(width_along(problem, last), width_along(problem, axis));
@@ -143,7 +144,7 @@ Variant turning(const Problem& problem, int axis) {
                        (problem.extent(last) | problem.extent(axis)) % width != 0)) {
     width /= 2;
   }
-  Variant variant{.width = width, .unroll = width, .turn_axis = axis};
+  Variant variant{.width = width, .unroll = width, .transpose_axis = axis};
   for (size_t slot = 0; width > 1 && slot < profile.operands.size(); ++slot) {
     const Profile::Operand& operand = profile.operands[slot];
     if (operand.use != Code::load && operand.use != Code::store) continue;
@@ -154,7 +155,7 @@ Variant turning(const Problem& problem, int axis) {
     if (is_dense_along(last)) {
       variant.contiguous |= uint64_t{1} << slot;
     } else if (operand.use == Code::load && is_dense_along(axis)) {
-      variant.turned |= uint64_t{1} << slot;
+      variant.transposed |= uint64_t{1} << slot;
     }
   }
   return variant;
@@ -259,8 +260,8 @@ Variant choose_variant(const Problem& problem) {
   if (is_small_problem(problem)) {
     variant.unroll = unroll_for(profile, 1, profile.cost, kMaxUnrolledCost);
     variant = small_norm(problem).value_or(variant);
-  } else if (const std::optional<int> axis = turn_axis_of(problem)) {
-    variant = turning(problem, *axis);
+  } else if (const std::optional<int> axis = transpose_axis_of(problem)) {
+    variant = transposing(problem, *axis);
   } else {
     variant = vectorised(problem);
     const int max_cost = profile.sweep_count > 1 ? kMaxRowCost : kMaxUnrolledCost;

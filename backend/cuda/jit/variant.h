@@ -52,9 +52,9 @@ struct Variant {
   /// Whether a team holds its whole row in registers: no loop, and no work repeated in later
   /// sweeps.
   bool holds_row = false;
-  /// If not negative, a thread's vectors are neighbours along this axis, along which the `turned`
-  /// operands are dense (kernels/turn.cuh).
-  int turn_axis = -1;
+  /// If not negative, a thread's vectors are neighbours along this axis, along which the
+  /// `transposed` operands are dense (kernels/fused/transpose.cuh).
+  int transpose_axis = -1;
   /// Whether the kernel serves several steps at once (batches.h).
   bool is_batched = false;
   /// Whether positions and offsets need 64 bits.
@@ -62,7 +62,7 @@ struct Variant {
   /// Operands, a bit each, whose vectors are aligned blocks of memory, or one repeated element.
   uint64_t contiguous = 0;
   uint64_t broadcast = 0;
-  uint64_t turned = 0;
+  uint64_t transposed = 0;
   /// Those of a held row that are likely to be weights, which are loaded before all else.
   uint64_t early = 0;
 

@@ -5,13 +5,13 @@
 
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/algebra_parameters.h"
+#include "backend/cuda/kernels/algebra/parameters.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 
-/// A function of kernels/algebra.cuh as a kernel. It is compiled only if it is used.
+/// A function of kernels/algebra/algebra.cuh as a kernel. It is compiled only if it is used.
 template <class Parameters>
 class AlgebraKernel {
  public:
@@ -21,7 +21,7 @@ class AlgebraKernel {
   void warm() {
     if (kernel_) return;
     const KernelText text{
-        .header = "algebra.cuh",
+        .header = "algebra/algebra.cuh",
         .bounds = "kAlgebraThreads",
         .parameters = std::string(parameters_),
         .body =

@@ -53,12 +53,12 @@ class DecodeLauncher final : public Launcher {
   void warm(const Arguments& /*arguments*/) override {
     if (sweep_) return;
     KernelText text = form_.text(step_, "DecodeParameters");
-    text.header = "attention_decode.cuh";
+    text.header = "attention/decode.cuh";
     text.early = "  attention::Decoder<Form> decoder(p);\n";
     text.body = "  decoder.run();\n";
     sweep_ = Kernel::find(gpu_, text.source());
     text = AttentionForm{.warps = 8}.text(step_, "DecodeParameters");
-    text.header = "attention_decode.cuh";
+    text.header = "attention/decode.cuh";
     text.body = "  attention::merge_parts<Form>(p);\n";
     merge_ = Kernel::find(gpu_, text.source());
   }

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/attention_parameters.h"
+#include "backend/cuda/kernels/attention/parameters.h"
 #include "backend/cuda/launch/launcher.h"
 #include "mlx_like/runtime/routines/attention.h"
 

@@ -66,7 +66,7 @@ std::string AttentionTiling::source() const {
   const bool is_forward = pass_ == Pass::result;
   KernelText text =
       form_.text(step_, is_forward ? "AttentionParameters" : "AttentionGradientsParameters");
-  text.header = is_forward ? "attention_tiles.cuh" : "attention_gradients.cuh";
+  text.header = is_forward ? "attention/tiles.cuh" : "attention/gradients.cuh";
   text.declarations +=
       concat("struct TiledForm : Form { using Products = warp::", in_groups_ ? "InGroups" : "Alone",
              "; };\n");

@@ -12,7 +12,7 @@ class AttentionTiling {
  public:
   enum class Pass : uint8_t { result, query_gradients, key_gradients };
 
-  /// Whether four warps multiply together (kernels/warpgroup_products.cuh).
+  /// Whether four warps multiply together (kernels/hopper/warpgroup_products.cuh).
   static bool works_in_groups(const Gpu& gpu, const RoutineStep& step);
 
   AttentionTiling(const Gpu& gpu, const RoutineStep& step, Pass pass);

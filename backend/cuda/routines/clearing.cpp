@@ -1,7 +1,7 @@
 #include "backend/cuda/routines/clearing.h"
 
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/clear_parameters.h"
+#include "backend/cuda/kernels/common/clear_parameters.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
@@ -10,7 +10,7 @@ namespace {
 constexpr uint32_t kThreads = 512;
 
 std::string source() {
-  return KernelText{.header = "clear.cuh",
+  return KernelText{.header = "common/clear.cuh",
                     .bounds = std::to_string(kThreads),
                     .parameters = "ClearParameters",
                     .body = "  clear(p);\n"}

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/convolution_parameters.h"
+#include "backend/cuda/kernels/convolution/parameters.h"
 #include "backend/cuda/libraries/cudnn_plan.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
@@ -77,7 +77,7 @@ std::string types_of(Dtype dtype) {
 
 std::string sums_source(const Convolution& c, bool narrow) {
   static constexpr const char* kParts[] = {"image", "filter", "result"};
-  return KernelText{.header = "convolution.cuh",
+  return KernelText{.header = "convolution/convolution.cuh",
                     .bounds = concat(kBlockThreads),
                     .parameters = "ConvolutionParameters",
                     .body = concat("  const DirectConvolution<", types_of(c.dtype),
@@ -88,7 +88,7 @@ std::string sums_source(const Convolution& c, bool narrow) {
 }
 
 std::string add_shares_source(Dtype dtype) {
-  return KernelText{.header = "convolution.cuh",
+  return KernelText{.header = "convolution/convolution.cuh",
                     .bounds = concat(kBlockThreads),
                     .parameters = "AddSharesParameters",
                     .body = concat("  add_shares<", types_of(dtype), ">(p);\n")}

@@ -131,13 +131,13 @@ std::string source_of(const Problem& problem, const Variant& variant) {
                       .body = std::move(body)};
   };
   if (variant.family == Family::dots) {
-    return text("projection_dots.cuh", concat(kDotThreads),
+    return text("projection/dots.cuh", concat(kDotThreads),
                 concat("  projection::dots<", format, ">(p);\n"))
         .source();
   }
   if (variant.family == Family::tiles) {
     const bool has_segments = problem.options.selection == Selection::segments;
-    return text("projection_tiles.cuh", concat(kTileThreads, is_half(problem.dtype) ? ", 3" : ""),
+    return text("projection/tiles.cuh", concat(kTileThreads, is_half(problem.dtype) ? ", 3" : ""),
                 concat("  projection::Tile<", types, ", ", variant.along_k, ", ", has_segments,
                        ">::run(p);\n"))
         .source();
@@ -146,7 +146,7 @@ std::string source_of(const Problem& problem, const Variant& variant) {
   const bool is_light = variant.row_tiles * variant.column_tiles == 1 &&
                         (problem.options.format.is_dense() || variant.steps == 2);
   const int blocks = is_light ? 2 : 1;
-  KernelText strips = text("projection_strips.cuh",
+  KernelText strips = text("projection/strips.cuh",
                            concat(kMaxStripWarps * kWarpSize, ", ", blocks), "  strip.run();\n");
   strips.early = concat("  if (!p.is_settled) await_earlier(order);\n  projection::Strip<", types,
                         ", ", variant.row_tiles, ", ", variant.column_tiles, ", ", variant.chunk,
@@ -155,7 +155,7 @@ std::string source_of(const Problem& problem, const Variant& variant) {
 }
 
 std::string grouping_source() {
-  return KernelText{.header = "projection_grouping.cuh",
+  return KernelText{.header = "projection/grouping.cuh",
                     .bounds = concat(kGroupingThreads),
                     .parameters = "projection::Parameters",
                     .body = "  projection::group_rows(p);\n"}
@@ -163,7 +163,7 @@ std::string grouping_source() {
 }
 
 std::string unpacking_source(WeightFormat format, Dtype dtype) {
-  return KernelText{.header = "projection_weights.cuh",
+  return KernelText{.header = "projection/weights.cuh",
                     .bounds = concat(kUnpackingThreads),
                     .parameters = "projection::UnpackingParameters",
                     .body = concat("  projection::unpack<", format_type(format, dtype), ">(p);\n")}

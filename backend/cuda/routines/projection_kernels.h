@@ -4,7 +4,7 @@
 #include <string>
 
 #include "backend/cuda/jit/grid.h"
-#include "backend/cuda/kernels/projection_parameters.h"
+#include "backend/cuda/kernels/projection/parameters.h"
 #include "mlx_like/runtime/routines/projection.h"
 
 namespace mlx_like::cuda::projection {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/scan_parameters.h"
+#include "backend/cuda/kernels/scan/parameters.h"
 #include "backend/cuda/routines/clearing.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
@@ -113,7 +113,7 @@ class ScanLauncher final : public Launcher {
   }
 
   std::shared_ptr<Kernel> column_kernel(const std::string& call) const {
-    const KernelText text{.header = "scan_columns.cuh",
+    const KernelText text{.header = "scan/columns.cuh",
                           .bounds = concat(kScanThreads),
                           .parameters = "ColumnScanParameters",
                           .body = concat("  ColumnSpan<", op_and_type(), ">(p).", call, "();\n")};
@@ -130,7 +130,7 @@ class ScanLauncher final : public Launcher {
     if (!clearing_ && row_cut(extents).chain_words > 0) clearing_.emplace(gpu_);
     if (rows_) return;
     const KernelText text{
-        .header = "scan_rows.cuh",
+        .header = "scan/rows.cuh",
         .bounds = concat(kScanThreads, size_of(dtype_) <= 4 ? ", 4" : ", 3"),
         .parameters = "RowScanParameters",
         .body = concat("  scan_rows<", op_and_type(), ", ", vectors_per_thread(), ", ",

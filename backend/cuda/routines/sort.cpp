@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/sort_parameters.h"
+#include "backend/cuda/kernels/sort/parameters.h"
 #include "backend/cuda/routines/clearing.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
@@ -89,13 +89,14 @@ class SortLauncher final : public Launcher {
   void warm(const Arguments& arguments) override {
     const Rows rows = rows_of(arguments);
     const auto radix = [&](const char* parameters, const char* function, std::optional<bool> flag) {
-      return kernel_for(gpu_, text_of("radix_sort.cuh", concat(kRadixThreads, ", 2"), parameters),
+      return kernel_for(gpu_,
+                        text_of("sort/radix_sort.cuh", concat(kRadixThreads, ", 2"), parameters),
                         function, dtype_, flag);
     };
     if (rows.length <= kMaxNetworkRow) {
       if (network_) return;
       network_ =
-          kernel_for(gpu_, text_of("sort_network.cuh", concat(kMaxNetworkRow), "RowSortParameters"),
+          kernel_for(gpu_, text_of("sort/network.cuh", concat(kMaxNetworkRow), "RowSortParameters"),
                      "sort_by_network", dtype_, with_positions_);
     } else if (fits_block(rows)) {
       if (!in_block_) in_block_ = radix("RowSortParameters", "sort_in_block", with_positions_);
@@ -207,7 +208,7 @@ class SearchLauncher final : public Launcher {
   SearchLauncher(Gpu& gpu, const RoutineStep& step)
       : step_(step),
         kernel_(kernel_for(
-            gpu, text_of("search.cuh", concat(kSmallBlock), "SearchParameters"), "search",
+            gpu, text_of("sort/search.cuh", concat(kSmallBlock), "SearchParameters"), "search",
             step.inputs[0].dtype,
             options_from<SortOptions>(step.options).result == SortResult::last_places)) {}
 

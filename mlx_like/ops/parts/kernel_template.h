@@ -15,7 +15,7 @@ namespace mlx_like::fast {
 void check_identifier(std::string_view op, std::string_view role, std::string_view name);
 
 /// The text of a `cuda_kernel`, which lacks only its dtypes and template arguments. The generated
-/// source relies on backend/cuda/kernels/custom.cuh, which the compiler reads first.
+/// source relies on backend/cuda/kernels/common/custom.cuh, which the compiler reads first.
 class KernelTemplate {
  public:
   KernelTemplate(std::string name, std::vector<std::string> input_names,

@@ -10,7 +10,7 @@
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
-#include "backend/cuda/kernels/parameters.h"
+#include "backend/cuda/kernels/common/parameters.h"
 #include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/counters.h"
 #include "tests/cpp/cuda/support/step_cases.h"
@@ -38,9 +38,9 @@ struct Choice {
   std::string description() const {
     return concat(variant.width == 1 ? "general"
                                      : concat(variant.width, variant.across ? " across" : " along"),
-                  variant.turn_axis >= 0 ? ", turned" : "", variant.holds_row ? ", held" : "",
-                  variant.wide ? ", wide" : "", grid.is_one_block() ? ", one block" : "",
-                  grid.blocks_y > 1 ? ", split" : "");
+                  variant.transpose_axis >= 0 ? ", transposed" : "",
+                  variant.holds_row ? ", held" : "", variant.wide ? ", wide" : "",
+                  grid.is_one_block() ? ", one block" : "", grid.blocks_y > 1 ? ", split" : "");
   }
 
   Variant variant;

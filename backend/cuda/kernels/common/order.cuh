@@ -1,0 +1,54 @@
+// Programmatic dependent launch. Before compute capability 9.0 kernels do
+// not overlap, and none of this has any effect.
+#pragma once
+
+#include "backend/cuda/kernels/common/parameters.h"
+
+namespace mlx_like::cuda {
+
+/// A kernel's first statement.
+__forceinline__ void begin([[maybe_unused]] Order order) {
+#if __CUDA_ARCH__ >= 900
+  if (order == Order::after || order == Order::beside)
+    asm volatile("griddepcontrol.launch_dependents;");
+  // Drops this multiprocessor's stale cache lines, as a wait would. Later, it would wait for loads.
+  if (order == Order::beside) asm volatile("fence.acquire.gpu;" ::: "memory");
+#endif
+}
+
+/// Returns once the kernel's inputs are complete. A second call costs next to nothing.
+///
+/// When a leading kernel lets the next one start, all before it are complete, so one that runs
+/// beside it need not wait.
+__forceinline__ void await_earlier([[maybe_unused]] Order order) {
+#if __CUDA_ARCH__ >= 900
+  if (order == Order::alone) return;
+  if (order != Order::beside) asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (order == Order::leading) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Lives as long as a kernel's body. A kernel that runs beside another waits for it at its end, so
+/// that to wait for it is to wait for both.
+class InOrder {
+ public:
+  __forceinline__ explicit InOrder(Order order) : order_(order) { await_earlier(order); }
+
+  __forceinline__ ~InOrder() {
+#if __CUDA_ARCH__ >= 900
+    if (order_ == Order::beside && (blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+    }
+#endif
+  }
+
+ private:
+  const Order order_;
+};
+
+/// Starts to bring a line into the second-level cache, which is coherent, so this is safe early.
+__forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace mlx_like::cuda

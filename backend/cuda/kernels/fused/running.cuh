@@ -1,0 +1,94 @@
+// The running result of a reduction, in one thread.
+#pragma once
+
+#include "backend/cuda/kernels/common/pack.cuh"
+#include "mlx_like/base/scalar_reductions.h"
+
+namespace mlx_like::cuda {
+
+/// What the elements seen so far reduce to.
+template <class Reduction, class T>
+struct Partial {
+  static Partial empty() { return {Reduction::template identity<T>()}; }
+  static Partial of(T element, uint32_t /*position*/) { return {element}; }
+  void merge(const Partial& other) { value = Reduction::combine(value, other.value); }
+  T result() const { return value; }
+
+  T value;
+};
+
+template <bool kLargest, class T>
+struct Partial<scalar::ArgExtreme<kLargest>, T> {
+  using Reduction = scalar::ArgExtreme<kLargest>;
+
+  static Partial empty() { return {Reduction::template identity<T>(), scalar::kNoPosition}; }
+  static Partial of(T element, uint32_t position) { return {element, position}; }
+  void merge(const Partial& other) {
+    const bool better = Reduction::is_better(other.value, other.position, value, position);
+    value = better ? other.value : value;
+    position = better ? other.position : position;
+  }
+  uint32_t result() const { return position; }
+
+  T value;
+  uint32_t position;
+};
+
+/// One Partial for each of the rows that the thread reduces side by side.
+template <class Reduction, class T, int kRows>
+struct Running {
+  using Row = Partial<Reduction, T>;
+
+  __forceinline__ static Running empty() {
+    Running running;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) running.rows[r] = Row::empty();
+    return running;
+  }
+
+  template <class At, int N>
+  __forceinline__ void add(const At& at, const Pack<T, N>& values) {
+#pragma unroll
+    for (int v = 0; v < At::kVectors; ++v) {
+      // Reducing a vector on its own first shortens the chain of dependent steps, and of roundings.
+      Running vector;
+#pragma unroll
+      for (int i = 0; i < At::kWidth; ++i) {
+        const Row element = Row::of(values[v * At::kWidth + i], at.positions[v] + i / kRows);
+        if (i < kRows) {
+          vector.rows[i] = element;
+        } else {
+          vector.rows[0].merge(element);
+        }
+      }
+      // A branch here would let the compiler sink the vector's load into it, behind the others'
+      // use.
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) rows[r].merge(at.live[v] ? vector.rows[r] : Row::empty());
+    }
+  }
+
+  __forceinline__ void merge(const Running& other) {
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) rows[r].merge(other.rows[r]);
+  }
+
+  /// What the thread of this warp whose lane differs in the given bit holds.
+  __forceinline__ Running of_partner(uint32_t bit) const {
+    uint32_t words[(sizeof(rows) + 3) / 4] = {};
+    memcpy(words, rows, sizeof(rows));
+#pragma unroll
+    for (uint32_t& word : words) word = __shfl_xor_sync(0xFFFFFFFF, word, bit);
+    Running partner;
+    memcpy(partner.rows, words, sizeof(rows));
+    return partner;
+  }
+
+  __forceinline__ auto result() const {
+    return make_pack<kRows>([&](int r) { return rows[r].result(); });
+  }
+
+  Row rows[kRows];
+};
+
+}  // namespace mlx_like::cuda

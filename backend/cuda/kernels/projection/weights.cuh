@@ -1,0 +1,226 @@
+// Loads runs of weights in any format, and turns them into numbers.
+#pragma once
+
+#include "backend/cuda/kernels/common/warp_products.cuh"
+#include "backend/cuda/kernels/projection/parameters.h"
+#include "mlx_like/base/scalar_quantization.h"
+
+namespace mlx_like::cuda::projection {
+
+using scalar::kIsHalf;
+using scalar::kSame;
+using scalar::Widened;
+
+/// The same 16 bits twice.
+constexpr uint32_t both(uint32_t half) { return half * 0x10001U; }
+
+/// a b + c for pairs of halves.
+template <class T>
+__forceinline__ uint32_t multiply_add(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  if constexpr (kSame<T, float16_t>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
+/// (a & mask) | bits. With two constants, the compiler would spend two instructions.
+__forceinline__ uint32_t masked_or(uint32_t a, uint32_t mask, uint32_t bits) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(a), "r"(mask), "r"(bits));
+  return result;
+}
+
+template <int kCount>
+struct alignas(kCount % 4 == 0   ? 16
+               : kCount % 2 == 0 ? 8
+                                 : 4) Words {
+  uint32_t at[kCount];
+};
+
+/// Weights that serve activations of type T. A dense format has that type's bits.
+template <class T, Encoding kEncoding, int kBitCount, int kGroup>
+struct Format {
+  using Type = T;
+  using Scale = scalar::Choose<kEncoding == Encoding::affine, T, uint8_t>;
+  static constexpr bool kIsDense = kEncoding == Encoding::dense;
+  static constexpr bool kIsAffine = kEncoding == Encoding::affine;
+  static constexpr int kBits = kBitCount;
+  static constexpr int kGroupSize = kGroup;
+
+  /// The weights from some position on, which starts a group or is where a chunk is loaded.
+  struct Line {
+    Line() = default;
+    __forceinline__ Line(const Parameters& p, uint64_t position)
+        : codes(static_cast<const char*>(p.weights) +
+                (kBits % 8 == 0 ? position * (kBits / 8) : position / 8 * kBits)),
+          scales(static_cast<const Scale*>(p.scales) + position / kGroup),
+          biases(static_cast<const T*>(p.biases) + position / kGroup) {}
+
+    const char* codes;
+    const Scale* scales;
+    const T* biases;
+  };
+
+  /// kCount weights of one group, as they are stored. One that is all zero bits holds zeros.
+  template <int kCount>
+  struct Chunk {
+    static constexpr int kWords = kCount * kBits / 32;
+
+    /// Chunk `number + further` of a line, where a constant second term costs nothing.
+    __forceinline__ void load(const Line& line, uint32_t number = 0, int further = 0) {
+      const auto* const from =
+          reinterpret_cast<const Words<kWords>*>(line.codes) + number + further;
+      // Weights are read once, so whole vectors of them leave the first-level cache to x.
+      if constexpr (kWords == 4) {
+        asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+                     : "l"(from));
+      } else {
+        words = *from;
+      }
+      if constexpr (!kIsDense) {
+        constexpr int kInGroup = kGroup / kCount;
+        const int skipped = further / kInGroup;
+        const uint32_t group = (number + further % kInGroup) / kInGroup;
+        scale = (line.scales + group)[skipped];
+        if constexpr (kIsAffine) bias = (line.biases + group)[skipped];
+      }
+    }
+
+    __forceinline__ Widened<T> value(int i) const {
+      if constexpr (kIsDense) {
+        return reinterpret_cast<const T*>(words.at)[i];
+      } else {
+        const Place place = place_of(i);
+        const uint32_t code = place.word >> 8 * place.byte & kMask;
+        if constexpr (kIsAffine) {
+          return fmaf(detail::float_from(0x4B000000 | code) - 0x1p23f, scale, bias);
+        } else {
+          return (kBits == 4 ? scalar::from_e2m1(code) : scalar::from_e4m3(code)) *
+                 scalar::scale_from(kEncoding, scale);
+        }
+      }
+    }
+
+    /// Weights 2i and 2i + 1 as halves, each rounded once.
+    __forceinline__ uint32_t pair(int i) const {
+      if constexpr (kIsDense) {
+        return words.at[i];
+      } else {
+        const Place low = place_of(2 * i);
+        const Place high = place_of(2 * i + 1);
+        const uint32_t codes = __byte_perm(low.word, high.word, low.byte | (4 + high.byte) << 8);
+        if constexpr (kIsAffine) {
+          return multiply_add<T>(integers(codes), both(scale.bits), both(bias.bits));
+        } else {
+          const T factor = scalar::scale_from(kEncoding, scale);
+          return multiply_add<T>(small_floats(codes), both(factor.bits), 0);
+        }
+      }
+    }
+
+    /// Writes the values, at a multiple of 16 bytes.
+    __forceinline__ void store(T* to) const {
+#pragma unroll
+      for (int i = 0; i < kCount * sizeof(T) / 16; ++i) {
+        Words<4> vector;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          if constexpr (kIsDense || kIsHalf<T>) {
+            vector.at[j] = pair(4 * i + j);
+          } else {
+            vector.at[j] = detail::bits_of(value(4 * i + j));
+          }
+        }
+        reinterpret_cast<Words<4>*>(to)[i] = vector;
+      }
+    }
+
+    /// A word in which a code starts one of the bytes. Many codes share each such word.
+    struct Place {
+      uint32_t word;
+      int byte;
+    };
+
+    __forceinline__ Place place_of(int i) const {
+      const int word = i * kBits / 32;
+      const int bit = i * kBits % 32;
+      if (bit + kBits > 32) return {__funnelshift_r(words.at[word], words.at[word + 1], bit), 0};
+      return {words.at[word] >> bit % 8, bit / 8};
+    }
+
+    Words<kWords> words;
+    Scale scale;
+    T bias;
+  };
+
+ private:
+  static constexpr uint32_t kMask = kIsDense ? 0 : (1U << kBits % 32) - 1;
+  static constexpr int kMantissaBits = kSame<T, float16_t> ? 10 : 7;
+  static constexpr int kExponentBias = kSame<T, float16_t> ? 15 : 127;
+  static constexpr uint32_t kSigns = both(0x8000);
+
+  static constexpr uint32_t power_of_two(int exponent) {
+    return both((kExponentBias + exponent) << kMantissaBits);
+  }
+
+  /// As the mantissa of a number whose last place is worth 1, a code needs only a subtraction.
+  static __forceinline__ uint32_t integers(uint32_t codes) {
+    constexpr uint32_t kOne = power_of_two(0);
+    constexpr uint32_t kBase = power_of_two(kMantissaBits);
+    if constexpr (kBits <= kMantissaBits) {
+      return multiply_add<T>(masked_or(codes, both(kMask), kBase), kOne, kBase | kSigns);
+    } else {
+      // The eighth bit falls into bfloat16's exponent, where it makes 256 of 128.
+      const uint32_t top = masked_or(codes, both(128), kBase);
+      return multiply_add<T>(masked_or(codes, both(127), kBase), kOne,
+                             multiply_add<T>(top, kOne, power_of_two(8) | kSigns));
+    }
+  }
+
+  /// In a half's place, a small float's bits have its value but for the exponent's bias.
+  static __forceinline__ uint32_t small_floats(uint32_t codes) {
+    const uint32_t magnitudes = codes & both(kMask >> 1);
+    const uint32_t moved = magnitudes << (kMantissaBits - (kBits == 4 ? 1 : 3));
+    uint32_t bits = masked_or(codes << (16 - kBits), kSigns, moved);
+    if constexpr (kBits == 8) bits |= ((magnitudes + both(1)) & both(128)) * 0xFF;  // NaN
+    return multiply_add<T>(bits, power_of_two(kExponentBias - (kBits == 4 ? 1 : 7)), 0);
+  }
+};
+
+template <class T>
+using Dense = Format<T, Encoding::dense, 8 * sizeof(T), 1>;
+
+/// Where the product of this number finds its operands.
+template <class T>
+struct Product {
+  __forceinline__ Product(const Parameters& p, uint32_t number)
+      : x(static_cast<const T*>(p.x)), first_weight(0), first_row(0) {
+    if (p.selector == nullptr) return;
+    x += number / static_cast<uint32_t>(p.repeats) * p.m * p.k;
+    first_weight = p.selector[number] * p.matrix_stride;
+    first_row = number * p.m;
+  }
+
+  const T* x;
+  int64_t first_weight;
+  /// Of the output.
+  int64_t first_row;
+};
+
+/// Each thread unpacks one chunk.
+template <class F>
+__forceinline__ void unpack(const UnpackingParameters& p) {
+  constexpr int kCount = least_chunk(F::kBits);
+  const uint64_t place = (uint64_t{blockIdx.x} * kUnpackingThreads + threadIdx.x) * kCount;
+  if (place >= p.lines * p.length) return;
+  const uint64_t gaps = p.stride == p.length ? 0 : place / p.length * (p.stride - p.length);
+  typename F::template Chunk<kCount> chunk;
+  chunk.load({p.from, p.first + place + gaps});
+  chunk.store(static_cast<typename F::Type*>(p.to) + place);
+}
+
+}  // namespace mlx_like::cuda::projection
