@@ -6,7 +6,7 @@ find_package(nanobind 3.1 CONFIG REQUIRED HINTS ${nanobind_hint})
 # The package is staged here, so that it can be used without being installed.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/mlx_like)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(mlx_like_extension NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(mlx_like_extension PRIVATE mlx_like)
 target_compile_definitions(mlx_like_extension PRIVATE MLX_LIKE_VERSION="${PROJECT_VERSION}")

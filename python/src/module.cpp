@@ -4,8 +4,8 @@
 #include <numbers>
 
 #include "mlx_like/base/python_packages.h"
-#include "python/src/gil.h"
-#include "python/src/support.h"
+#include "python/src/binding/gil.h"
+#include "python/src/binding/support.h"
 
 namespace mlx_like::python {
 

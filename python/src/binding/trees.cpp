@@ -1,0 +1,87 @@
+#include "python/src/binding/trees.h"
+
+#include "python/src/binding/array_object.h"
+
+namespace mlx_like::python {
+namespace {
+
+/// Runs no Python code, so the containers cannot change under it.
+template <class Visit>
+void walk(PyObject* tree, const Visit& visit) {
+  visit(tree);
+  if (is_list_or_tuple(tree)) {
+    const Descent descent;
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(tree); ++i) {
+      walk(PySequence_Fast_GET_ITEM(tree, i), visit);
+    }
+  } else if (PyDict_Check(tree)) {
+    const Descent descent;
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(tree, &position, nullptr, &value) != 0;) {
+      walk(value, visit);
+    }
+  }
+}
+
+nb::handle hole() {
+  static PyObject* const object = PyCapsule_New(static_cast<void*>(&array_type), "hole", nullptr);
+  return object;
+}
+
+}  // namespace
+
+std::vector<array> arrays_in(nb::handle tree) {
+  std::vector<array> arrays;
+  walk(tree.ptr(), [&](PyObject* part) {
+    if (is_array(part)) arrays.push_back(value_of(part));
+  });
+  return arrays;
+}
+
+void for_each_part(nb::handle tree, const std::function<void(nb::handle)>& visit) {
+  walk(tree.ptr(), visit);
+}
+
+nb::object map_leaves(nb::handle tree, DictClass dicts,
+                      const std::function<nb::object(nb::handle)>& replace) {
+  if (PyDict_Check(tree.ptr())) {
+    const Descent descent;
+    const bool is_plain = dicts == DictClass::plain || PyDict_CheckExact(tree.ptr());
+    nb::object mapped = is_plain ? nb::dict() : nb::module_::import_("copy").attr("copy")(tree);
+    for (const nb::handle item : owned(PyDict_Items(tree.ptr()))) {
+      const nb::handle key = PyTuple_GET_ITEM(item.ptr(), 0);
+      mapped[key] = map_leaves(PyTuple_GET_ITEM(item.ptr(), 1), dicts, replace);
+    }
+    return mapped;
+  }
+  if (!is_list_or_tuple(tree)) return replace(tree);
+
+  const Descent descent;
+  nb::list mapped;
+  for (const nb::handle item : tree) mapped.append(map_leaves(item, dicts, replace));
+  if (PyList_Check(tree.ptr())) return mapped;
+  return tuple_like(tree, mapped);
+}
+
+nb::object tuple_like(nb::handle like, const nb::list& items) {
+  const bool is_named = !PyTuple_CheckExact(like.ptr()) && nb::hasattr(like, "_make");
+  return is_named ? like.attr("_make")(items) : nb::object(nb::tuple(items));
+}
+
+nb::object skeleton_of(nb::handle tree) {
+  return map_leaves(tree, DictClass::kept,
+                    [](nb::handle leaf) { return nb::borrow(is_array(leaf) ? hole() : leaf); });
+}
+
+bool is_place_of_array(nb::handle leaf) { return leaf.is(hole()) || is_array(leaf); }
+
+nb::object refilled(nb::handle tree, std::span<const array> arrays, DictClass dicts) {
+  size_t next = 0;
+  return map_leaves(tree, dicts, [&](nb::handle leaf) {
+    if (!is_place_of_array(leaf)) return nb::borrow(leaf);
+    if (next == arrays.size()) fail<std::runtime_error>("tree", "It grew while it was being read.");
+    return wrap(arrays[next++]);
+  });
+}
+
+}  // namespace mlx_like::python

@@ -1,0 +1,67 @@
+// The names of MLX that have no counterpart here, and `mx.metal`.
+#include "python/src/binding/unsupported.h"
+
+#include "python/src/binding/function.h"
+
+namespace mlx_like::python {
+namespace {
+
+constexpr const char* kNoExport =
+    "Functions cannot be exported or imported. Keep the code, and save the weights with "
+    "mx.save_safetensors.";
+constexpr const char* kNoCapture = "There is no Metal backend. Record a timeline with mx.trace.";
+
+struct FunctionExporter {};
+
+/// A function that takes any arguments, and raises.
+void def_refusal(nb::module_ scope, const char* name, const char* reason) {
+  scope.def(
+      name, [=](const nb::args&, const nb::kwargs&) { fail_as_unsupported(name, reason); },
+      nb::sig(concat("def ", name, "(*args: Any, **kwargs: Any) -> Any").c_str()),
+      concat("Raises NotImplementedError. ", reason).c_str());
+}
+
+/// Programs define their Metal kernels on import, and call them only where Metal is available.
+nb::object metal_kernel(const nb::args& /*args*/, const nb::kwargs& /*kwargs*/) {
+  return nb::cpp_function([](const nb::args&, const nb::kwargs&) {
+    fail_as_unsupported("metal_kernel",
+                        "There is no Metal backend. Write the kernel for mx.fast.cuda_kernel.");
+  });
+}
+
+}  // namespace
+
+void fail_as_unsupported(std::string_view op, std::string_view reason) {
+  PyErr_SetString(PyExc_NotImplementedError, concat('[', op, "] ", reason).c_str());
+  throw nb::python_error();
+}
+
+void bind_unsupported(nb::module_& m) {
+  for (const char* name : {"export_function", "import_function", "exporter"}) {
+    def_refusal(m, name, kNoExport);
+  }
+  nb::class_<FunctionExporter>(m, "FunctionExporter", kNoExport)
+      .def(
+          "__init__",
+          [](FunctionExporter*, const nb::args&, const nb::kwargs&) {
+            fail_as_unsupported("FunctionExporter", kNoExport);
+          },
+          nb::sig("def __init__(self, *args: Any, **kwargs: Any) -> None"));
+  def_refusal(m, "save_gguf", "GGUF files cannot be written. Use mx.save_safetensors.");
+  nb::borrow<nb::module_>(m.attr("fast"))
+      .def("metal_kernel", metal_kernel,
+           nb::sig("def metal_kernel(*args: Any, **kwargs: Any) -> Callable[..., list[array]]"),
+           "A function that raises NotImplementedError when it is called.");
+
+  const nb::module_ metal = m.def_submodule("metal", "For programs that ask about Apple GPUs.");
+  def(metal, "is_available()", "False: there is no Metal backend.", [] { return false; });
+  def_refusal(metal, "start_capture", kNoCapture);
+  def_refusal(metal, "stop_capture", kNoCapture);
+  for (const char* name :
+       {"clear_cache", "device_info", "get_active_memory", "get_cache_memory", "get_peak_memory",
+        "reset_peak_memory", "set_cache_limit", "set_memory_limit", "set_wired_limit"}) {
+    metal.attr(name) = m.attr(name);
+  }
+}
+
+}  // namespace mlx_like::python

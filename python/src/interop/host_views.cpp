@@ -1,0 +1,142 @@
+#include "python/src/interop/host_views.h"
+
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "python/src/binding/gil.h"
+
+namespace mlx_like::python {
+
+/// Owned by the views that share it.
+struct HostCopy {
+  explicit HostCopy(const array& value)
+      : unchanged(value.bytes()),
+        size(value.nbytes()),
+        memory(new char[size]),
+        shape(value.shape()),
+        strides(row_major_strides(shape)) {
+    for (int64_t& stride : strides) stride *= static_cast<int64_t>(value.itemsize());
+    if (size > 0) std::memcpy(memory.get(), unchanged, size);
+  }
+
+  /// The elements of the array's value. Valid only while the array points to this copy.
+  const void* unchanged;
+  size_t size;
+  std::unique_ptr<char[]> memory;
+  Shape shape;
+  Strides strides;
+  size_t views = 0;
+};
+
+namespace {
+
+/// NumPy discards an error from the buffer protocol and calls `__array__`, which would wait again.
+/// So a wait that Ctrl-C ended leaves its exception here, for that call to raise.
+struct Interruption {
+  PyObject* array = nullptr;
+  PyObject* exception = nullptr;
+};
+thread_local Interruption interruption;
+
+nb::object take_interruption(PyObject* self) {
+  const Interruption last = std::exchange(interruption, {});
+  nb::object exception = nb::steal(last.exception);
+  return last.array == self ? exception : nb::object();
+}
+
+const char* format_of(Dtype dtype) {
+  // "l" and not "q", which NumPy would read as longlong: equal to int64, but another class.
+  static_assert(sizeof(long) == 8);
+  constexpr const char* kFormats[kDtypeCount] = {"?", "B", "H", "I",     "L", "b", "h",
+                                                 "i", "l", "e", nullptr, "f", "d", "Zf"};
+  if (dtype == bfloat16) {
+    fail("array", "NumPy and the buffer protocol have no bfloat16. Convert it first, with ",
+         "astype(mx.float32), or take its bits, with view(mx.uint16).");
+  }
+  return kFormats[static_cast<int>(dtype)];
+}
+
+HostCopy* copy_for_export(PyObject* object, const array& value) {
+  ArrayObject& self = *as_object(object);
+  if (self.exported != nullptr) return self.exported;
+  std::unique_ptr<HostCopy> copy;
+  try {
+    copy = without_gil([&] { return std::make_unique<HostCopy>(value); });
+  } catch (const nb::python_error& error) {
+    interruption = {object, Py_NewRef(error.value().ptr())};
+    throw;
+  }
+  // Meanwhile another thread may have rebound the array, or exported it.
+  if (self.value.node().get() != value.node().get()) return copy.release();
+  if (self.exported == nullptr) self.exported = copy.release();
+  return self.exported;
+}
+
+}  // namespace
+
+void absorb_writes(ArrayObject& self) {
+  HostCopy& copy = *self.exported;
+  if (copy.size == 0 || std::memcmp(copy.memory.get(), copy.unchanged, copy.size) == 0) return;
+  const Dtype dtype = self.value.dtype();
+  array snapshot = array::from_elements(copy.memory.get(), dtype, copy.shape, dtype);
+  const void* elements = snapshot.bytes();
+  self.value = std::move(snapshot);
+  copy.unchanged = elements;
+}
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  view->obj = nullptr;
+  return guarded([&] {
+    take_interruption(self);
+    const auto wants = [flags](int request) { return (flags & request) == request; };
+    const array value = as_object(self)->value;
+    const char* format = format_of(value.dtype());
+    if (wants(PyBUF_F_CONTIGUOUS) && value.ndim() > 1) {
+      PyErr_SetString(PyExc_BufferError, "[array] Arrays are exported in row-major order only.");
+      return -1;
+    }
+
+    HostCopy* copy = copy_for_export(self, value);
+    ++copy->views;
+    *view = {};
+    view->buf = copy->memory.get();
+    view->obj = Py_NewRef(self);
+    view->len = static_cast<Py_ssize_t>(copy->size);
+    view->itemsize = static_cast<Py_ssize_t>(value.itemsize());
+    view->ndim = wants(PyBUF_ND) ? value.ndim() : 1;
+    view->internal = copy;
+    if (wants(PyBUF_FORMAT)) view->format = const_cast<char*>(format);
+    if (wants(PyBUF_ND)) view->shape = copy->shape.data();
+    if (wants(PyBUF_STRIDES)) view->strides = copy->strides.data();
+    return 0;
+  });
+}
+
+void release_buffer(PyObject* self, Py_buffer* view) {
+  auto* copy = static_cast<HostCopy*>(view->internal);
+  if (--copy->views > 0) return;
+  ArrayObject& object = *as_object(self);
+  // If the view holds the only reference, nobody is left to see its writes.
+  const bool is_visible = Py_REFCNT(self) > 1 || object.weak_references != nullptr;
+  if (object.exported == copy && is_visible) {
+    const nb::error_scope pending;
+    if (guarded([&] { return absorb_writes(object), 0; }) != 0) PyErr_WriteUnraisable(nullptr);
+  }
+  if (object.exported == copy) object.exported = nullptr;
+  delete copy;
+}
+
+nb::object to_numpy(ArrayObject* self, Argument dtype, std::optional<bool> copy) {
+  if (const nb::object exception = take_interruption(&self->base); exception.is_valid()) {
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+    throw nb::python_error();
+  }
+  const nb::object view = owned(PyMemoryView_FromObject(&self->base));
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  const nb::handle wanted = dtype.object;
+  return copy ? numpy.attr("array")(view, wanted, nb::arg("copy") = *copy)
+              : numpy.attr("asarray")(view, wanted);
+}
+
+}  // namespace mlx_like::python
