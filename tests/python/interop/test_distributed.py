@@ -18,7 +18,7 @@ import mlx_like.nn as nn
 from conftest import GPU_COUNT, PATIENCE
 from mlx_like.nn.layers.distributed import shard_inplace
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "train_distributed.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "train_distributed.py"
 ON_THIS_MACHINE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 # The folders of the core, from the bottom. Each includes only those before it.
 LAYERS = [
     *("base", "runtime", "graph", "plan", "array"),

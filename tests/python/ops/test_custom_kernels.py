@@ -475,7 +475,7 @@ def test_a_fault_reaches_every_waiter_and_spares_the_cpu(source, name, run_pytho
 def test_the_example_checks_its_result_or_says_that_there_is_no_gpu():
     if mx.is_available(mx.gpu) and not HAS_CUDA:
         pytest.skip("this GPU does not run CUDA")
-    example = Path(__file__).parents[2] / "examples" / "custom_kernel.py"
+    example = Path(__file__).parents[3] / "examples" / "custom_kernel.py"
     done = subprocess.run(
         [sys.executable, example], capture_output=True, text=True, timeout=120, check=False
     )
