@@ -3,7 +3,7 @@
 import ast
 import graphlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path, PurePath
 
 import pytest
@@ -14,6 +14,13 @@ LAYERS = [
     *("base", "runtime", "graph", "plan", "array"),
     *("ops", "transforms", "distributed", "io", "interop"),
 ]
+# The rooms of a folder, from the bottom. Each includes only those before it.
+ROOMS = {
+    "mlx_like/runtime": ["routines", "host", "streams", "memory", "spill", "tasks", "process"],
+    "mlx_like/plan": ["key", "lower", "assemble", "run"],
+    "python/src": ["binding", "interop", "runtime", "array", "ops", "transforms"],
+}
+MOST_FILES_IN_A_FOLDER = 40
 BACKENDS = ["backend/cpu", "backend/cuda", "tests/simulated"]
 NVIDIA_HEADER = re.compile(r"(cuda|cub/|cublas|cudnn|cufft|cusolver|nccl|nvrtc|nvtx|thrust/)")
 
@@ -25,6 +32,33 @@ SOURCES = {
 }
 OURS = {file: re.findall(r'^#include "(.+?)"', text, re.M) for file, text in SOURCES.items()}
 THEIRS = {file: re.findall(r"^#include <(.+?)>", text, re.M) for file, text in SOURCES.items()}
+INSTALLED = set(re.findall(r"(?m)^\w\S+", (ROOT / "cmake/public_headers.txt").read_text()))
+
+
+def unit_of(file):
+    """A header and its source are one unit."""
+    return str(PurePath(file).with_suffix(""))
+
+
+def is_face(file):
+    """An installed header lies below the folders beside it, and its source above them."""
+    return unit_of(file) + ".h" in INSTALLED and len(PurePath(file).parts) == 3
+
+
+def rings_in(folder):
+    """The groups of units in which each needs every other."""
+    needs = defaultdict(set)
+    for file, header in includes_of(folder):
+        if header.startswith(folder) and not is_face(header):
+            needs[unit_of(file)].add(unit_of(header))
+    reach = {}
+    for unit in list(needs):
+        reach[unit], edge = set(), {unit}
+        while edge:
+            reach[unit] |= edge
+            edge = set().union(*(needs[known] for known in edge)) - reach[unit]
+    rings = {frozenset(b for b in reach[a] if a in reach.get(b, ())) for a in reach}
+    return {frozenset(PurePath(unit).name for unit in ring) for ring in rings if len(ring) > 1}
 
 
 def includes_of(folder, includes=OURS):
@@ -77,7 +111,8 @@ def test_no_folders_include_each_other():
     folders = defaultdict(set)
     for file, headers in OURS.items():
         folder = str(PurePath(file).parent)
-        folders[folder] |= {str(PurePath(header).parent) for header in headers} - {folder}
+        folders[folder] |= {str(PurePath(name).parent) for name in headers if not is_face(name)}
+        folders[folder].discard(folder)
     assert cycle_in(folders) is None
 
 
@@ -89,6 +124,37 @@ def test_every_folder_of_the_core_is_a_layer():
 def test_a_layer_includes_only_those_below_it(layer):
     below = [f"mlx_like/{name}" for name in LAYERS[: LAYERS.index(layer)]]
     assert leaving(f"mlx_like/{layer}", below) == []
+
+
+@pytest.mark.parametrize("folder", ROOMS)
+def test_a_room_includes_only_those_before_it(folder):
+    rooms = ROOMS[folder]
+    assert {path.name for path in (ROOT / folder).iterdir() if path.is_dir()} == set(rooms)
+    for place, room in enumerate(rooms):
+        later = tuple(f"{folder}/{name}/" for name in rooms[place + 1 :])
+        assert [pair for pair in includes_of(f"{folder}/{room}") if pair[1].startswith(later)] == []
+
+
+def test_the_runtime_itself_holds_only_installed_headers_and_their_sources():
+    files = [file for file in SOURCES if str(PurePath(file).parent) == "mlx_like/runtime"]
+    assert [file for file in files if not is_face(file)] == []
+
+
+def test_the_only_rings_are_those_that_the_manual_explains():
+    manual = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    table = manual.partition("| ring | why |")[2].partition("\n\n")[0]
+    explained = {frozenset(re.findall(r"`(\w+)`", row)) for row in re.findall(r"(?m)^\|(.*?)\|", table)}
+    assert set().union(*map(rings_in, ROOMS)) == explained - {frozenset()}
+
+
+def test_a_folder_fits_on_a_screen():
+    counts = Counter(str(PurePath(file).parent) for file in SOURCES if not is_face(file))
+    assert {name: count for name, count in counts.items() if count > MOST_FILES_IN_A_FOLDER} == {}
+
+
+def test_the_cuda_plugin_includes_only_installed_headers():
+    core = {header for _, header in includes_of("backend/cuda") if header.startswith("mlx_like/")}
+    assert core - INSTALLED == set()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
