@@ -12,6 +12,8 @@ import pytest
 
 GPU_COUNT = mx.device_count(mx.gpu)
 needs_gpu = pytest.mark.skipif(GPU_COUNT == 0, reason="there is no GPU")
+HAS_CUDA = mx.is_available(mx.gpu) and mx.device_info(mx.gpu)["architecture"] != "simulated"
+needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="there is no CUDA GPU")
 CPU = pytest.param(mx.Device(mx.cpu), id="cpu")
 GPUS = [
     pytest.param(mx.Device(mx.gpu, index), id=f"gpu{index}", marks=needs_gpu)

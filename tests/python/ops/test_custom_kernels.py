@@ -9,9 +9,7 @@ from pathlib import Path
 import mlx_like.core as mx
 import numpy as np
 import pytest
-
-HAS_CUDA = mx.is_available(mx.gpu) and mx.device_info(mx.gpu)["architecture"] != "simulated"
-needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="there is no CUDA GPU")
+from conftest import HAS_CUDA, needs_cuda
 
 INDEX = "const int i = blockIdx.x * blockDim.x + threadIdx.x;\n"
 DTYPES = [

@@ -1,7 +1,7 @@
 """A stream reports a kernel as done only once it has ended."""
 
-import mlx_like.core as mx
 import pytest
+from conftest import needs_cuda
 
 # It lets the kernel behind it start, and only two milliseconds later writes its result.
 LATE_WRITER = """
@@ -21,7 +21,7 @@ for value in range(1, 9):
 """
 
 
-@pytest.mark.skipif(not mx.cuda.is_available(), reason="there is no CUDA GPU")
+@needs_cuda
 @pytest.mark.parametrize("from_ptx", ["0", "1"], ids=["machine code", "ptx"])
 def test_a_kernel_that_releases_its_dependents_early_is_waited_for(
     run_python, monkeypatch, from_ptx
