@@ -34,10 +34,14 @@ std::string processor_name() {
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(std::span<const Step> steps) : steps_(steps), kernels_(steps.size()) {
+  explicit CpuExecutable(std::span<const Step> steps)
+      : steps_(steps), kernels_(steps.size()), products_(steps.size()) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (const auto* fused = std::get_if<FusedStep>(&steps[i])) {
         kernels_[i] = std::make_unique<FusedKernel>(*fused);
+      } else if (const auto* product = std::get_if<ProductStep>(&steps[i])) {
+        products_[i].parts = parts_of(*product);
+        products_[i].executable = std::make_unique<CpuExecutable>(products_[i].parts);
       }
     }
   }
@@ -48,6 +52,8 @@ class CpuExecutable final : public Executable {
     for (size_t i = 0; i < steps_.size(); ++i) {
       if (kernels_[i]) {
         kernels_[i]->run(arguments);
+      } else if (products_[i].executable) {
+        products_[i].executable->run(arguments);
       } else if (const auto* matmul = std::get_if<MatmulStep>(&steps_[i])) {
         run_matmul(*matmul, arguments);
       } else if (const auto* routine = std::get_if<RoutineStep>(&steps_[i])) {
@@ -59,8 +65,14 @@ class CpuExecutable final : public Executable {
   }
 
  private:
+  struct Product {
+    std::vector<Step> parts;
+    std::unique_ptr<CpuExecutable> executable;
+  };
+
   std::span<const Step> steps_;
   std::vector<std::unique_ptr<FusedKernel>> kernels_;  // null for a step that is not fused
+  std::vector<Product> products_;
 };
 
 class PassedMarker final : public Marker {

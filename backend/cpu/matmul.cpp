@@ -124,9 +124,10 @@ class Product {
 
     Matrix a = block_of(a_, dtype, row, 0, height_, a_.width);
     Matrix b = block_of(b_, dtype, 0, column, b_.height, width_);
-    const int64_t out_offset = (batch * a_.height + row) * b_.width + column;
+    const int64_t pitch = arguments_[step_.out.strides[batch_rank_]];
+    const int64_t out_offset = (batch * a_.height + row) * pitch + column;
     const Matrix out{arguments_.origin(step_.out, out_dtype) + out_offset * size_of(out_dtype),
-                     a.height, b.width, b_.width, /*is_transposed=*/false};
+                     a.height, b.width, pitch, /*is_transposed=*/false};
     for (size_t axis = batch_rank_; axis-- > 0;) {
       const int64_t extent = arguments_[step_.batch[axis]];
       a.data += batch % extent * arguments_[step_.a.strides[axis]] * size;

@@ -97,6 +97,14 @@ class Explainer {
     return concat(name_of(step.routine), " of ", listed(step.inputs), " -> ", listed(step.outputs));
   }
 
+  std::string describe(const ProductStep& step) const {
+    std::string text = "product step:";
+    for (const Step& part : parts_of(step)) {
+      text += "\n    " + std::visit([this](const auto& one) { return describe(one); }, part);
+    }
+    return text;
+  }
+
   void explain_bindings(size_t number) {
     const Plan::Stage& stage = plan_.stages[number];
     const Worker& worker = *stage.segment.worker;

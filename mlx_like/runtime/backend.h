@@ -22,7 +22,7 @@ struct CustomKernel;
 
 /// Rises with every change to this header, step.h, program.h, the routines or the elementwise
 /// table.
-inline constexpr int kBackendInterfaceVersion = 3;
+inline constexpr int kBackendInterfaceVersion = 4;
 
 /// One memory.
 struct Place {
@@ -204,6 +204,9 @@ class Backend {
 
   /// Whether queues offer `copy_from_peer`. If not, values pass through the host.
   virtual bool copies_between_devices() const { return false; }
+
+  /// Whether the planner should give it ProductSteps.
+  virtual bool fuses_products() const { return false; }
 
   /// A queue for one stream, with its counter at zero.
   virtual std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) = 0;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -35,7 +36,8 @@ struct FusedStep {
 
 /// out = a b for each point of `batch`, in an inexact dtype, accumulated in float32 or wider.
 ///
-/// Strides list the batch axes and then the matrix's two. `out` is row-major throughout. Each of
+/// Strides list the batch axes and then the matrix's two. `out` is row-major, but that its rows may
+/// be padded. Each of
 /// `a` (m × k) and `b` (k × n) is as BLAS wants it: either its column stride is 1 and its row
 /// stride at least its width, or its row stride is 1 and its column stride at least its height.
 struct MatmulStep {
@@ -50,8 +52,9 @@ struct MatmulStep {
   Dtype out_dtype() const { return widens ? float32 : dtype; }
 };
 
-/// target[rows[i], :] = combine(target[rows[i], :], updates[i, :]) for i = 0 … count − 1, with the
-/// result of that order, bit for bit the same on every run. Half types accumulate in float32.
+/// target[rows[i], :] = combine(target[rows[i], :], updates[i, :]) for i = 0 … count − 1, in an
+/// order that is the same on every run; in an assignment the last wins. Half types accumulate in
+/// float32.
 ///
 /// `target` is height × width and `updates` count × width, both row-major; `rows` is int64, within
 /// the height. None of the three has strides.
@@ -85,8 +88,26 @@ struct RoutineStep {
   std::vector<Operand> outputs;
 };
 
-/// A backend must run all four kinds.
-using Step = std::variant<FusedStep, MatmulStep, ScatterStep, RoutineStep>;
+/// Projections (routines/projection.h) that differ only in their weights and outputs, with the
+/// kernels around them. It means what `parts_of` lists, and a backend may run it that way.
+struct ProductStep {
+  /// Stores all of x's buffer, and perhaps more. The other parts read only x of what it stores, and
+  /// write nothing that it touches.
+  std::optional<FusedStep> prologue;
+  std::vector<RoutineStep> projections;
+  /// Reduces nothing, and has a point for each element of an output, in row-major order. There it
+  /// loads the outputs, which have one shape. It writes nothing that the projections read.
+  std::optional<FusedStep> epilogue;
+  /// Whether anything else reads x, or an output. If not, those need never reach memory.
+  bool keeps_x = true;
+  bool keeps_outputs = true;
+};
+
+/// A backend must run the first four kinds, and the last if it `fuses_products`.
+using Step = std::variant<FusedStep, MatmulStep, ScatterStep, RoutineStep, ProductStep>;
+
+/// The prologue, the projections and the epilogue, in that order.
+std::vector<Step> parts_of(const ProductStep& step);
 
 /// Every buffer, and the scratch, starts at a multiple of this.
 inline constexpr size_t kBufferAlignment = 256;

@@ -3,41 +3,18 @@
 #include <cstdint>
 #include <optional>
 #include <type_traits>
+#include <variant>
 
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like {
 
+/// What a step does with a buffer.
 enum class Use : uint8_t {
   read,
   write,   ///< of the whole buffer or a part, and perhaps after reading it
   status,  ///< a StatusWord
 };
-
-/// Calls `visit(access, use)` for each buffer that a step touches. The step may be const.
-template <class AnyStep, class Visit>
-requires std::is_same_v<std::remove_const_t<AnyStep>, Step>
-void for_each_access(AnyStep& step, const Visit& visit) {
-  if (auto* fused = std::get_if<FusedStep>(&step)) {
-    using Code = Instruction::Code;
-    for (const Instruction& i : fused->program->instructions) {
-      if (i.code == Code::load || i.code == Code::gather) visit(fused->operands[i.slot], Use::read);
-      if (i.code == Code::index) visit(fused->operands[i.slot], Use::status);
-      if (i.code == Code::store) visit(fused->operands[i.slot], Use::write);
-    }
-  } else if (auto* matmul = std::get_if<MatmulStep>(&step)) {
-    visit(matmul->a, Use::read);
-    visit(matmul->b, Use::read);
-    visit(matmul->out, Use::write);
-  } else if (auto* scatter = std::get_if<ScatterStep>(&step)) {
-    visit(scatter->rows, Use::read);
-    visit(scatter->updates, Use::read);
-    visit(scatter->target, Use::write);
-  } else if (auto* routine = std::get_if<RoutineStep>(&step)) {
-    for (auto& input : routine->inputs) visit(input.access, Use::read);
-    for (auto& output : routine->outputs) visit(output.access, Use::write);
-  }
-}
 
 /// Runs an Action. The runtime does that itself, so no backend sees this step.
 struct ActionStep {
@@ -48,21 +25,44 @@ struct ActionStep {
   Access out;
 };
 
-template <class AnyStep, class Visit>
-requires std::is_same_v<std::remove_const_t<AnyStep>, ActionStep>
-void for_each_access(AnyStep& step, const Visit& visit) {
-  for (auto& input : step.inputs) {
-    if (input) visit(*input, Use::read);
-  }
-  visit(step.out, Use::write);
-}
-
+/// What a plan is a list of.
 using Work = std::variant<Step, ActionStep>;
 
-template <class AnyWork, class Visit>
-requires std::is_same_v<std::remove_const_t<AnyWork>, Work>
-void for_each_access(AnyWork& work, const Visit& visit) {
-  std::visit([&](auto& step) { for_each_access(step, visit); }, work);
+/// Calls `visit(access, use)` for each buffer that a step touches. The step may be const, of any
+/// one kind, a Step or Work.
+template <class AnyStep, class Visit>
+void for_each_access(AnyStep& step, const Visit& visit) {
+  using Kind = std::remove_const_t<AnyStep>;
+  if constexpr (std::is_same_v<Kind, FusedStep>) {
+    using Code = Instruction::Code;
+    for (const Instruction& i : step.program->instructions) {
+      if (i.code == Code::load || i.code == Code::gather) visit(step.operands[i.slot], Use::read);
+      if (i.code == Code::index) visit(step.operands[i.slot], Use::status);
+      if (i.code == Code::store) visit(step.operands[i.slot], Use::write);
+    }
+  } else if constexpr (std::is_same_v<Kind, MatmulStep>) {
+    visit(step.a, Use::read);
+    visit(step.b, Use::read);
+    visit(step.out, Use::write);
+  } else if constexpr (std::is_same_v<Kind, ScatterStep>) {
+    visit(step.rows, Use::read);
+    visit(step.updates, Use::read);
+    visit(step.target, Use::write);
+  } else if constexpr (std::is_same_v<Kind, RoutineStep>) {
+    for (auto& input : step.inputs) visit(input.access, Use::read);
+    for (auto& output : step.outputs) visit(output.access, Use::write);
+  } else if constexpr (std::is_same_v<Kind, ProductStep>) {
+    if (step.prologue) for_each_access(*step.prologue, visit);
+    for (auto& projection : step.projections) for_each_access(projection, visit);
+    if (step.epilogue) for_each_access(*step.epilogue, visit);
+  } else if constexpr (std::is_same_v<Kind, ActionStep>) {
+    for (auto& input : step.inputs) {
+      if (input) visit(*input, Use::read);
+    }
+    visit(step.out, Use::write);
+  } else {
+    std::visit([&](auto& one) { for_each_access(one, visit); }, step);
+  }
 }
 
 }  // namespace mlx_like

@@ -43,6 +43,8 @@ class SimulatedBackend : public Backend {
 
   bool copies_between_devices() const override { return true; }
 
+  bool fuses_products() const override { return true; }
+
   std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
     return simulated::make_queue(device, options);
   }

@@ -7,6 +7,7 @@
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/stream_overlap.h"
 #include "mlx_like/plan/lower/lowering.h"
+#include "mlx_like/plan/lower/product_fusion.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -32,6 +33,7 @@ class Assembler {
       : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)), usages_(draft_.buffers.size()) {}
 
   Plan assemble() {
+    if (!walk_.is_debugged()) fuse_products(draft_, steps_);
     const std::vector<int64_t> bytes = allocated_bytes();
     if (!walk_.is_debugged()) {
       reorder(steps_, bytes, draft_.results);

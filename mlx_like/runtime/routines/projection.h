@@ -36,6 +36,10 @@ enum class Selection : uint8_t {
 /// With no more rows than this, reading the weights costs more than multiplying by them.
 inline constexpr int64_t kFewRows = 64;
 
+/// The most projections in a ProductStep, and the most points of its prologue.
+inline constexpr size_t kMaxSiblings = 4;
+inline constexpr int64_t kMaxProloguePoints = 16384;
+
 /// The routine's options.
 struct Options {
   WeightFormat format;

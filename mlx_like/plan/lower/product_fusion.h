@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "mlx_like/plan/lower/emit.h"
+
+namespace mlx_like::plan {
+
+/// Makes ProductSteps, where the backend wants them. Projections of one x become one step, with
+/// the elementwise kernel that reads their outputs and, if it is small, the kernel that makes x. So
+/// a gated MLP with its norm is two steps.
+///
+/// Only the plan's last steps take part, from where all are of one stream and none is an action:
+/// to delay an earlier one could hold up the very work that one of its inputs waits for.
+void fuse_products(Draft& draft, std::vector<PlacedStep>& steps);
+
+}  // namespace mlx_like::plan
