@@ -4,8 +4,8 @@
 
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/launchers.h"
-#include "backend/cuda/jit/source.h"
-#include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/jit/scatter_source.h"
+#include "backend/cuda/kernels/scatter/parameters.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {

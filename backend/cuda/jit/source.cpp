@@ -13,8 +13,6 @@ namespace {
 using Code = Instruction::Code;
 
 constexpr const char* kReductionNames[] = {"Sum", "Prod", "Max", "Min", "ArgMax", "ArgMin"};
-constexpr const char* kCombineNames[] = {"Replace", "scalar::Sum", "scalar::Prod", "scalar::Max",
-                                         "scalar::Min"};
 
 /// Writes the body of a fused kernel. Value i is `vi`, and is a pack over the elements of the tile
 /// `at`, or over the rows of the tile `row` if it is per row.
@@ -198,31 +196,6 @@ std::string fused_source(const Program& program, const Profile& profile, const V
                                                      : "Variant::Parameters",
                     .early = writer.early(),
                     .body = writer.text()}
-      .source();
-}
-
-std::string sort_runs_source() {
-  return KernelText{.header = "sort/merge_sort.cuh",
-                    .bounds = "kSortedRun",
-                    .parameters = "SortParameters",
-                    .body = "  sort_runs(p.rows, p.to, p.count);\n"}
-      .source();
-}
-
-std::string merge_runs_source() {
-  return KernelText{.header = "sort/merge_sort.cuh",
-                    .bounds = "kSortedRun",
-                    .parameters = "MergeParameters",
-                    .body = "  merge_runs(p.from, p.to, p.count, p.run);\n"}
-      .source();
-}
-
-std::string scatter_source(Combine combine, Dtype dtype) {
-  return KernelText{.header = "fused/scatter.cuh",
-                    .bounds = "kMaxBlockThreads, 1",
-                    .parameters = "ScatterParameters",
-                    .body = concat("  scatter<", kCombineNames[static_cast<int>(combine)], ", ",
-                                   type_of(dtype), ">(p);\n  raise_signal(p.signal);\n")}
       .source();
 }
 

@@ -14,10 +14,4 @@ inline constexpr const char* kKernelName = "mlx_like_kernel";
 /// The kernel takes FusedParameters.
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant);
 
-/// The kernels of kernels/sort/merge_sort.cuh and kernels/fused/scatter.cuh, which give their
-/// parameters.
-std::string sort_runs_source();
-std::string merge_runs_source();
-std::string scatter_source(Combine combine, Dtype dtype);
-
 }  // namespace mlx_like::cuda

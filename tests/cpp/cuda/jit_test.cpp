@@ -9,6 +9,7 @@
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/jit/launchers.h"
+#include "backend/cuda/jit/scatter_source.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
 #include "mlx_like/base/integers.h"

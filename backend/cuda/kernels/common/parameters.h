@@ -85,35 +85,4 @@ struct BatchParameters {
   Parameters steps[kBatchSize];
 };
 
-/// One update of a scatter. Sorting these brings each row's updates together, in order.
-struct alignas(16) Update {
-  int64_t row;
-  int64_t position;
-};
-
-/// The updates that one block sorts, one to a thread.
-inline constexpr int kSortedRun = 1024;
-
-struct SortParameters {
-  const int64_t* rows;
-  Update* to;
-  int64_t count;
-};
-
-struct MergeParameters {
-  const Update* from;
-  Update* to;
-  int64_t count;
-  int64_t run;
-};
-
-struct ScatterParameters {
-  SignalParameters signal;
-  void* target;
-  const void* updates;
-  const Update* sorted;
-  int64_t count;
-  int64_t width;
-};
-
 }  // namespace mlx_like::cuda

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/common/signal.cuh"
+#include "backend/cuda/kernels/scatter/parameters.h"
 #include "mlx_like/base/scalar_reductions.h"
 
 namespace mlx_like::cuda {

@@ -2,7 +2,7 @@
 // it is the number of smaller ones in the two runs.
 #pragma once
 
-#include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/kernels/scatter/parameters.h"
 
 namespace mlx_like::cuda {
 
