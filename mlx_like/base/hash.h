@@ -7,10 +7,12 @@ namespace mlx_like {
 /// Mixes integers and enumerators into a hash for an in-memory table. It is not for files.
 class Hasher {
  public:
+  /// Mixes these in, in order.
   template <class... Values>
   void add(Values... values) {
     (mix(static_cast<uint64_t>(values)), ...);
   }
+  /// The hash of all that was added.
   uint64_t value() const { return state_; }
 
  private:

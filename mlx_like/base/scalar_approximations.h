@@ -7,16 +7,18 @@
 
 namespace mlx_like::scalar::approximate {
 
+/// A float's bits, and back.
 using detail::bits_of;
 using detail::float_from;
 
+/// log(2) and its reciprocal.
 inline constexpr double kLn2 = 0.6931471805599453;
 inline constexpr double kLog2E = 1.4426950408889634;
-// The first has so few bits that its product with an exponent is exact.
+/// log(2) in two parts. The first has so few bits that its product with an exponent is exact.
 inline constexpr float kLn2High = 355.0f / 512;
 inline constexpr float kLn2Low = static_cast<float>(kLn2 - kLn2High);
 
-// Adding one of these rounds a small number to an integer, which the sum's low bits then hold.
+/// Adding one of these rounds a small number to an integer, which the sum's low bits then hold.
 inline constexpr float kFloatRounder = 0x1.8p23f;
 inline constexpr double kDoubleRounder = 0x1.8p52;
 
@@ -37,6 +39,7 @@ inline float blend(bool first, float a, float b) {
   return float_from((bits_of(a) & mask) | (bits_of(b) & ~mask));
 }
 
+/// 2^exponent, which must be a normal float.
 inline float power_of_two(int32_t exponent) {
   return float_from((static_cast<uint32_t>(exponent) + 127) << 23);
 }
@@ -47,6 +50,7 @@ struct Split {
   float fraction;
 };
 
+/// exp(x) as a Split.
 inline Split split_exp(float x) {
   const float rounded = x * static_cast<float>(kLog2E) + kFloatRounder;
   const float n = rounded - kFloatRounder;
@@ -56,6 +60,7 @@ inline Split split_exp(float x) {
   return {static_cast<int32_t>(bits_of(rounded) - bits_of(kFloatRounder)), r + r * r * tail};
 }
 
+/// A positive x as a Split.
 inline Split split(float x) {
   const bool subnormal = x < 0x1p-126f;
   const uint32_t bits = bits_of(x * (subnormal ? 0x1p24f : 1.0f));
@@ -64,6 +69,7 @@ inline Split split(float x) {
           float_from(bits - (static_cast<uint32_t>(exponent) << 23)) - 1};
 }
 
+/// e^x.
 inline float exp(float x) {
   // An underflow is slow on some CPUs, and masked softmax inputs would meet one all the time.
   const bool vanishes = x < -104;
@@ -73,6 +79,7 @@ inline float exp(float x) {
   return blend(vanishes, 0, value);
 }
 
+/// e^x − 1, accurate near zero.
 inline float expm1(float x) {
   const auto [n, fraction] = split_exp(x < -20 ? -20 : (x > 89 ? 89 : x));
   const float half = power_of_two(n - 1);
@@ -80,6 +87,7 @@ inline float expm1(float x) {
   return __builtin_fabsf(x) < 0x1p-25f ? x : value;
 }
 
+/// The hyperbolic tangent.
 inline float tanh(float x) {
   const float doubled = 2 * __builtin_fabsf(x);
   const auto [n, fraction] = split_exp(doubled > 20 ? 20 : doubled);
@@ -101,19 +109,23 @@ inline float with_log_limits(float x, float value) {
   return ((x > 0) & (x < kInfinity)) ? value : limit;
 }
 
+/// The natural logarithm of a positive, finite x.
 inline float log_of_positive(float x) {
   const auto [exponent, fraction] = split(x);
   const auto n = static_cast<float>(exponent);
   return n * kLn2High + (log_of_fraction(fraction) + n * kLn2Low);
 }
 
+/// The natural logarithm.
 inline float log(float x) { return with_log_limits(x, log_of_positive(x)); }
 
+/// The binary logarithm.
 inline float log2(float x) {
   const auto [exponent, fraction] = split(x);
   return with_log_limits(x, static_cast<float>(exponent + log_of_fraction(fraction) * kLog2E));
 }
 
+/// The decimal logarithm.
 inline float log10(float x) {
   constexpr double kLog10E = 0.4342944819032518;
   const auto [exponent, fraction] = split(x);
@@ -121,12 +133,14 @@ inline float log10(float x) {
   return with_log_limits(x, static_cast<float>(natural * kLog10E));
 }
 
+/// log(1 + x), accurate near zero.
 inline float log1p(float x) {
   const float sum = 1 + x;
   const float lost = (x - (sum - 1)) / sum;
   return __builtin_copysignf(with_log_limits(sum, log_of_positive(sum) + lost), x);
 }
 
+/// The error function.
 inline float erf(float x) {
   const float a = __builtin_fabsf(x);
   // erf(a) / a − 1 on [0, 1], and log(erfc(a)) on [1, 4].
@@ -138,6 +152,23 @@ inline float erf(float x) {
   return __builtin_copysignf(a < 1 ? a + a * near : 1 - (1 + fraction) * power_of_two(n), x);
 }
 
+/// 1 − erf(x), accurate where that is tiny.
+inline float erfc(float x) {
+  const float magnitude = __builtin_fabsf(x);
+  const float a = blend(magnitude > 10.1f, 10.1f, magnitude);
+  // (1 + 2a) exp(a²) erfc(a) − 1 on [0, 10.1].
+  const float excess = polynomial((a - 2) / (a + 2), 0.276978374f, -0.0927639902f, -0.166031078f,
+                                  0.164055586f, -0.0542076863f, -0.0080618728f, 0.0086424239f,
+                                  0.00132073404f, -0.00124077022f, -0.000409181783f);
+  // The exponential would magnify what rounding takes from the square.
+  const float high = float_from(bits_of(a) & 0xFFFFF000);
+  const float low = a - high;
+  const float lost = ((high * high - a * a) + 2 * high * low) + low * low;
+  const float tail = (1 + (excess - lost * (1 + excess))) / (1 + 2 * a) * exp(-(a * a));
+  return x < 0 ? 2 - tail : tail;
+}
+
+/// The inverse of `erf`.
 inline float erfinv(float x) {
   const float w = -log((1 - x) * (1 + x));
   // erfinv(x) / x for w in [0, 5], and for w in [5, 16], where the floats below 1 end.
@@ -168,6 +199,7 @@ inline float shifted_sin(float x, uint32_t quarters) {
   return float_from(bits_of(value) ^ ((quarters & 2) << 30));
 }
 
+/// The sine and the cosine. Large angles go to libm.
 inline float sin(float x) { return is_small_angle(x) ? shifted_sin(x, 0) : __builtin_sinf(x); }
 inline float cos(float x) { return is_small_angle(x) ? shifted_sin(x, 1) : __builtin_cosf(x); }
 
@@ -188,6 +220,7 @@ inline float positive_power(float x, float y) {
                                                1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880));
 }
 
+/// x^y, with the special cases of C's `pow`.
 inline float pow(float x, float y) {
   const float a = __builtin_fabsf(x);
   const bool whole = __builtin_truncf(y) == y;

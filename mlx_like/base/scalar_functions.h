@@ -55,6 +55,7 @@ inline To bitcast(From x) {
   }
 }
 
+/// `a` if the condition holds, or else `b`.
 template <class T>
 inline T select(bool condition, T a, T b) {
   return condition ? a : b;
@@ -62,16 +63,19 @@ inline T select(bool condition, T a, T b) {
 
 // Comparisons. Complex numbers are ordered by real part, then by imaginary part.
 
+/// a = b.
 template <class T>
 inline bool equal(T a, T b) {
   return widen(a) == widen(b);
 }
 
+/// a ≠ b, which holds for NaN.
 template <class T>
 inline bool not_equal(T a, T b) {
   return widen(a) != widen(b);
 }
 
+/// a < b.
 template <class T>
 inline bool less(T a, T b) {
   if constexpr (kIsComplex<T>) {
@@ -81,6 +85,7 @@ inline bool less(T a, T b) {
   }
 }
 
+/// a ≤ b.
 template <class T>
 inline bool less_equal(T a, T b) {
   if constexpr (kIsComplex<T>) {
@@ -90,12 +95,14 @@ inline bool less_equal(T a, T b) {
   }
 }
 
+/// The larger, or NaN if either is.
 template <class T>
 inline T maximum(T a, T b) {
   if (kIsComplex<T> && is_nan(b)) return b;
   return (scalar::less(b, a) | is_nan(a)) ? a : b;
 }
 
+/// The smaller, or NaN if either is.
 template <class T>
 inline T minimum(T a, T b) {
   if (kIsComplex<T> && is_nan(b)) return b;
@@ -104,6 +111,7 @@ inline T minimum(T a, T b) {
 
 // Bits
 
+/// Every bit flipped, or the negation of a bool.
 template <class T>
 inline T bitwise_invert(T a) {
   if constexpr (kIsBool<T>) {
@@ -113,16 +121,19 @@ inline T bitwise_invert(T a) {
   }
 }
 
+/// The bits that both have.
 template <class T>
 inline T bitwise_and(T a, T b) {
   return static_cast<T>(a & b);
 }
 
+/// The bits that either has.
 template <class T>
 inline T bitwise_or(T a, T b) {
   return static_cast<T>(a | b);
 }
 
+/// The bits in which they differ.
 template <class T>
 inline T bitwise_xor(T a, T b) {
   return static_cast<T>(a ^ b);
@@ -130,12 +141,14 @@ inline T bitwise_xor(T a, T b) {
 
 // A count that is negative, or not below the width, shifts every bit out.
 
+/// `a` shifted left by `b` bits.
 template <class T>
 inline T left_shift(T a, T b) {
   const auto count = wrapping(b);
   return static_cast<T>(count < kBits<T> ? wrapping(a) << count : 0);
 }
 
+/// `a` shifted right by `b` bits. A signed integer keeps its sign.
 template <class T>
 inline T right_shift(T a, T b) {
   const auto count = wrapping(b);
@@ -146,6 +159,7 @@ inline T right_shift(T a, T b) {
   }
 }
 
+/// Threefry-2x32-20. Each argument, and the result, holds two 32-bit words.
 template <class T>
 inline T threefry(T key, T counter) {
   const auto key0 = static_cast<uint32_t>(key);
@@ -176,6 +190,7 @@ inline T threefry(T key, T counter) {
 
 // Arithmetic. On bool, `add` is "or", `subtract` is "xor" and `multiply` is "and".
 
+/// a + b.
 template <class T>
 inline T add(T a, T b) {
   if constexpr (kIsComplex<T>) {
@@ -187,6 +202,7 @@ inline T add(T a, T b) {
   }
 }
 
+/// a − b.
 template <class T>
 inline T subtract(T a, T b) {
   if constexpr (kIsComplex<T>) {
@@ -198,6 +214,7 @@ inline T subtract(T a, T b) {
   }
 }
 
+/// a × b.
 template <class T>
 inline T multiply(T a, T b) {
   if constexpr (kIsComplex<T>) {
@@ -211,6 +228,7 @@ inline T multiply(T a, T b) {
   }
 }
 
+/// a / b, of inexact numbers.
 template <class T>
 inline T divide(T a, T b) {
   if constexpr (kIsComplex<T>) {
@@ -220,6 +238,7 @@ inline T divide(T a, T b) {
   }
 }
 
+/// −a.
 template <class T>
 inline T negative(T a) {
   if constexpr (kIsComplex<T>) {
@@ -231,6 +250,7 @@ inline T negative(T a) {
   }
 }
 
+/// The magnitude, which is real.
 template <class T>
 inline Choose<kIsComplex<T>, float, T> abs(T a) {
   if constexpr (kIsComplex<T>) {
@@ -257,6 +277,7 @@ inline T sign(T a) {
 
 // Integer division rounds down, as Python's does. Dividing by zero gives 0 and leaves 0.
 
+/// The floor of a / b.
 template <class T>
 inline T floor_divide(T a, T b) {
   if constexpr (kIsFloating<T>) {
@@ -269,6 +290,7 @@ inline T floor_divide(T a, T b) {
   }
 }
 
+/// What `floor_divide` leaves. It has the divisor's sign.
 template <class T>
 inline T remainder(T a, T b) {
   if constexpr (kIsFloating<T>) {
@@ -307,26 +329,31 @@ inline T round(T a) {
   }
 }
 
+/// The real part.
 template <class T>
 inline float real(T a) {
   return a.real();
 }
 
+/// The imaginary part.
 template <class T>
 inline float imag(T a) {
   return a.imag();
 }
 
+/// The complex conjugate.
 template <class T>
 inline T conjugate(T a) {
   return {a.real(), -a.imag()};
 }
 
+/// log(e^a + e^b).
 template <class T>
 inline T logaddexp(T a, T b) {
   return math::logaddexp(widen(a), widen(b));
 }
 
+/// The angle of the point (b, a).
 template <class T>
 inline T arctan2(T a, T b) {
   return math::atan2(widen(a), widen(b));
@@ -350,12 +377,14 @@ inline T arctan2(T a, T b) {
     }                                                               \
   }
 
+/// Each is the op of its name, on one element.
 MLX_LIKE_FLOATING(floor)
 MLX_LIKE_FLOATING(ceil)
 MLX_LIKE_FLOATING(trunc)
 MLX_LIKE_FLOATING(expm1)
 MLX_LIKE_FLOATING(sigmoid)
 MLX_LIKE_FLOATING(erf)
+MLX_LIKE_FLOATING(erfc)
 MLX_LIKE_FLOATING(erfinv)
 MLX_LIKE_INEXACT(sqrt, sqrt)
 MLX_LIKE_INEXACT(rsqrt, rsqrt)

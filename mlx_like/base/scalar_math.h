@@ -26,6 +26,7 @@ namespace mlx_like::scalar::math {
 #define MLX_LIKE_PLAIN_FUNCTION(name) MLX_LIKE_FUNCTION(name, MLX_LIKE_LIBM(name##f))
 #define MLX_LIKE_HOT_FUNCTION(name) MLX_LIKE_FUNCTION(name, MLX_LIKE_HOT(name))
 
+/// Each is C's function of its name, in the type of its first argument.
 MLX_LIKE_PLAIN_FUNCTION(fabs)
 MLX_LIKE_PLAIN_FUNCTION(copysign)
 MLX_LIKE_PLAIN_FUNCTION(floor)
@@ -55,6 +56,7 @@ MLX_LIKE_HOT_FUNCTION(sin)
 MLX_LIKE_HOT_FUNCTION(cos)
 MLX_LIKE_HOT_FUNCTION(tanh)
 MLX_LIKE_HOT_FUNCTION(erf)
+MLX_LIKE_HOT_FUNCTION(erfc)
 
 #ifdef __CUDACC_RTC__
 MLX_LIKE_PLAIN_FUNCTION(rsqrt)
@@ -78,7 +80,7 @@ inline double erfinv(double x) {
     if (a < 0.5) {
       y += (a - erf(y)) * inverse_slope;
     } else {
-      const double tail = __builtin_erfc(y);
+      const double tail = erfc(y);
       y += log(tail / (1 - a)) * tail * inverse_slope;
     }
   }
@@ -92,15 +94,18 @@ inline double erfinv(double x) {
 #undef MLX_LIKE_HOT
 #undef MLX_LIKE_LIBM
 
+/// log(2) and log(10).
 inline constexpr double kLn2 = 0.6931471805599453;
 inline constexpr double kLn10 = 2.302585092994046;
 
+/// 1 / (1 + e^−x), with no overflow.
 template <class T>
 inline T sigmoid(T x) {
   const T small = exp(-fabs(x));
   return (x < 0 ? small : 1) / (1 + small);
 }
 
+/// log(e^a + e^b), with no overflow.
 template <class T>
 inline T logaddexp(T a, T b) {
   const T excess = log1p(exp(-fabs(a - b)));

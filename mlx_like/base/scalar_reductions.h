@@ -6,44 +6,56 @@
 
 namespace mlx_like::scalar {
 
+/// Adds.
 struct Sum {
+  /// The result for no elements.
   template <class T>
   static T identity() {
     return T(0);
   }
+  /// The result for two.
   template <class T>
   static T combine(T a, T b) {
     return scalar::add(a, b);
   }
 };
 
+/// Multiplies.
 struct Prod {
+  /// The result for no elements.
   template <class T>
   static T identity() {
     return T(1);
   }
+  /// The result for two.
   template <class T>
   static T combine(T a, T b) {
     return scalar::multiply(a, b);
   }
 };
 
+/// Keeps the largest, or a NaN.
 struct Max {
+  /// The result for no elements.
   template <class T>
   static T identity() {
     return lowest<T>();
   }
+  /// The result for two.
   template <class T>
   static T combine(T a, T b) {
     return scalar::maximum(a, b);
   }
 };
 
+/// Keeps the smallest, or a NaN.
 struct Min {
+  /// The result for no elements.
   template <class T>
   static T identity() {
     return highest<T>();
   }
+  /// The result for two.
   template <class T>
   static T combine(T a, T b) {
     return scalar::minimum(a, b);
@@ -53,8 +65,10 @@ struct Min {
 /// The position that goes with an ArgExtreme's identity. Every element beats that pair.
 inline constexpr uint32_t kNoPosition = 0xFFFFFFFF;
 
+/// Finds the position of the largest or the smallest element.
 template <bool kLargest>
 struct ArgExtreme {
+  /// The result for no elements.
   template <class T>
   static T identity() {
     return kLargest ? lowest<T>() : highest<T>();
@@ -71,6 +85,7 @@ struct ArgExtreme {
   }
 };
 
+/// Its two directions.
 using ArgMax = ArgExtreme<true>;
 using ArgMin = ArgExtreme<false>;
 

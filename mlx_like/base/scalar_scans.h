@@ -5,11 +5,14 @@
 
 namespace mlx_like::scalar {
 
+/// The logarithm of the sum of the exponentials.
 struct LogSumExp {
+  /// The result for no elements.
   template <class T>
   static T identity() {
     return T(-kInfinity);
   }
+  /// The result for two.
   template <class T>
   static T combine(T a, T b) {
     if constexpr (kIsComplex<T>) {

@@ -6,6 +6,7 @@
 
 namespace mlx_like::scalar {
 
+/// The unsigned integer of T's width.
 template <class T>
 using SortKey = Choose<sizeof(T) <= 2, Choose<sizeof(T) == 1, uint8_t, uint16_t>, Wrapping<T>>;
 

@@ -5,11 +5,13 @@
 
 namespace mlx_like::scalar {
 
+/// Whether two types are one.
 template <class A, class B>
 inline constexpr bool kSame = false;
 template <class A>
 inline constexpr bool kSame<A, A> = true;
 
+/// The kinds of element type.
 template <class T>
 inline constexpr bool kIsBool = kSame<T, bool>;
 template <class T>
@@ -21,20 +23,25 @@ inline constexpr bool kIsComplex = kSame<T, complex64_t>;
 template <class T>
 inline constexpr bool kIsInteger = !kIsBool<T> && !kIsFloating<T> && !kIsComplex<T>;
 
-// These two are for integers only.
+/// Whether an integer type has a sign, and its width.
 template <class T>
 inline constexpr bool kIsSigned = static_cast<T>(-1) < static_cast<T>(1);
 template <class T>
 inline constexpr int kBits = 8 * sizeof(T);
 
+/// What `Choose` is made of.
 template <bool kFirst, class First, class Second>
 struct Choice {
+  /// The choice if `kFirst` is false.
   using Type = Second;
 };
+/// The other case.
 template <class First, class Second>
 struct Choice<true, First, Second> {
+  /// The choice if `kFirst` is true.
   using Type = First;
 };
+/// `First` if `kFirst` holds, or else `Second`.
 template <bool kFirst, class First, class Second>
 using Choose = typename Choice<kFirst, First, Second>::Type;
 
@@ -46,16 +53,19 @@ using Widened = Choose<kIsHalf<T>, float, T>;
 template <class T>
 using Wrapping = Choose<sizeof(T) == 8, uint64_t, uint32_t>;
 
+/// The value in the type of its arithmetic.
 template <class T>
 constexpr Widened<T> widen(T value) {
   return value;
 }
 
+/// An integer's bits, for arithmetic that wraps.
 template <class T>
 constexpr Wrapping<T> wrapping(T value) {
   return static_cast<Wrapping<T>>(value);
 }
 
+/// Infinity and a quiet NaN.
 inline constexpr float kInfinity = detail::float_from(0x7F800000);
 inline constexpr float kNan = detail::float_from(0x7FC00000);
 
@@ -83,6 +93,7 @@ constexpr T lowest() {
   }
 }
 
+/// Whether the value, or either of its parts, is NaN.
 template <class T>
 constexpr bool is_nan(T value) {
   if constexpr (kIsComplex<T>) {

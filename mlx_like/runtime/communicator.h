@@ -30,7 +30,9 @@ struct Exchange {
   /// For send and recv.
   int peer;
 
+  /// Whether it is between two members only.
   bool has_peer() const { return kind == Kind::send || kind == Kind::recv; }
+  /// The size of `count` elements.
   size_t bytes() const { return count * size_of(dtype); }
 };
 
@@ -44,6 +46,7 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
+  /// Runs one collective, after the work that the queue holds.
   virtual void run(Queue& queue, const Exchange& exchange) = 0;
 
   /// Every member calls it, with the ranks that its new group has here, in their new order.
@@ -54,6 +57,7 @@ class Communicator {
   virtual void skip(std::string_view op) = 0;
 };
 
+/// A process's place in a group.
 struct Membership {
   std::shared_ptr<Communicator> communicator;
   int rank;
@@ -73,6 +77,7 @@ Membership connect_by_mpi();
 /// What a GPU backend that has NCCL also derives from.
 class NcclProvider {
  public:
+  /// What NCCL calls a unique id.
   using Id = std::array<int64_t, 16>;
 
   /// Throws, with the reason, unless the library can be opened.

@@ -31,7 +31,7 @@ def test_exactly_the_listed_headers_are_installed(prefix, headers):
 
 
 def test_the_planner_and_the_scheduler_stay_internal(headers):
-    internal = r"/plan/|/runtime/(buffer|storage|pool|transfer|segment|task|turn|worker|fence)\.h"
+    internal = r"/plan/|/runtime/(memory|process|spill|streams|tasks)/"
     assert not [name for name in headers if re.search(internal, name)]
 
 

@@ -57,7 +57,7 @@ class Installer {
     using enum Op;
     if (is_complex(dtype)) return false;
     if (info(op).cost == OpInfo::Cost::cheap || is_among(op, sqrt, rsqrt, threefry)) return true;
-    return dtype == float32 && is_among(op, exp, expm1, log, log2, log10, log1p, sigmoid, erf,
+    return dtype == float32 && is_among(op, exp, expm1, log, log2, log10, log1p, sigmoid, erf, erfc,
                                         erfinv, sin, cos, tanh, power, logaddexp);
   }
 

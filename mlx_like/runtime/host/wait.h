@@ -8,6 +8,7 @@
 
 namespace mlx_like {
 
+/// The clock of every deadline.
 using Clock = std::chrono::steady_clock;
 
 /// The cores that this process may use.
@@ -41,7 +42,9 @@ inline constexpr std::chrono::microseconds kSpinTime{200};
 /// A counter on the host that only rises, and wakes those who wait for it.
 class HostCounter {
  public:
+  /// The highest value so far.
   uint64_t value() const { return value_.load(); }
+  /// Raises the counter to this value, and wakes those who wait.
   void raise(uint64_t value);
 
   /// False if the deadline came first. It throws if interrupted, or at shut-down.

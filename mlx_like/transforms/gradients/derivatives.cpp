@@ -50,6 +50,7 @@ std::optional<array> apply_rule(const array& y, size_t operand, const array& g) 
     case Op::log1p:     return g / (1 + a);
     case Op::sigmoid:   return g * (y * (1 - y));
     case Op::erf:       return g * (kTwoOverRootPi * exp(-square(a)));
+    case Op::erfc:      return g * (-kTwoOverRootPi * exp(-square(a)));
     case Op::erfinv:    return g * (exp(square(y)) / kTwoOverRootPi);
     case Op::sin:       return g * cos(a);
     case Op::cos:       return g * -sin(a);

@@ -93,6 +93,7 @@ TEST_CASE("float32 functions are within 4 ulp, with the right special values") {
   check_accuracy("cos", scalar::cos, std::cos);
   check_accuracy("tanh", scalar::tanh, std::tanh);
   check_accuracy("erf", scalar::erf, std::erf);
+  check_accuracy("erfc", scalar::erfc, std::erfc);
   check_accuracy("erfinv", scalar::erfinv, scalar::erfinv);
   check_accuracy("rsqrt", scalar::rsqrt, [](double x) { return 1 / std::sqrt(x); });
   check_accuracy("sigmoid", scalar::sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); });

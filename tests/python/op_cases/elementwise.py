@@ -45,6 +45,7 @@ NOT_IN_NUMPY = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
     "erfinv": erfinv,
 }
 
@@ -54,6 +55,7 @@ REAL_FUNCTIONS = {
     "expm1": (-4, 4),
     "sigmoid": (-8, 8),
     "erf": (-3, 3),
+    "erfc": (-3, 3),
     "erfinv": (-0.99, 0.99),
     "degrees": (-4, 4),
     "radians": (-400, 400),
