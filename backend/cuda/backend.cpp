@@ -46,7 +46,8 @@ class CudaBackend final : public Backend, public nccl::Provider {
   Properties device_info(int device) const override {
     const Gpu& gpu = Gpu::at(device);
     return {{"device_name", gpu.name()},
-            {"architecture", concat("sm_", gpu.compute_capability())},
+            {"architecture", concat("sm_", gpu.real_compute_capability())},
+            {"acts_as", concat("sm_", gpu.compute_capability())},
             {"multiprocessor_count", int64_t{gpu.multiprocessor_count()}},
             {"total_memory", static_cast<int64_t>(gpu.total_memory())}};
   }

@@ -97,9 +97,7 @@ int attribute_of(CUfunction function, CUfunction_attribute attribute) {
   return value;
 }
 
-int64_t shared_limit_of(const Gpu& gpu) {
-  return gpu.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-}
+int64_t shared_limit_of(const Gpu& gpu) { return gpu.shared_bytes_per_block(); }
 
 class CustomAction final : public Action {
  public:

@@ -1,6 +1,7 @@
 #include "backend/cuda/driver/device.h"
 
 #include <array>
+#include <cstdlib>
 #include <vector>
 
 #include "backend/cuda/driver/stream.h"
@@ -84,8 +85,17 @@ Gpu& Gpu::for_host_memory() {
 
 Gpu::Gpu(int index) : index_(index) {
   check(driver().cuDeviceGet(&handle_, index), "cuDeviceGet");
-  compute_capability_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  real_compute_capability_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const auto bytes = [&](CUdevice_attribute name) {
+    return static_cast<uint32_t>(attribute(name));
+  };
+  const Card real{real_compute_capability_,
+                  bytes(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                  bytes(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+                  attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)};
+  const char* setting = std::getenv("MLX_LIKE_ACT_AS");
+  card_ = acted_card(real, setting == nullptr ? "" : setting);
   multiprocessor_count_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 }
 
@@ -108,9 +118,9 @@ size_t Gpu::total_memory() const {
 }
 
 void Gpu::check_supported() const {
-  if (compute_capability_ >= kOldestComputeCapability) return;
+  if (real_compute_capability_ >= kOldestComputeCapability) return;
   fail<DeviceError>("cuda", "GPU ", index_, " (", name(), ") has compute capability ",
-                    compute_capability_ / 10, '.', compute_capability_ % 10,
+                    capability_to_string(real_compute_capability_),
                     ", and 8.0 is needed. Choose another with CUDA_VISIBLE_DEVICES.");
 }
 

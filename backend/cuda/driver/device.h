@@ -7,6 +7,7 @@
 #include <string>
 
 #include "backend/cuda/driver/api.h"
+#include "backend/cuda/driver/card.h"
 
 namespace mlx_like::cuda {
 
@@ -34,8 +35,15 @@ class Gpu {
   size_t total_memory() const;
   int multiprocessor_count() const { return multiprocessor_count_; }
 
-  /// 10 × major + minor: 90 for an H100.
-  int compute_capability() const { return compute_capability_; }
+  /// Kernels are chosen and sized by these, which follow MLX_LIKE_ACT_AS. Card describes them.
+  int compute_capability() const { return card_.compute_capability; }
+  uint32_t shared_bytes_per_block() const { return card_.shared_bytes_per_block; }
+  uint32_t shared_bytes_per_multiprocessor() const { return card_.shared_bytes_per_multiprocessor; }
+  int threads_per_multiprocessor() const { return card_.threads_per_multiprocessor; }
+
+  /// What machine code is made for, whichever card this one acts as.
+  int real_compute_capability() const { return real_compute_capability_; }
+  bool acts_as_another() const { return compute_capability() != real_compute_capability_; }
   /// Throws DeviceError if that is below 8.0.
   void check_supported() const;
 
@@ -49,7 +57,8 @@ class Gpu {
 
   int index_;
   CUdevice handle_ = 0;
-  int compute_capability_ = 0;
+  int real_compute_capability_ = 0;
+  Card card_;
   int multiprocessor_count_ = 0;
   std::mutex starting_;
   std::atomic<CUcontext> context_ = nullptr;

@@ -9,6 +9,7 @@
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
+#include "mlx_like/base/error.h"
 #include "mlx_like/runtime/custom_kernel.h"
 
 namespace mlx_like::cuda {
@@ -17,14 +18,25 @@ namespace {
 /// The most kernels that a device keeps with no launcher holding them.
 constexpr size_t kMaxIdleKernels = 1024;
 
+/// Makes the kernels' headers take the branches of the card that the GPU acts as, as far as it has
+/// their instructions. PTX for that card would need a driver as new as NVRTC.
+std::string prelude_for(const Gpu& gpu) {
+  if (!gpu.acts_as_another()) return {};
+  return concat("#undef __CUDA_ARCH_FEAT_SM90_ALL\n#undef __CUDA_ARCH_SPECIFIC__\n",
+                "#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ ",
+                10 * std::min(gpu.compute_capability(), gpu.real_compute_capability()), '\n');
+}
+
 /// Steps with equal programs have equal sources, and so share their kernels.
 class KernelCache {
  public:
-  explicit KernelCache(Gpu& gpu) : gpu_(gpu), compute_capability_(gpu.compute_capability()) {}
+  explicit KernelCache(Gpu& gpu)
+      : gpu_(gpu), compute_capability_(gpu.real_compute_capability()), prelude_(prelude_for(gpu)) {}
 
   std::shared_ptr<Kernel> find(const std::string& source) {
     return find(source, [&] {
-      const auto compilation = std::make_shared<Compilation>(source, compute_capability_, disk_);
+      const auto compilation =
+          std::make_shared<Compilation>(prelude_ + source, compute_capability_, disk_);
       Compilation::start_in_background(compilation);
       return std::make_shared<Kernel>(gpu_, compilation, kKernelName);
     });
@@ -84,6 +96,7 @@ class KernelCache {
 
   Gpu& gpu_;
   const int compute_capability_;
+  const std::string prelude_;
   const DiskCache disk_{DiskCache::default_folder()};
   std::mutex mutex_;
   Entries entries_;
@@ -145,6 +158,15 @@ void Kernel::launch_directly(CUstream stream, const Grid& grid, std::span<const 
 void Kernel::allow_shared_bytes(uint32_t bytes) {
   const std::lock_guard lock(loading_);
   if (bytes <= allowed_shared_bytes_) return;
+  int fixed = 0;
+  check(driver().cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, entry_.function),
+        "cuFuncGetAttribute");
+  if (bytes + fixed > gpu_.shared_bytes_per_block()) {
+    fail<DeviceError>("cuda", "A kernel needs ", bytes + fixed,
+                      " bytes of shared memory, and a block on ", "compute capability ",
+                      capability_to_string(gpu_.compute_capability()), " can have ",
+                      gpu_.shared_bytes_per_block(), ".");
+  }
   check(driver().cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                       static_cast<int>(bytes), entry_.kernel, gpu_.handle()),
         "cuKernelSetAttribute");

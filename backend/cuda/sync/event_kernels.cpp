@@ -44,7 +44,7 @@ EventKernels::EventKernels(Gpu& gpu) {
   wait_ = function_of(module, "wait_for_any_word");
   raise_ = function_of(module, "raise_word");
   store_ = function_of(module, "store_word");
-  overlaps_ = waits_for_earlier_kernels(store_);
+  overlaps_ = gpu.compute_capability() >= 90 && waits_for_earlier_kernels(store_);
 
   const EventSlot slot(gpu);
   const CudaStream stream(gpu);

@@ -78,7 +78,7 @@ TEST_CASE("partitions are aligned, disjoint, cover the device, and multiply") {
   CAPTURE(counts);
   const Gpu& gpu = Gpu::at(0);
   const auto [minimum, alignment] =
-      sm_count_constraint(gpu.compute_capability() / 10, gpu.compute_capability() % 10);
+      sm_count_constraint(gpu.real_compute_capability() / 10, gpu.real_compute_capability() % 10);
   Survey survey;
   const auto partitions = backend().split(0, counts);
   REQUIRE(partitions.size() == counts.size() + 1);

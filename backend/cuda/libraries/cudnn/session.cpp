@@ -93,7 +93,7 @@ CudnnHandle::CudnnHandle(Gpu& gpu, CUstream stream) : CudnnHandle(gpu) {
 
 CudnnHandle::~CudnnHandle() { per_device<HandlePool>(gpu_).give_back(handle_); }
 
-int CudnnHandle::compute_capability() const { return gpu_.compute_capability(); }
+int CudnnHandle::compute_capability() const { return gpu_.real_compute_capability(); }
 
 std::shared_ptr<CudnnPlan> cached_plan(Gpu& gpu, const PlanKey& key,
                                        const std::function<std::shared_ptr<CudnnPlan>()>& make) {
