@@ -16,6 +16,7 @@
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/scatter.h"
 #include "backend/cpu/threads/thread_pool.h"
+#include "mlx_like/base/machine.h"
 
 namespace mlx_like {
 namespace cpu {
@@ -104,11 +105,12 @@ class CpuBackend final : public Backend {
   int device_count() const override { return 1; }
 
   Properties device_info(int /*device*/) const override {
+    static const auto memory = static_cast<int64_t>(Machine().total_memory());
     utsname system{};
     uname(&system);
     return {{"device_name", processor_name()},
             {"architecture", std::string(system.machine)},
-            {"total_memory", int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)},
+            {"total_memory", memory},
             {"instruction_set", std::string(name_of(best_instruction_set()))},
             {"threads", int64_t{thread_count()}}};
   }

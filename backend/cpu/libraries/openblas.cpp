@@ -83,19 +83,9 @@ std::vector<std::string> candidates() {
   return paths;
 }
 
-void* open_first_candidate() {
-  const LoadSettings settings;
-  for (const std::string& path : candidates()) {
-    if (void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
-  }
-  fail<DeviceError>("matmul",
-                    "OpenBLAS (libopenblas.so.0) was not found. Install the system's "
-                    "package of it, or run: pip install scipy-openblas32");
-}
-
-std::unique_ptr<OpenBlas> load() {
+std::unique_ptr<OpenBlas> bound_to(void* handle) {
   auto library = std::make_unique<OpenBlas>();
-  library->handle = open_first_candidate();
+  library->handle = handle;
   library->prefix = dlsym(library->handle, "scipy_cblas_sgemm") != nullptr ? "scipy_" : "";
   const auto bind = [&]<class Function>(Function*& function, std::string_view name) {
     function = reinterpret_cast<Function*>(library->find(name));
@@ -107,6 +97,9 @@ std::unique_ptr<OpenBlas> load() {
   bind(library->complex64.gemm, "cblas_cgemm");
   bind(library->complex64.gemv, "cblas_cgemv");
   bind(library->thread_count, "openblas_get_num_threads");
+  int (*threading)() = nullptr;
+  bind(threading, "openblas_get_parallel");
+  library->is_thread_safe = threading() != 0;
 
   const char* (*configuration)() = nullptr;
   const char* (*core_name)() = nullptr;
@@ -118,6 +111,23 @@ std::unique_ptr<OpenBlas> load() {
       concat(words.substr(start, words.find(' ', start) - start), " (", core_name(), " kernels), ",
              path_of_library_with(reinterpret_cast<const void*>(core_name)));
   return library;
+}
+
+/// The first candidate that is thread-safe, or else the first that there is.
+std::unique_ptr<OpenBlas> load() {
+  const LoadSettings settings;
+  std::unique_ptr<OpenBlas> first;
+  for (const std::string& path : candidates()) {
+    void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) continue;
+    std::unique_ptr<OpenBlas> library = bound_to(handle);
+    if (library->is_thread_safe) return library;
+    if (!first) first = std::move(library);
+  }
+  if (first) return first;
+  fail<DeviceError>("matmul",
+                    "OpenBLAS (libopenblas.so.0) was not found. Install the system's "
+                    "package of it, or run: pip install scipy-openblas32");
 }
 
 const OpenBlas* library() {
@@ -145,7 +155,11 @@ void* OpenBlas::find(std::string_view name) const {
 }
 
 OpenBlasUse::OpenBlasUse() : library_(library()) {
-  pthread_rwlock_rdlock(&gate);
+  if (library_->is_thread_safe) {
+    pthread_rwlock_rdlock(&gate);
+  } else {
+    close_gate();
+  }
   if (is_exiting) {
     open_gate();
     fail<DeviceError>("matmul", "The process is exiting.");

@@ -23,6 +23,8 @@ struct OpenBlas {
   Products<double> float64;
   Products<const void*> complex64;
   int (*thread_count)();
+  /// A build without threads has no locks either, so its callers would share its buffers.
+  bool is_thread_safe;
   std::string description;
   void* handle;
   /// What this build puts before every name.
@@ -33,6 +35,7 @@ struct OpenBlas {
 ///
 /// `fork` and `exit` wait until no use is alive: the first would copy OpenBLAS's locks while they
 /// are held, and the second unmaps its buffers. A thread must not hold two uses at once.
+/// Uses of a library that is not thread-safe take turns.
 class OpenBlasUse {
  public:
   OpenBlasUse();

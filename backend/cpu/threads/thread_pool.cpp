@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <cstdlib>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -68,7 +69,8 @@ class Pool {
     const int64_t ranges = ceil_div(job.count, job.grain);
     int64_t threads = std::min<int64_t>(ranges, thread_count());
     // With about one range to a thread, a thread fewer would mean a second round.
-    if (ranges > 2 * threads) threads -= cores_kept_for_gpu_streams();
+    if (ranges > 2 * threads)
+      threads = std::min<int64_t>(threads, usable_cores() - cores_kept_for_gpu_streams());
     int64_t to_wake = 0;
     {
       const std::lock_guard lock(mutex_);
@@ -141,7 +143,16 @@ Pool& pool() {
 
 }  // namespace
 
-int thread_count() { return std::clamp(usable_cores(), 1, kMaxThreads); }
+int thread_count() {
+  static const int count = [] {
+    // It may be a list, whose later numbers are for nested loops.
+    const char* setting = std::getenv("OMP_NUM_THREADS");
+    const long bound = setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
+    const int cores = std::clamp(usable_cores(), 1, kMaxThreads);
+    return bound > 0 && bound < cores ? static_cast<int>(bound) : cores;
+  }();
+  return count;
+}
 
 void run_on_pool(int64_t count, int64_t grain, RangeFunction body, const void* context) {
   Job job{.count = count, .grain = grain, .body = body, .context = context};

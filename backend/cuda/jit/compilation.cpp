@@ -9,12 +9,13 @@
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/host/lifecycle.h"
 #include "mlx_like/runtime/host/profiler.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cuda {
 namespace {
 
 /// NVRTC's own locks leave little to gain from more.
-constexpr unsigned kMaxThreads = 8;
+constexpr int kMaxThreads = 8;
 
 /// Compiles in the order of arrival, on threads that last only while there is work.
 class Background {
@@ -54,10 +55,10 @@ class Background {
     return nullptr;
   }
 
-  const unsigned max_threads_ = std::clamp(std::thread::hardware_concurrency(), 1U, kMaxThreads);
+  const int max_threads_ = std::clamp(usable_cores(), 1, kMaxThreads);
   std::mutex mutex_;
   std::deque<std::weak_ptr<Compilation>> waiting_;
-  unsigned threads_ = 0;
+  int threads_ = 0;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/machine.h"
 #include "mlx_like/runtime/host/polling.h"
 
 namespace mlx_like {
@@ -59,7 +60,9 @@ int usable_cores() {
   static const int cores = [] {
     cpu_set_t allowed;
     const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    return known ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+    const int seen =
+        known ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+    return std::min(seen, Machine().core_quota().value_or(seen));
   }();
   return cores;
 }

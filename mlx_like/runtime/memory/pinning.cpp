@@ -1,10 +1,9 @@
 #include "mlx_like/runtime/memory/pinning.h"
 
-#include <unistd.h>
-
 #include <atomic>
 #include <unordered_map>
 
+#include "mlx_like/base/machine.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/host/fork.h"
 #include "mlx_like/runtime/host/locks.h"
@@ -16,7 +15,7 @@ namespace {
 constexpr Place kPinned{Place::Kind::pinned};
 
 std::atomic<size_t>& limit() {
-  static std::atomic<size_t> bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+  static std::atomic<size_t> bytes = Machine().total_memory() / 2;
   return bytes;
 }
 
