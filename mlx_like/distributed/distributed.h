@@ -43,7 +43,8 @@ using OptionalGroup = std::optional<Group>;
 bool is_available(const std::string& backend = "any");
 
 /// The group of all the processes that mpirun, torchrun or srun started; the first call waits for
-/// them. If nothing connects them, it is this process alone, or if `strict` an error. Once a
+/// them. It throws if there are several and nothing connects them. A process that is alone is a
+/// group of one, or if `strict` an error. Once a
 /// backend has connected them, "any" gives that group.
 Group init(bool strict = false, const std::string& backend = "any");
 

@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <map>
@@ -68,14 +67,14 @@ class MeetingPoint {
   const bool was_set_ = std::getenv(kVariable) != nullptr;
 };
 
-/// The groups of all the processes. A library that is missing is an *objection*, after which the
-/// program may go on without it. A failure while connecting is an error.
+/// The groups of all the processes. A library that is missing is an *objection*, after which
+/// another may serve. A failure while connecting is an error.
 class World {
  public:
   Group init(bool strict, const std::string& backend) {
     const std::lock_guard lock(mutex_);
     if (!outcomes_.contains(backend)) {
-      const Outcome outcome = connect(backend, /*warns=*/!strict);
+      const Outcome outcome = connect(backend);
       outcomes_.emplace(backend, outcome);
       const auto any = outcomes_.find("any");
       if (outcome.objection.empty() && (any == outcomes_.end() || !any->second.objection.empty())) {
@@ -96,7 +95,7 @@ class World {
     std::string objection;
   };
 
-  Outcome connect(const std::string& backend, bool warns) {
+  Outcome connect(const std::string& backend) {
     const auto channels = std::make_shared<Channels>();
     const std::optional<Launch> launch = Launch::detect();
     if (!launch) return {Group(channels), "No mpirun, torchrun or srun started this process."};
@@ -118,8 +117,9 @@ class World {
     }
     objection = concat("Nothing connects the ", launch->size, " processes of ", launch->launcher,
                        ". ", objection);
-    if (warns && launch->size > 1) {
-      std::fprintf(stderr, "[init] Rank %d goes on alone. %s\n", launch->rank, objection.c_str());
+    if (launch->size > 1) {
+      fail<std::runtime_error>("init", objection, " To run this process alone, unset ",
+                               launch->sign, ".");
     }
     return {Group(channels), objection};
   }

@@ -5,6 +5,8 @@
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "mlx_like/base/error.h"
 
@@ -18,16 +20,23 @@ struct Variables {
   const char* rank;
   const char* size;
   const char* local_rank;
+  /// Whether `size` names a JSON file with an entry for each rank.
+  bool is_listed = false;
 };
 
 /// A launcher may itself run under a later one.
 constexpr Variables kLaunchers[] = {
     {"torchrun", "LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
+    {"mlx.launch", "MLX_RANK", "MLX_RANK", "MLX_WORLD_SIZE", "MLX_RANK"},
+    {"mlx.launch", "MLX_RANK", "MLX_RANK", "MLX_HOSTFILE", "MLX_RANK", true},
+    {"mlx.launch", "MLX_RANK", "MLX_RANK", "MLX_IBV_DEVICES", "MLX_RANK", true},
     {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK"},
     {"the mpiexec of MPICH or Intel MPI", "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE",
      "MPI_LOCALRANKID"},
     {"srun", "SLURM_STEP_NODELIST", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"},
+    // Kubernetes' operators start one process on each machine, and give it no local rank.
+    {"a job for torch.distributed", "MASTER_ADDR", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
 };
 
 /// Jobs that share a machine get different ports, above those that Linux hands out by itself.
@@ -46,6 +55,16 @@ int number(const char* variable) {
   fail("init", variable, " is '", text, "', but must be a number that is not negative.");
 }
 
+/// The list of a job of one process may be an empty file.
+int ranks_listed_by(const char* variable) {
+  const std::string path = std::getenv(variable);
+  std::ifstream file(path);
+  if (path.empty() || (file && (file >> std::ws).eof())) return 1;
+  const nlohmann::json list = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
+  if (list.is_array()) return static_cast<int>(list.size());
+  fail("init", variable, " is '", path, "', but must name a file with a JSON list of the ranks.");
+}
+
 /// "node001" of "node[001-015,020],host2".
 std::string first_host(std::string_view list) {
   std::string host;
@@ -61,13 +80,18 @@ std::string first_host(std::string_view list) {
   }
 }
 
+std::string address_of(const char* host, int port) {
+  const bool is_ipv6 = std::strchr(host, ':') != nullptr && host[0] != '[';
+  return concat(is_ipv6 ? concat('[', host, ']') : host, ':', port);
+}
+
 }  // namespace
 
 std::optional<Launch> Launch::detect() {
   for (const Variables& names : kLaunchers) {
     if (!std::ranges::all_of(std::array{names.sign, names.rank, names.size}, is_set)) continue;
     const int rank = number(names.rank);
-    const int size = number(names.size);
+    const int size = names.is_listed ? ranks_listed_by(names.size) : number(names.size);
     if (rank >= size) {
       fail("init", names.rank, " is ", rank, ", but must be below ", names.size, ", ", size, ".");
     }
@@ -76,18 +100,20 @@ std::optional<Launch> Launch::detect() {
     };
     const bool serves_mpi = agrees("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE") ||
                             (is_set("PMIX_RANK") && agrees("PMIX_RANK", "SLURM_NTASKS"));
-    return Launch{names.launcher, rank, size, number(names.local_rank), serves_mpi};
+    return Launch{names.launcher, names.sign, rank, size, number(names.local_rank), serves_mpi};
   }
   return std::nullopt;
 }
 
 std::string Launch::meeting_point() const {
   if (const char* given = std::getenv("NCCL_COMM_ID")) return given;
+  if (const char* host = std::getenv("NCCL_HOST_IP"); host != nullptr && is_set("NCCL_PORT")) {
+    return address_of(host, number("NCCL_PORT"));
+  }
   const char* master = std::getenv("MASTER_ADDR");
   if (master != nullptr && is_set("MASTER_PORT")) {
-    const bool is_ipv6 = std::strchr(master, ':') != nullptr && master[0] != '[';
     // The launcher's own store has MASTER_PORT.
-    return concat(is_ipv6 ? concat('[', master, ']') : master, ':', number("MASTER_PORT") + 1);
+    return address_of(master, number("MASTER_PORT") + 1);
   }
   if (const char* nodes = std::getenv("SLURM_STEP_NODELIST")) {
     const int64_t step = int64_t{number("SLURM_JOB_ID")} * 16 + number("SLURM_STEP_ID");

@@ -14,6 +14,8 @@ struct Launch {
   std::string meeting_point() const;
 
   std::string launcher;
+  /// The variable that tells of the launcher.
+  std::string sign;
   int rank;
   int size;
   /// Its position among the processes of its machine.

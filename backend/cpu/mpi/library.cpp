@@ -1,9 +1,12 @@
 #include "backend/cpu/mpi/library.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstdlib>
+#include <filesystem>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -17,11 +20,27 @@ constexpr const char* kSetting = "MLX_LIKE_MPI_LIBRARY";
 /// The longest text that any implementation returns.
 constexpr size_t kMaxText = 8192;
 
+/// Those that may be Open MPI's launcher: the parent of this process, and each mpirun on the path.
+std::vector<std::string> launchers() {
+  std::vector<std::string> programs{concat("/proc/", getppid(), "/exe")};
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path == nullptr ? "" : path);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.starts_with('/')) programs.push_back(folder + "/mpirun");
+  }
+  return programs;
+}
+
 std::vector<std::string> candidates() {
   if (const char* path = std::getenv(kSetting)) return {path};
   std::vector<std::string> files{"libmpi.so.40"};
   if (const char* prefix = std::getenv("OPAL_PREFIX")) {
     files.push_back(concat(prefix, "/lib/libmpi.so.40"));
+  }
+  for (const std::string& launcher : launchers()) {
+    std::error_code missing;
+    const std::filesystem::path program = std::filesystem::canonical(launcher, missing);
+    if (!missing) files.push_back(program.parent_path().parent_path() / "lib/libmpi.so.40");
   }
   // The others are opened only to be named.
   files.insert(files.end(), {"libmpi.so", "libmpi.so.12", "libmpich.so.12"});

@@ -55,7 +55,8 @@ void bind_distributed(nb::module_& core) {
       distributed::is_available);
   def(m, "init(strict=False, backend='any', *, all_gather_factory: Any = None) -> Group",
       "The group of all the processes that mpirun, torchrun or srun started.\n\n"
-      "If nothing connects them, it is this process alone, or with `strict` a RuntimeError.",
+      "If there are several and nothing connects them, it raises a RuntimeError. A process that\n"
+      "is alone is a group of one, or with `strict` raises too.",
       [](bool strict, const std::string& backend, Argument /*all_gather_factory*/) {
         return without_gil([&] { return distributed::init(strict, backend); });
       });

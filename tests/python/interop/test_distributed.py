@@ -16,6 +16,7 @@ import pytest
 import group_cases
 import mlx_like.nn as nn
 from conftest import GPU_COUNT, PATIENCE
+from libraries import build_library
 from mlx_like.nn.layers.distributed import shard_inplace
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "train_distributed.py"
@@ -173,19 +174,52 @@ def test_init_says_why_nothing_connects_the_processes(variables, words):
     assert words in run(program(source), MLX_LIKE_BACKEND="none", **variables).out
 
 
-def test_another_mpi_is_refused_by_name_and_the_rank_goes_on_alone(tmp_path):
-    if shutil.which("cc") is None:
-        pytest.skip("there is no compiler")
-    source, library = tmp_path / "mpi.c", tmp_path / "libmpi.so"
-    source.write_text(
-        "#include <string.h>\n"
-        'int MPI_Get_library_version(char* s, int* n) { strcpy(s, "MPICH 4.2\\nmore"); return 0; }'
-    )
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+ANOTHER_MPI = r"""
+    #include <string.h>
+    int MPI_Get_library_version(char* s, int* n) { strcpy(s, "MPICH 4.2\nmore"); return 0; }
+"""
+
+
+def test_another_mpi_is_refused_by_name(tmp_path):
+    library = build_library(tmp_path / "libmpi.so", ANOTHER_MPI)
     settings = OPEN_MPI | {"MLX_LIKE_MPI_LIBRARY": str(library), "MLX_LIKE_BACKEND": "none"}
-    done = run(program("say(dist.init().size(), dist.is_available())"), **settings)
-    assert done.out == "1 False\n"
-    assert "is MPICH 4.2, but only Open MPI" in done.errors
+    done = run(program("say(dist.is_available()); attempt(dist.init)"), **settings)
+    assert done.out.startswith("False\nerror")
+    assert "is MPICH 4.2, but only Open MPI" in done.out
+
+
+def test_open_mpi_is_sought_beside_mpirun(tmp_path):
+    if mx.distributed.is_available("mpi"):
+        pytest.skip("the loader finds one first")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "mpirun").touch()
+    library = build_library(tmp_path / "lib" / "libmpi.so.40", ANOTHER_MPI)
+    done = run(program("attempt(dist.init)"), **OPEN_MPI, PATH=str(tmp_path / "bin"))
+    assert f"{library} is MPICH" in done.out
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        TORCHRUN,
+        {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "localhost"},
+        {"MLX_RANK": "1", "MLX_WORLD_SIZE": "2"},
+        {"MLX_RANK": "1", "MLX_HOSTFILE": "hosts.json"},
+    ],
+)
+def test_a_rank_that_nothing_connects_never_goes_on_alone(variables, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("hosts.json").write_text('[["127.0.0.1:5000"], ["127.0.0.1:5001"]]')
+    source = "attempt(dist.init); attempt(lambda: dist.all_sum(mx.ones(1)))"
+    lines = run(program(source), MLX_LIKE_BACKEND="none", **variables).out.splitlines()
+    assert [line[:45] for line in lines] == ["error [init] Nothing connects the 2 processes"] * 2
+
+
+def test_a_launcher_of_one_process_needs_no_library(tmp_path):
+    (tmp_path / "hosts").write_text("\n")
+    variables = {"MLX_RANK": "0", "MLX_HOSTFILE": str(tmp_path / "hosts")}
+    done = run(program("say(dist.init().size())"), MLX_LIKE_BACKEND="none", **variables)
+    assert done.out == "1\n"
 
 
 KILLED = """
