@@ -36,6 +36,13 @@ std::string description_or_reason(std::string (*describe)()) {
   }
 }
 
+/// In bytes a second, at two transfers to a cycle. It is zero if the driver does not know the
+/// clock.
+int64_t memory_bandwidth_of(const Gpu& gpu) {
+  const int64_t hertz = int64_t{1000} * gpu.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  return 2 * hertz * gpu.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+}
+
 class CudaBackend final : public Backend, public nccl::Provider {
  public:
   CudaBackend() { Gpu::at(0).check_supported(); }
@@ -48,6 +55,8 @@ class CudaBackend final : public Backend, public nccl::Provider {
     return {{"device_name", gpu.name()},
             {"architecture", concat("sm_", gpu.real_compute_capability())},
             {"acts_as", concat("sm_", gpu.compute_capability())},
+            {"integrated", int64_t{gpu.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)}},
+            {"memory_bandwidth", memory_bandwidth_of(gpu)},
             {"multiprocessor_count", int64_t{gpu.multiprocessor_count()}},
             {"total_memory", static_cast<int64_t>(gpu.total_memory())}};
   }

@@ -19,6 +19,7 @@ class ForeignQueue final : public CudaQueue {
     check(driver().cuStreamWriteValue64(stream(), std::bit_cast<CUdeviceptr>(counter()), value,
                                         CU_STREAM_WRITE_VALUE_DEFAULT),
           "cuStreamWriteValue64");
+    send_off();
   }
 
   std::shared_ptr<Marker> mark() override { return last_marker_ = CudaQueue::mark(); }

@@ -29,6 +29,7 @@ class OwnQueue final : public CudaQueue {
 
   void signal(uint64_t value) override {
     EventKernels::of(gpu()).store(stream(), counter(), value);
+    send_off();
   }
 
   void close() override {

@@ -1,5 +1,7 @@
 #include "backend/cuda/queue.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <bit>
 #include <utility>
@@ -37,9 +39,19 @@ CUstream CudaQueue::stream() {
 void CudaQueue::flush() {
   Replay* const batch = std::exchange(lingering_, nullptr);
   if (batch == nullptr) return;
-  if (batch->size() < kLingeringRuns) return batch->launch_singly(stream_);
-  batch->launch(stream_);
-  ++batch_count_;
+  if (batch->size() < kLingeringRuns) {
+    batch->launch_singly(stream_);
+  } else {
+    batch->launch(stream_);
+    ++batch_count_;
+  }
+  send_off();
+}
+
+void CudaQueue::send_off() const {
+  static const bool is_under_wsl = access("/dev/dxg", F_OK) == 0;
+  // A query would end a capture. Markers report whatever error it meets.
+  if (is_under_wsl && !capturing_) driver().cuStreamQuery(stream_);
 }
 
 bool CudaQueue::linger(CudaExecutable& executable, Launch launch) {
@@ -64,6 +76,7 @@ void CudaQueue::run(Executable& executable, const Arguments& arguments, const Sy
   const bool may_replay = !capturing_ && !in_foreign_partition_;
   const bool raised = static_cast<CudaExecutable&>(executable).launch(launch, may_replay);
   if (sync.signal != 0 && !raised) signal(sync.signal);
+  if (raised) send_off();
 }
 
 void CudaQueue::copy(void* to, const void* from, size_t bytes) {

@@ -47,6 +47,9 @@ class CudaQueue : public Queue {
   CudaQueue(Target target, SlotMemory counter_memory);
 
   uint64_t* counter() const { return &counter_.device_word(gpu().index()); }
+  /// Follows whatever raises the counter. Under WSL the driver may hold launches back until it is
+  /// asked about them, and those who wait for the counter never ask.
+  void send_off() const;
   /// The context to make current between `enter` and `leave`.
   virtual CUcontext context_to_enter() const { return gpu().context(); }
 

@@ -80,6 +80,7 @@ namespace mlx_like::cuda {
   X(cuStreamGetCtx_v2)                 \
   X(cuStreamGetId)                     \
   X(cuStreamIsCapturing)               \
+  X(cuStreamQuery)                     \
   X(cuStreamSynchronize)               \
   X(cuStreamWaitEvent)                 \
   X(cuStreamWaitValue32)               \

@@ -1,5 +1,6 @@
 #include "backend/cuda/libraries/cublaslt.h"
 
+#include "backend/cuda/driver/card.h"
 #include "backend/cuda/driver/library.h"
 #include "mlx_like/base/error.h"
 
@@ -16,6 +17,10 @@ CublasLt open_cublaslt() {
   return api;
 }
 
+std::string release_to_string(size_t version) {
+  return concat(version / 10000, '.', version / 100 % 100, '.', version % 100);
+}
+
 }  // namespace
 
 const CublasLt& cublaslt() {
@@ -23,10 +28,19 @@ const CublasLt& cublaslt() {
   return api;
 }
 
+void check_cublaslt_release(size_t version, int compute_capability) {
+  // These fail beside another kernel that uses tensor memory. The patch 13.1.1 is younger than the
+  // first two releases of 13.2.
+  const bool is_faulty = version < 130101 || version == 130200 || version == 130201;
+  if (!is_faulty || compute_capability < 100 || compute_capability >= 120) return;
+  fail<DeviceError>("matmul", "cuBLASLt ", release_to_string(version),
+                    " can give wrong products on compute capability ",
+                    capability_to_string(compute_capability),
+                    ". Replace it with: pip install --upgrade \"nvidia-cublas<14\"");
+}
+
 std::string cublaslt_description() {
-  const size_t version = cublaslt().cublasLtGetVersion();
-  return concat(version / 10000, '.', version / 100 % 100, '.', version % 100, " (",
-                cublaslt().path, ")");
+  return concat(release_to_string(cublaslt().cublasLtGetVersion()), " (", cublaslt().path, ")");
 }
 
 void check(cublasStatus_t status, std::string_view call) {

@@ -36,6 +36,10 @@ struct CublasLt {
 /// Throws DeviceError if the library cannot be had.
 const CublasLt& cublaslt();
 
+/// Throws DeviceError if that release, 10,000 × major + 100 × minor + patch, is known to give wrong
+/// products on such a card.
+void check_cublaslt_release(size_t version, int compute_capability);
+
 /// Its version and path.
 std::string cublaslt_description();
 

@@ -65,7 +65,8 @@ void set(cublasLtMatmulPreference_t wishes, cublasLtMatmulPreferenceAttributes_t
 /// a product that is used moves to the newer.
 class ProductCache {
  public:
-  explicit ProductCache(Gpu& /*gpu*/) {
+  explicit ProductCache(Gpu& gpu) {
+    check_cublaslt_release(cublaslt().cublasLtGetVersion(), gpu.real_compute_capability());
     check(cublaslt().cublasLtCreate(&handle_), "cublasLtCreate");
   }
 

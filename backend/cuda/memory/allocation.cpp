@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "backend/cuda/driver/per_device.h"
+#include "mlx_like/base/machine.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -27,10 +28,17 @@ struct Allocated {
   std::atomic<size_t> bytes = 0;
 };
 
-bool leaves_headroom(Gpu& gpu, size_t bytes) {
+size_t free_bytes(const Gpu& gpu) {
+  // There the driver counts the page cache as used.
+  if (gpu.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0) return Machine().available_memory();
   size_t free = 0;
   size_t total = 0;
   check(driver().cuMemGetInfo(&free, &total), "cuMemGetInfo");
+  return free;
+}
+
+bool leaves_headroom(Gpu& gpu, size_t bytes) {
+  const size_t free = free_bytes(gpu);
   return bytes <= free &&
          std::min(per_device<Allocated>(gpu).bytes / 8, kMaxHeadroom) <= free - bytes;
 }

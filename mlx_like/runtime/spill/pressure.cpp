@@ -7,6 +7,7 @@
 #include <shared_mutex>
 #include <string_view>
 
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/spill/pager.h"
 #include "mlx_like/runtime/streams/deferred_launches.h"
 #include "mlx_like/runtime/streams/worker.h"
@@ -20,6 +21,15 @@ std::atomic<bool>& allowed() {
     return setting == nullptr || std::string_view(setting) != "0";
   }();
   return is_allowed;
+}
+
+/// An integrated GPU's memory is the host's, so a spill would make no room.
+bool has_own_memory() {
+  static const bool has = [] {
+    Properties info = is_available(Device::gpu) ? device_info(Device::gpu) : Properties{};
+    return info["integrated"] != Properties::mapped_type(int64_t{1});
+  }();
+  return has;
 }
 
 /// Unlike the runtime's other locks it is held across driver calls, and across waits for work that
@@ -90,7 +100,7 @@ class PagedAccess final : public MemoryAccess {
 
 }  // namespace
 
-bool is_spilling_allowed() { return allowed(); }
+bool is_spilling_allowed() { return allowed() && has_own_memory(); }
 bool exchange_spilling_allowed(bool is_allowed) { return allowed().exchange(is_allowed); }
 
 size_t tightest_gpu_limit() { return tightest_limit; }

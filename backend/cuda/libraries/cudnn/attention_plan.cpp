@@ -60,6 +60,9 @@ class AttentionPlan final : public CudnnPlan {
     });
     take("to build the graph", [&] { return graph_.build_operation_graph(handle.get()); });
     take("to suggest engines", [&] { return graph_.create_execution_plans({fe::HeurMode_t::A}); });
+    graph_.deselect_numeric_notes({fe::NumericalNote_t::NONDETERMINISTIC,
+                                   fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
+                                   fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION});
     take("to find an engine", [&] { return graph_.check_support(); });
     take("to build the plan", [&] { return graph_.build_plans(); });
     take("to size the workspace", [&] { return graph_.get_workspace_size(workspace_bytes_); });
