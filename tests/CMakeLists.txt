@@ -51,6 +51,7 @@ register(train_mlp.simulated COMMAND train_mlp ENVIRONMENT ${use_simulated})
 
 if(TARGET mlx_like_cuda)
   add_subdirectory(cpp/cuda)
+  add_subdirectory(driver)
   register(cuda.host COMMAND test_cuda_host)
   register(cuda.gpu COMMAND test_cuda_gpu)
   register(cuda.gpu.pinned_events COMMAND test_cuda_gpu ENVIRONMENT MLX_LIKE_PINNED_EVENTS=1)

@@ -1,0 +1,53 @@
+"""A member of each family of generated kernels, and of those with several forms the greediest.
+
+As a program, it evaluates each on the GPU. runtime/test_cards.py runs it for every kind of card.
+"""
+
+import math
+
+import mlx_like.core as mx
+
+
+def given(*shape, dtype=mx.bfloat16):
+    """An input that takes no kernel to make."""
+    with mx.stream(mx.cpu):
+        array = mx.arange(math.prod(shape)).astype(dtype).reshape(shape)
+    mx.eval(array)
+    return array
+
+
+def attention(length, width, dtype=mx.bfloat16, keys=256):
+    q, k = given(1, 4, length, width, dtype=dtype), given(1, 2, keys, width, dtype=dtype)
+    return q, k, k
+
+
+def attend(q, k, v, mask="causal"):
+    return mx.fast.scaled_dot_product_attention(q, k, v, scale=0.1, mask=mask)
+
+
+def attention_gradients(q, k, v):
+    return mx.vjp(attend, [q, k, v], [q])[1]
+
+
+FAMILIES = {
+    "elementwise": lambda: mx.tanh(given(1 << 18)) * 3,
+    "transpose": lambda: mx.contiguous(given(512, 512).T),
+    "rows": lambda: mx.softmax(given(64, 8192), axis=-1),
+    "columns": lambda: given(4096, 128).sum(axis=0),
+    "scan of rows": lambda: mx.cumsum(given(4, 1 << 16, dtype=mx.float32), axis=1),
+    "scan of columns": lambda: mx.cumsum(given(4096, 64, dtype=mx.float32), axis=0),
+    "short sort": lambda: mx.argsort(given(64, 32)),
+    "long sort": lambda: mx.argsort(given(1 << 17, dtype=mx.int64)),
+    "scatter": lambda: given(9999, 8).at[given(9000, dtype=mx.int32)].add(given(9000, 8)),
+    "convolution": lambda: mx.conv2d(given(2, 16, 16, 8), given(8, 3, 3, 1), groups=8),
+    "attention of one query": lambda: attend(*attention(1, 256, keys=4096)),
+    "attention": lambda: attend(*attention(256, 256)),
+    "attention in float32": lambda: attend(*attention(256, 256, mx.float32)),
+    "attention with a mask": lambda: attend(*attention(256, 128, mx.float32), given(256, 256)),
+    "attention's gradients": lambda: attention_gradients(*attention(256, 128)),
+}
+
+if __name__ == "__main__":
+    for name, member in FAMILIES.items():
+        print("family", name, flush=True)
+        mx.eval(member())

@@ -1,0 +1,104 @@
+"""The CUDA plugin on cards that are not at hand, under the stand-in driver of tests/driver."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import kernel_families
+
+KIB = 1024
+# By compute capability: the shared memory of a block, and the threads of a multiprocessor.
+CARDS = {
+    80: (163 * KIB, 2048),
+    86: (99 * KIB, 1536),
+    89: (99 * KIB, 1536),
+    90: (227 * KIB, 2048),
+    100: (227 * KIB, 2048),
+    120: (99 * KIB, 1536),
+    121: (99 * KIB, 1536),
+}
+# Each of a multiprocessor's four parts has so many for its warps, and hands them out by 256.
+REGISTERS_OF_A_PART = 16384
+MOST_SPILLED_BYTES = 256
+
+
+class Launch(NamedTuple):
+    threads: int
+    max_threads: int
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+
+    def registers_of_a_part(self):
+        return -(-self.threads // 128) * -(-self.registers // 8) * 256
+
+
+@pytest.fixture
+def run_on(run_python, monkeypatch):
+    """Runs a program on a card, and gives what it and the driver print."""
+    if "MLX_LIKE_BACKEND" in os.environ:
+        pytest.skip("it tests the CUDA plugin")
+    core = Path(re.search(r"/.*/libmlx_like\.so.*", Path("/proc/self/maps").read_text())[0])
+    driver = core.parent / "stand_in" / "libcuda.so.1"
+    if not driver.exists():
+        pytest.skip("the stand-in driver was not built")
+
+    def run(capability, source, integrated=False, acts_as=""):
+        shared_bytes, threads = CARDS[capability]
+        monkeypatch.setenv("STAND_IN_CARD", f"{capability} {shared_bytes} {threads} {integrated:d}")
+        monkeypatch.setenv("LD_PRELOAD", str(driver))
+        monkeypatch.setenv("MLX_LIKE_ACT_AS", acts_as)
+        monkeypatch.delenv("MLX_LIKE_PINNED_EVENTS", raising=False)
+        return run_python(source).stdout
+
+    return run
+
+
+def launches_in(text):
+    return [Launch(*map(int, line.split())) for line in re.findall(r"(?m)^launch (.*)", text)]
+
+
+@pytest.mark.parametrize("capability", CARDS)
+def test_every_kernel_family_fits_the_card(run_on, capability):
+    source = f"import runpy; runpy.run_path({kernel_families.__file__!r}, run_name='__main__')"
+    reports = run_on(capability, source).split("family ")[1:]
+    for name, report in zip(kernel_families.FAMILIES, reports, strict=True):
+        assert launches_in(report), name
+        for launch in launches_in(report):
+            assert launch.threads <= launch.max_threads, name
+            assert launch.registers_of_a_part() <= REGISTERS_OF_A_PART, name
+            assert launch.shared_bytes <= CARDS[capability][0], name
+            assert launch.local_bytes <= MOST_SPILLED_BYTES, name
+
+
+def test_a_card_that_acts_as_another_launches_its_kernels(run_on):
+    source = """
+        x = mx.array([[[[0.0] * 256] * 256]], mx.bfloat16)
+        mx.eval(mx.fast.scaled_dot_product_attention(x, x, x, scale=1))
+    """
+
+    def shapes(*card, **options):
+        launches = launches_in(run_on(*card, source, **options))
+        return [(launch.threads, launch.shared_bytes) for launch in launches]
+
+    assert shapes(90, acts_as="8.6") == shapes(86) != shapes(90)
+
+
+@pytest.mark.parametrize("integrated", [False, True])
+def test_an_integrated_card_uses_available_memory_and_never_spills(run_on, integrated):
+    source = """
+        mx.set_memory_limit(10 << 20)
+        kept = []
+        try:
+            for value in range(4):
+                kept.append(mx.arange(1 << 20) + value)
+                mx.eval(kept[-1])
+        except MemoryError:
+            print("full after", len(kept) - 1)
+        print("spilled", mx.get_spilled_memory() > 0)
+    """
+    report = run_on(121, source, integrated=integrated)
+    assert report.endswith("full after 2\nspilled False\n" if integrated else "spilled True\n")
