@@ -59,18 +59,20 @@ class InputFile final : public Reader {
   void read(uint64_t offset, void* to, uint64_t bytes) const override {
     const int source = file_->current();
     std::optional<std::string> failure = read_fully(source, offset, to, bytes);
-    if (source == file_->original() && !file_->is_unchanged()) {
-      failure = "it was overwritten after it was loaded. Evaluate the arrays before that";
+    if (!file_->vouches_for(source)) {
+      failure = source != file_->current()
+                    ? read_fully(file_->current(), offset, to, bytes)
+                    : "it was overwritten after it was loaded. Evaluate the arrays before that";
     }
-    if (source != file_->current()) failure = read_fully(file_->current(), offset, to, bytes);
     if (failure) fail_to_read(name(), *failure);
   }
 
  private:
-  std::shared_ptr<const LeasedFile> file_;
+  std::shared_ptr<LeasedFile> file_;
 };
 
-/// A temporary file, which is removed unless it is committed.
+/// A new file, which is gone unless it is committed. Where the file system allows, it has no name
+/// until then, so that not even a killed process leaves it behind.
 class OutputFile final : public Writer {
  public:
   OutputFile(std::string_view op, const std::string& path) : op_(op), path_(path), target_(path) {
@@ -79,13 +81,7 @@ class OutputFile final : public Writer {
     const bool exists = ::stat(target_.c_str(), &old) == 0;
     if (exists && !S_ISREG(old.st_mode)) fail_because("it is not a regular file");
     check(!exists || ::faccessat(AT_FDCWD, target_.c_str(), W_OK, AT_EACCESS) == 0);
-    static std::atomic<uint64_t> count = 0;
-    do {
-      temporary_ = concat(folder_of(target_), ".saving-", ::getpid(), '-', count++);
-      file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                exists ? old.st_mode & S_IRWXU : DEFFILEMODE));
-    } while (!file_ && errno == EEXIST);
-    check(static_cast<bool>(file_));
+    create(exists ? old.st_mode & S_IRWXU : DEFFILEMODE);
     if (!exists) return;
     // Only root may give a file away, and some file systems have neither owners nor modes.
     if (::fchown(file_.get(), old.st_uid, old.st_gid) != 0) {
@@ -113,11 +109,41 @@ class OutputFile final : public Writer {
 
   void commit() {
     check(::fdatasync(file_.get()) == 0 || errno == EINVAL);
+    if (temporary_.empty()) {
+      // A link cannot replace a file.
+      if (link_as(target_)) return;
+      name_by([this](const std::string& name) { return link_as(name); });
+    }
     check(::rename(temporary_.c_str(), target_.c_str()) == 0);
     temporary_.clear();
   }
 
  private:
+  void create(mode_t mode) {
+    file_ = Descriptor(::open(folder_of(target_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
+    if (file_ && ::access(own_path().c_str(), F_OK) == 0) return;
+    name_by([&](const std::string& name) {
+      file_ = Descriptor(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+      return static_cast<bool>(file_);
+    });
+  }
+
+  /// Offers temporary names until one is free.
+  void name_by(const std::function<bool(const std::string&)>& take) {
+    static std::atomic<uint64_t> count = 0;
+    while (temporary_.empty()) {
+      const std::string name = concat(folder_of(target_), ".saving-", ::getpid(), '-', count++);
+      if (take(name)) temporary_ = name;
+      check(!temporary_.empty() || errno == EEXIST);
+    }
+  }
+
+  std::string own_path() const { return concat("/proc/self/fd/", file_.get()); }
+
+  bool link_as(const std::string& name) const {
+    return ::linkat(AT_FDCWD, own_path().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  }
+
   /// The last link may lead to a file that does not exist yet.
   void follow_links() {
     for (int links = 0; links < kMaxLinks; ++links) {

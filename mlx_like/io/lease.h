@@ -10,35 +10,38 @@
 
 namespace mlx_like {
 
-/// A file that is open for reading. If Linux grants a read lease on it, whoever opens it to write,
-/// in any process, waits while a thread of ours copies its contents to a file without a name.
+/// A file that is open for reading, and keeps its contents as far as Linux lets it. Under a read
+/// lease, whoever opens it to write, in any process, waits while it is copied to a file without a
+/// name. If somebody has it open for writing already, it is copied at once.
 class LeasedFile {
  public:
   /// The copy goes into `folder` if it can, and else into memory.
-  static std::shared_ptr<const LeasedFile> lease(Descriptor file, const struct stat& status,
-                                                 std::string folder);
+  static std::shared_ptr<LeasedFile> lease(Descriptor file, const struct stat& status,
+                                           std::string folder);
 
   LeasedFile(Descriptor file, const struct stat& status, std::string folder);
   ~LeasedFile();
 
-  int original() const { return original_.get(); }
   /// The copy once there is one, and until then the original.
-  int current() const { return is_copied_ ? copy_.get() : original(); }
-  /// Whether the original has the size and the time of change that it had at first.
-  bool is_unchanged() const;
+  int current() const { return is_copied_ ? copy_.get() : original_.get(); }
+  /// Whether all that has been read so far from `source`, which `current` gave, was the first
+  /// contents. If not, there may now be a copy that has them.
+  bool vouches_for(int source);
 
  private:
-  struct Watch;
+  class Watch;
 
-  bool copy_to(Descriptor target);
-  void release() const;
+  bool is_undisturbed() const;
+  bool looks_unchanged() const;
+  /// Makes the copy and lets writers in. It needs the watch's lock.
+  void settle();
+  Descriptor make_copy() const;
 
   const Descriptor original_;
   const struct stat opened_;
   const std::string folder_;
-  /// A forked child shares the lease, and leaves it to its parent.
-  const pid_t owner_ = ::getpid();
   Descriptor copy_;
+  std::atomic<bool> is_leased_ = false;
   std::atomic<bool> is_copied_ = false;
 };
 

@@ -47,27 +47,39 @@ NamedArrays load_npz(const std::string& path, StreamOrDevice s) {
 }
 
 NamedArrays load_npz(const std::shared_ptr<const Reader>& file, StreamOrDevice s) {
+  return read_npz(file, s).arrays;
+}
+
+NpzContents read_npz(const std::shared_ptr<const Reader>& file, StreamOrDevice s) {
   const Device device = to_stream(s).device;
   const std::vector<zip::Member> members = zip::members_of(file);
   std::unordered_set<std::string_view> names;
-  NamedArrays arrays;
+  NpzContents archive;
+  auto& [arrays, refused] = archive;
   for (const auto& [name, contents] : members) {
     if (!name.ends_with(kExtension) || name.starts_with(kAttributeFolder)) continue;
     if (!names.insert(name).second) fail("load", "'", file->name(), "' holds '", name, "' twice.");
-    const npy::Header header = npy::read_header(*contents);
+    const std::string key = name.substr(0, name.size() - kExtension.size());
+    npy::Header header;
+    try {
+      header = npy::read_header(*contents);
+    } catch (const npy::UnsupportedDtype& error) {
+      refused.emplace_back(key, error.what());
+      continue;
+    }
     // The checksum covers the whole member, so only a read up to its end tests it.
     const uint64_t end = header.data_start + element_count(header.shape) * size_of(header.dtype);
     if (end != contents->size()) {
       fail("load", "'", contents->name(), "' is not a valid npy file: ", contents->size() - end,
            " bytes follow its elements.");
     }
-    arrays.emplace_back(name.substr(0, name.size() - kExtension.size()),
-                        load_tensor(contents, tensor_of(header), device, arrays.size()));
+    arrays.emplace_back(key, load_tensor(contents, tensor_of(header), device, arrays.size()));
   }
+  if (arrays.empty() && !refused.empty()) throw std::invalid_argument(refused[0].second);
   if (arrays.empty() && !members.empty()) {
     fail("load", "'", file->name(), "' is a zip archive, but holds no npy file.");
   }
-  return arrays;
+  return archive;
 }
 
 void savez(const std::string& path, const NamedArrays& arrays, bool compressed) {

@@ -28,9 +28,19 @@ void save(Writer& file, const array& a);
 /// In the archive's order.
 using NamedArrays = std::vector<std::pair<std::string, array>>;
 
-/// The arrays of an npz file, compressed or not.
+/// The arrays of an npz file, compressed or not. Members of a dtype that arrays lack are left out.
 NamedArrays load_npz(const std::string& path, StreamOrDevice s = {});
 NamedArrays load_npz(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
+
+/// All that an npz file holds.
+struct NpzContents {
+  NamedArrays arrays;
+  /// The name of each member that `load_npz` leaves out, and the reason.
+  std::vector<std::pair<std::string, std::string>> refused;
+};
+
+/// Like `load_npz`, it throws if there are members but none of them is an array.
+NpzContents read_npz(const std::shared_ptr<const Reader>& file, StreamOrDevice s = {});
 
 /// Computes the arrays, and writes them as npz.
 void savez(const std::string& path, const NamedArrays& arrays, bool compressed = false);

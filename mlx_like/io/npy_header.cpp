@@ -64,14 +64,17 @@ class Parser {
   }
 
   void read_dtype() {
-    if (accept("[")) fail("load", "'", file_.name(), "' holds records. Save each field by itself.");
+    if (accept("[")) {
+      fail<UnsupportedDtype>("load", "'", file_.name(),
+                             "' holds records. Save each field by itself.");
+    }
     const std::string_view given = quoted();
     const std::string_view code = given.substr(given.find_first_of("<>|=") == 0 ? 1 : 0);
     const auto* found = std::ranges::find(kCodes, code);
     if (found == std::end(kCodes)) {
-      fail("load", "'", file_.name(), "' has the unsupported dtype '", given, "'",
-           code.starts_with('O') ? ", which is a pickle of Python objects" : "",
-           ". Convert it with NumPy's astype.");
+      fail<UnsupportedDtype>("load", "'", file_.name(), "' has the unsupported dtype '", given, "'",
+                             code.starts_with('O') ? ", which is a pickle of Python objects" : "",
+                             ". Convert it with NumPy's astype.");
     }
     header_.dtype = static_cast<Dtype>(found - kCodes);
     header_.is_big_endian = given.starts_with('>');

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 
 #include "mlx_like/base/dtype.h"
@@ -15,6 +16,11 @@ struct Header {
   bool is_big_endian = false;
   bool is_column_major = false;
   uint64_t data_start = 0;
+};
+
+/// Of a file that is well formed, but whose elements no array can hold.
+struct UnsupportedDtype : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
 };
 
 /// Throws std::invalid_argument unless the header is well formed, and its elements are all there.

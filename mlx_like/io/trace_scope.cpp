@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/io/file.h"
 #include "mlx_like/runtime/streams/recording.h"
 #include "mlx_like/runtime/streams/worker.h"
 
@@ -27,45 +27,31 @@ constexpr std::chrono::microseconds kShortestHold{10};
   fail<std::runtime_error>("trace", "Cannot write '", path, "': ", cause, ".");
 }
 
-/// A new file beside the path, which takes its place when it is whole, or else is removed.
-class Replacement {
+/// Gathers short lines into long writes.
+class BufferedText {
  public:
-  explicit Replacement(const std::string& path)
-      : path_(path),
-        draft_(std::filesystem::path(path).replace_filename(
-            concat(".trace-", getpid(), '-', Clock::now().time_since_epoch().count()))),
-        file_(std::fopen(draft_.c_str(), "wxe")) {
-    check(file_ != nullptr);
-  }
-  ~Replacement() {
-    if (file_ != nullptr) std::fclose(file_);
-    std::remove(draft_.c_str());
-  }
+  explicit BufferedText(Writer& file) : file_(file) {}
 
   void write(std::string_view text) {
-    check(std::fwrite(text.data(), 1, text.size(), file_) == text.size());
+    constexpr size_t kBufferBytes = size_t{1} << 16;
+    pending_ += text;
+    if (pending_.size() >= kBufferBytes) flush();
   }
 
-  void publish() {
-    check(std::fclose(std::exchange(file_, nullptr)) == 0);
-    check(std::rename(draft_.c_str(), path_.c_str()) == 0);
+  void flush() {
+    file_.write(pending_.data(), pending_.size());
+    pending_.clear();
   }
 
  private:
-  void check(bool succeeded) const {
-    if (!succeeded) fail_to_write(path_, std::generic_category().message(errno));
-  }
-
-  const std::string path_;
-  const std::string draft_;
-  std::FILE* file_;
+  Writer& file_;
+  std::string pending_;
 };
 
 /// Writes a recording in Chrome's trace event format, one event to a line.
 class TimelineWriter {
  public:
-  TimelineWriter(const Recording& recording, Replacement& file)
-      : recording_(recording), file_(file) {}
+  TimelineWriter(const Recording& recording, Writer& file) : recording_(recording), file_(file) {}
 
   void write() {
     const Json notes = {{"dropped_events", recording_.dropped}, {"streams", stream_report()}};
@@ -91,6 +77,7 @@ class TimelineWriter {
     }
     add_event_arrows();
     file_.write("\n]}\n");
+    file_.flush();
   }
 
  private:
@@ -210,7 +197,7 @@ class TimelineWriter {
   }
 
   const Recording& recording_;
-  Replacement& file_;
+  BufferedText file_;
   std::map<std::string, int> rows_;
   std::map<const Worker*, size_t> lanes_;
   std::map<int, Clock::time_point> ends_;
@@ -230,7 +217,9 @@ std::string writable_path(const std::string& path) {
     if (!fs::is_regular_file(whole, error)) fail_to_write(path, "it is not a regular file");
     if (access(whole.c_str(), W_OK) != 0) fail_to_write(path, "it is read-only");
   }
-  const Replacement trial(whole);
+  if (access((whole.parent_path() / ".").c_str(), W_OK) != 0) {
+    fail_to_write(path, std::generic_category().message(errno));
+  }
   return whole;
 }
 
@@ -256,9 +245,7 @@ void TraceScope::finish() {
     interruption = std::current_exception();
   }
   const Recording recording = Recording::stop();
-  Replacement file(path_);
-  TimelineWriter(recording, file).write();
-  file.publish();
+  replace_file("trace", path_, "", [&](Writer& file) { TimelineWriter(recording, file).write(); });
   if (interruption) std::rethrow_exception(interruption);
 }
 

@@ -38,14 +38,25 @@ std::string format_of(const Reader& file) {
   return "safetensors";
 }
 
+/// Old archivers wrote names in other encodings.
+nb::object to_text(const std::string& bytes) {
+  return owned(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
+}
+
 nb::dict to_dict(const auto& arrays) {
   nb::dict named;
-  for (const auto& [name, value] : arrays) {
-    // Old archivers wrote names in other encodings.
-    named[owned(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape"))] =
-        wrap(value);
-  }
+  for (const auto& [name, value] : arrays) named[to_text(name)] = wrap(value);
   return named;
+}
+
+nb::object to_archive(const NpzContents& contents) {
+  if (contents.refused.empty()) return to_dict(contents.arrays);
+  const nb::dict reasons;
+  for (const auto& [name, reason] : contents.refused) reasons[to_text(name)] = to_text(reason);
+  nb::object archive =
+      nb::module_::import_("mlx_like._archive").attr("PartialArchive")(to_dict(contents.arrays));
+  archive.attr("reasons") = reasons;
+  return archive;
 }
 
 nb::object load_file(Argument file, const std::optional<std::string>& given, bool return_metadata,
@@ -68,7 +79,7 @@ nb::object load_file(Argument file, const std::optional<std::string>& given, boo
   if (!reader) reader = without_gil([&] { return open_file(path); });
 
   if (format == "npy") return wrap(without_gil([&] { return load(reader, s); }));
-  if (format == "npz") return to_dict(without_gil([&] { return load_npz(reader, s); }));
+  if (format == "npz") return to_archive(without_gil([&] { return read_npz(reader, s); }));
   const auto [arrays, metadata] = without_gil([&] { return read_safetensors(reader, s); });
   nb::dict named = to_dict(std::map(arrays.begin(), arrays.end()));
   if (!return_metadata) return named;

@@ -7,6 +7,8 @@ import json
 import os
 import random
 import struct
+import subprocess
+import sys
 import zipfile
 
 import mlx_like.core as mx
@@ -15,6 +17,7 @@ import pytest
 
 from checkpoints import save_arrays
 from conftest import eventually
+from libraries import build_library
 from op_cases.case import DTYPES, assert_matches, numpy_dtype, to_ours
 
 FORMATS = ("npy", "npz", "deflated", "safetensors")
@@ -238,23 +241,117 @@ def has_leases(path):
     return True
 
 
-def test_a_loaded_array_outlasts_a_write_in_place(tmp_path):
+def test_a_loaded_array_outlasts_a_write_in_place(leased):
+    loaded = mx.load(leased)
+    np.save(leased, -LARGE)
+    assert_matches(loaded, LARGE, "int32")
+    assert_matches(mx.load(leased), -LARGE, "int32")
+
+
+@pytest.fixture
+def leased(tmp_path):
     np.save(tmp_path / "x.npy", LARGE)
     if not has_leases(tmp_path / "x.npy"):
         pytest.skip("the file system has no leases")
-    loaded = mx.load(tmp_path / "x.npy")
-    np.save(tmp_path / "x.npy", -LARGE)
+    return tmp_path / "x.npy"
+
+
+def test_a_loaded_array_outlasts_a_writer_that_came_first(leased):
+    mapped = np.load(leased, mmap_mode="r+")
+    mapped[:] = LARGE
+    loaded = mx.load(leased)
+    mapped[:] = -LARGE
     assert_matches(loaded, LARGE, "int32")
-    assert_matches(mx.load(tmp_path / "x.npy"), -LARGE, "int32")
 
 
-def test_a_write_in_place_that_gave_no_notice_is_an_error(tmp_path):
+@pytest.mark.parametrize("opens", [False, True])
+def test_a_loaded_array_outlasts_a_touch(leased, opens):
+    loaded = mx.load(leased)
+    if opens:
+        with pytest.raises(BlockingIOError):
+            os.open(leased, os.O_WRONLY | os.O_NONBLOCK)
+    os.utime(leased, (1, 1))
+    assert_matches(loaded, LARGE, "int32")
+
+
+@pytest.mark.parametrize("in_parent", ["pass", "mx.eval(loaded)", "del loaded"])
+def test_a_forked_child_keeps_what_its_parent_overwrites(
+    leased, run_python, monkeypatch, in_parent
+):
+    monkeypatch.setenv("MLX_LIKE_BACKEND", "none")
+    run_python(f"""
+        import os, numpy as np
+        path = {str(leased)!r}
+        first, loaded = np.load(path), mx.load(path)
+        heard, told = os.pipe()
+        if os.fork() == 0:
+            os.close(told)
+            os.read(heard, 1)
+            os._exit(0 if np.array_equal(loaded, first) else 1)
+        {in_parent}
+        np.save(path, -first)
+        os.close(told)
+        assert os.wait()[1] == 0
+    """)
+
+
+def test_a_write_in_place_that_gave_no_notice_is_an_error(tmp_path, run_python, monkeypatch):
+    refusing = """
+        #include <errno.h>
+        #include <sys/syscall.h>
+        long syscall(long, ...);
+        int fcntl(int file, int command, long value) {
+          if (command == 1024) return errno = EACCES, -1;
+          return syscall(SYS_fcntl, file, command, value);
+        }
+    """
+    monkeypatch.setenv("LD_PRELOAD", str(build_library(tmp_path / "no_leases.so", refusing)))
     np.save(tmp_path / "x.npy", LARGE)
-    with (tmp_path / "x.npy").open("ab") as file:
-        loaded = mx.load(tmp_path / "x.npy")
-        file.write(b"more")
-    with pytest.raises(RuntimeError, match=r"x\.npy.*overwritten"):
-        mx.eval(loaded)
+    done = run_python(f"""
+        import os, numpy as np
+        path = {str(tmp_path / "x.npy")!r}
+        os.utime(path, (1, 1))
+        loaded = mx.load(path)
+        np.save(path, -np.load(path))
+        try:
+            mx.eval(loaded)
+        except RuntimeError as error:
+            print(error)
+    """)
+    assert "x.npy': it was overwritten" in done.stdout
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_killed_save_leaves_no_file(tmp_path, exists):
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("the file system has no files without names")
+    path = tmp_path / "x.npy"
+    if exists:
+        path.write_bytes(b"old")
+    source = f"""if True:
+        import os, mlx_like.core as mx
+        def die():
+            os.kill(os.getpid(), 9)
+        mx.save({str(path)!r}, mx.host_call(die, [], [(1,)], [mx.float32])[0])
+    """
+    assert subprocess.run([sys.executable, "-c", source], check=False, timeout=120).returncode == -9
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"] * exists
+
+
+@pytest.mark.parametrize(
+    "other", [np.array("v1.2"), np.array([None]), np.zeros(2, "f4,i4"), np.zeros(1, "M8[s]")]
+)
+def test_a_member_that_is_no_array_raises_only_when_it_is_asked_for(tmp_path, other):
+    np.savez(tmp_path / "x.npz", version=other, weights=np.arange(3))
+    loaded = mx.load(tmp_path / "x.npz")
+    assert {name: value.tolist() for name, value in loaded.items()} == {"weights": [0, 1, 2]}
+    for ask in (loaded.__getitem__, loaded.get):
+        with pytest.raises(ValueError, match=r"^\[load\].*version"):
+            ask("version")
+    with pytest.raises(KeyError):
+        loaded["absent"]
 
 
 @pytest.mark.parametrize("kind", FORMATS)
