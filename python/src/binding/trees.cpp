@@ -1,5 +1,10 @@
 #include "python/src/binding/trees.h"
 
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdint>
+
 #include "python/src/binding/array_object.h"
 
 namespace mlx_like::python {
@@ -28,7 +33,41 @@ nb::handle hole() {
   return object;
 }
 
+/// The end of this thread's stack, which is kept for the innermost call and for unwinding.
+class StackReserve {
+ public:
+  StackReserve() {
+    constexpr size_t kMaxBytes = size_t{256} << 10;
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
+    void* lowest = nullptr;
+    size_t size = 0;
+    pthread_attr_getstack(&attributes, &lowest, &size);
+    pthread_attr_destroy(&attributes);
+    start_ = reinterpret_cast<uintptr_t>(lowest);
+    bytes_ = std::min(kMaxBytes, size / 4);
+  }
+
+  bool holds(const void* frame) const {
+    return reinterpret_cast<uintptr_t>(frame) - start_ < bytes_;
+  }
+
+ private:
+  uintptr_t start_ = 0;
+  size_t bytes_ = 0;
+};
+
 }  // namespace
+
+Descent::Descent(const char* where) {
+  // Python counts levels, and takes each to be as small as its own.
+  thread_local const StackReserve reserve;
+  if (reserve.holds(__builtin_frame_address(0))) {
+    PyErr_Format(PyExc_RecursionError, "maximum recursion depth exceeded%s", where);
+    throw nb::python_error();
+  }
+  if (Py_EnterRecursiveCall(where) != 0) throw nb::python_error();
+}
 
 std::vector<array> arrays_in(nb::handle tree) {
   std::vector<array> arrays;

@@ -9,12 +9,11 @@
 
 namespace mlx_like::python {
 
-/// One level of a walk. It turns a tree that contains itself into a RecursionError.
+/// One level of a walk or of nested calls. It turns too many, as in a tree that contains itself,
+/// into a RecursionError.
 class Descent {
  public:
-  Descent() {
-    if (Py_EnterRecursiveCall(" in a tree of arrays") != 0) throw nb::python_error();
-  }
+  explicit Descent(const char* where = " in a tree of arrays");
   ~Descent() { Py_LeaveRecursiveCall(); }
   Descent(const Descent&) = delete;
   Descent& operator=(const Descent&) = delete;

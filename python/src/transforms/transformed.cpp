@@ -8,6 +8,7 @@
 
 #include "python/src/binding/gil.h"
 #include "python/src/binding/slots.h"
+#include "python/src/binding/trees.h"
 
 namespace mlx_like::python {
 namespace {
@@ -25,6 +26,7 @@ CallableObject* as_callable(PyObject* self) { return reinterpret_cast<CallableOb
 
 PyObject* call(PyObject* self, PyObject* const* values, size_t count, PyObject* names) {
   return guarded([&] {
+    const Descent descent(" in nested transforms");
     const Call arguments{values, static_cast<size_t>(PyVectorcall_NARGS(count)), names};
     return as_callable(self)->transformed->call(arguments).release().ptr();
   });
@@ -48,10 +50,12 @@ int clear(PyObject* self) {
 
 void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
+  Py_TRASHCAN_BEGIN(self, deallocate);
   if (as_callable(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(as_callable(self)->attributes);
   delete as_callable(self)->transformed;
   free_instance(self);
+  Py_TRASHCAN_END
 }
 
 /// Some transforms are applied anew on each call, so nothing is copied from the function ahead.
@@ -66,7 +70,12 @@ PyObject* get_attribute(PyObject* self, PyObject* name) {
   if (object.transformed != nullptr && !is_own) {
     PyObject* function = object.transformed->function.ptr();
     if (is_asked("__wrapped__")) return Py_NewRef(function);
-    if (std::ranges::any_of(kInherited, is_asked)) return PyObject_GetAttr(function, name);
+    if (std::ranges::any_of(kInherited, is_asked)) {
+      return guarded([&] {
+        const Descent descent(" in nested transforms");
+        return PyObject_GetAttr(function, name);
+      });
+    }
   }
   return PyObject_GenericGetAttr(self, name);
 }
