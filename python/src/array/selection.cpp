@@ -12,6 +12,7 @@
 #include "python/src/array/operands.h"
 #include "python/src/binding/array_object.h"
 #include "python/src/interop/foreign.h"
+#include "python/src/interop/host_views.h"
 
 namespace mlx_like::python {
 namespace {
@@ -94,6 +95,7 @@ void Selection::add_range(int64_t start, int64_t count, int64_t step, int64_t ex
   // `slice` reads -1 as the last element, so a stop before the first one must lie further out.
   stop_.push_back(stop < 0 ? -extent - 1 : stop);
   step_.push_back(step);
+  count_.push_back(count);
   is_whole_ = is_whole_ && count == extent && step == 1;
 }
 
@@ -167,15 +169,23 @@ std::vector<int> Selection::gathered_axes() const {
 }
 
 array Selection::view_of(const array& source, StreamOrDevice s) const {
-  array view = is_whole_ ? source : slice(source, start_, stop_, step_, s);
+  return view_of_region(is_whole_ ? source : slice(source, start_, stop_, step_, s), s);
+}
+
+array Selection::view_of_region(array region, StreamOrDevice s) const {
+  array view = std::move(region);
   if (!dropped_.empty()) view = squeeze(view, dropped_, s);
   if (!added_.empty()) view = expand_dims(view, added_, s);
   return view;
 }
 
-array Selection::read(const array& source, StreamOrDevice s) const {
-  if (!has_index_arrays()) return view_of(source, s);
-  const array gathered = gather(view_of(source, s), indices_, indexed_, s);
+array Selection::read(nb::handle source, StreamOrDevice s) const {
+  ArrayObject& object = *as_object(source);
+  const std::optional<array> written =
+      object.exported == nullptr ? std::nullopt : written_region(object, {start_, count_, step_});
+  array view = written ? view_of_region(*written, s) : view_of(array(object.value), s);
+  if (!has_index_arrays()) return view;
+  const array gathered = gather(view, indices_, indexed_, s);
   return position_ == 0 ? gathered : transpose(gathered, gathered_axes(), s);
 }
 

@@ -20,7 +20,8 @@ class Selection {
 
   bool has_index_arrays() const { return !indices_.empty(); }
 
-  array read(const array& source, StreamOrDevice s) const;
+  /// From a Python array. Of what its NumPy views have written, it looks only at the region.
+  array read(nb::handle source, StreamOrDevice s) const;
   array write(const array& target, const array& values, StreamOrDevice s) const;
 
   // The stages of `write`, for updates that combine with what is there.
@@ -38,6 +39,8 @@ class Selection {
   void add_integer(Argument item, int64_t extent);
   void add_index_array(Argument item, int64_t extent);
 
+  array view_of_region(array region, StreamOrDevice s) const;
+
   /// The shape of what `read` gives.
   Shape shape() const;
   /// For each axis of that, the axis of the gather's result.
@@ -47,6 +50,7 @@ class Selection {
   Shape start_;
   Shape stop_;
   Shape step_;
+  Shape count_;
   bool is_whole_ = true;
 
   std::vector<int> dropped_;  // axes of the region

@@ -80,9 +80,13 @@ array write_masked(const array& target, const array& mask, const array& values, 
 PyObject* get_item(PyObject* self, PyObject* subscript) {
   return guarded([&] {
     const StreamOrDevice s = current_stream();
-    const array source = value_of(self);
-    const Selection selection({subscript, "getitem", "index"}, source.shape());
-    return wrap(selection.read(source, s)).release().ptr();
+    const Shape shape = as_object(self)->value.shape();
+    const Selection selection({subscript, "getitem", "index"}, shape);
+    // An index's `__index__` may run any code.
+    if (as_object(self)->value.shape() != shape) {
+      fail("getitem", "The array changed its shape while the subscript was read.");
+    }
+    return wrap(selection.read(self, s)).release().ptr();
   });
 }
 

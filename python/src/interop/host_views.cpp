@@ -1,7 +1,9 @@
 #include "python/src/interop/host_views.h"
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "python/src/binding/gil.h"
@@ -73,7 +75,65 @@ HostCopy* copy_for_export(PyObject* object, const array& value) {
   return self.exported;
 }
 
+/// A region of a copy, as stretches of adjacent bytes.
+class Runs {
+ public:
+  Runs(const HostCopy& copy, const Region& region, size_t item_size)
+      : copy_(copy),
+        region_(region),
+        bytes_(static_cast<int64_t>(item_size)),
+        axes_(copy.shape.size()) {
+    for (size_t axis = 0; axis < axes_; ++axis) first_ += region.start[axis] * copy.strides[axis];
+    while (axes_ > 0 && stride_of(axes_ - 1) == bytes_) bytes_ *= region.count[--axes_];
+  }
+
+  size_t bytes_of_each() const { return bytes_; }
+
+  /// Calls `visit` with the offset of each, in row-major order.
+  void for_each(const auto& visit) const { walk(0, first_, visit); }
+
+ private:
+  int64_t stride_of(size_t axis) const { return region_.step[axis] * copy_.strides[axis]; }
+
+  void walk(size_t axis, int64_t offset, const auto& visit) const {
+    if (axis == axes_) return visit(offset);
+    for (int64_t i = 0; i < region_.count[axis]; ++i)
+      walk(axis + 1, offset + i * stride_of(axis), visit);
+  }
+
+  const HostCopy& copy_;
+  const Region& region_;
+  int64_t first_ = 0;
+  int64_t bytes_;
+  /// Those that a run does not span.
+  size_t axes_;
+};
+
 }  // namespace
+
+std::optional<array> written_region(ArrayObject& self, const Region& region) {
+  constexpr size_t kCacheLine = 64;
+  const HostCopy& copy = *self.exported;
+  const size_t total = element_count(region.count) * self.value.itemsize();
+  if (total == 0) return std::nullopt;
+  const Runs runs(copy, region, self.value.itemsize());
+  const size_t bytes = runs.bytes_of_each();
+  if (total / bytes * std::max(bytes, kCacheLine) > copy.size / 2) {
+    absorb_writes(self);
+    return std::nullopt;
+  }
+
+  const char* now = copy.memory.get();
+  const auto* before = static_cast<const char*>(copy.unchanged);
+  bool is_written = false;
+  runs.for_each([&](int64_t at) { is_written |= std::memcmp(now + at, before + at, bytes) != 0; });
+  if (!is_written) return std::nullopt;
+  std::string elements;
+  elements.reserve(total);
+  runs.for_each([&](int64_t at) { elements.append(now + at, bytes); });
+  return array::from_elements(elements.data(), self.value.dtype(), region.count,
+                              self.value.dtype());
+}
 
 void absorb_writes(ArrayObject& self) {
   HostCopy& copy = *self.exported;

@@ -167,3 +167,40 @@ def test_one_interrupt_ends_a_conversion_that_waits(run_python):
             gate.signal(1)
         assert np.array(x).tolist() == [2, 2]
     """)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        3,
+        -1,
+        (2, 5),
+        (2, 5, 1),
+        np.s_[4:1:-2],
+        np.s_[:, 7],
+        np.s_[1, None, ::-3, 2:],
+        np.s_[3, [0, 9]],
+    ],
+    ids=str,
+)
+def test_a_subscript_sees_what_a_live_view_wrote(device, index):
+    x = mx.arange(16 * 16 * 32).reshape(16, 16, 32)
+    view = np.asarray(x)
+    first, earlier = view.copy(), x[index]
+    view[index] *= -1
+    assert np.array_equal(x[index], view[index])
+    assert np.array_equal(earlier, first[index])
+    assert np.array_equal(x + 0, view)
+
+
+def test_a_subscript_of_an_array_with_a_live_view_copies_only_what_it_reads():
+    with mx.stream(mx.cpu):
+        x = mx.arange(1 << 20).reshape(1024, 1024)
+        view = np.asarray(x)
+        view[3] = view[900] = 7
+        mx.synchronize()
+        before = mx.get_active_memory()
+        kept, rows = x[0], [x[3], x[900]]
+        mx.eval(kept, rows)
+        assert mx.get_active_memory() - before < x.nbytes // 16
+        assert [row.sum().item() for row in rows] == [7 * 1024] * 2
