@@ -24,6 +24,11 @@ foreach(name IN LISTS python_files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/mlx_like/${name} ${package}/${name} SYMBOLIC)
   install(FILES mlx_like/${name} DESTINATION mlx_like/${folder} COMPONENT python EXCLUDE_FROM_ALL)
 endforeach()
+# The switch of `compat --enable` lies beside the package.
+foreach(name IN ITEMS mlx_like.pth _mlx_like_switch.py)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
+  install(FILES ${name} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+endforeach()
 
 add_custom_command(
   OUTPUT ${package}/core/__init__.pyi

@@ -1,10 +1,12 @@
-"""Prints the version, and the devices and libraries that were found."""
+"""Prints the version, what `import mlx` gives, and the devices and libraries that were found."""
 
 import mlx_like.core as mx
+from mlx_like.compat import _status
 
 
 def main() -> None:
     print(f"mlx_like {mx.__version__}")
+    print(_status())
     for kind in (mx.cpu, mx.gpu):
         for index in range(mx.device_count(kind)):
             print(f"\n{kind.name} {index}")

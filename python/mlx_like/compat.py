@@ -1,6 +1,8 @@
 """Runs programs that are written for MLX: `import mlx...` gives the modules of mlx_like.
 
-usage: python -m mlx_like.compat SCRIPT [ARGUMENT ...]
+usage: python -m mlx_like.compat --enable                  for every program of this environment
+       python -m mlx_like.compat --disable                 undoes that
+       python -m mlx_like.compat SCRIPT [ARGUMENT ...]     for one program
        python -m mlx_like.compat -m MODULE [ARGUMENT ...]
 """
 
@@ -12,11 +14,12 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import _mlx_like_switch
 import mlx_like
 
 __all__ = ["MLX_VERSION", "install"]
@@ -50,9 +53,17 @@ class _Finder(importlib.metadata.DistributionFinder, importlib.abc.Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if _is_within(fullname, "mlx") and importlib.util.find_spec(_our_name(fullname)):
+        if not _is_within(fullname, "mlx"):
+            return None
+        parent = fullname.rpartition(".")[0]
+        if parent and not _is_within(sys.modules[parent].__name__, "mlx_like"):
+            return None
+        if importlib.util.find_spec(_our_name(fullname)):
             return ModuleSpec(fullname, self)
-        return None
+        if parent != "mlx":
+            return None
+        # MLX is a namespace package, to which others add modules such as mlx.data.
+        return PathFinder.find_spec(fullname, [os.path.join(entry, "mlx") for entry in sys.path])
 
     def exec_module(self, module: ModuleType) -> None:
         # An import returns whatever is in sys.modules once this has run.
@@ -91,6 +102,35 @@ def install() -> None:
             sys.modules["mlx" + name.removeprefix("mlx_like")] = module
 
 
+def _status() -> str:
+    """What `import mlx` gives in a new interpreter of this environment."""
+    if _mlx_like_switch.has_started and os.path.exists(_mlx_like_switch.MARKER):
+        return "`import mlx` gives mlx_like. Undo that with: python -m mlx_like.compat --disable"
+    outcome = "gives MLX itself" if PathFinder.find_spec("mlx") else "fails"
+    return f"`import mlx` {outcome}. To make it give mlx_like: python -m mlx_like.compat --enable"
+
+
+def _switch(enable: bool) -> None:
+    marker = Path(_mlx_like_switch.MARKER)
+    if enable and not _mlx_like_switch.has_started:
+        sys.exit(
+            f"error: Python did not read {marker.with_suffix('.pth')} when it started, so the "
+            "switch would do nothing. Install mlx_like into the environment with pip, or run one "
+            "program with: python -m mlx_like.compat SCRIPT"
+        )
+    try:
+        if enable and not marker.exists():
+            marker.write_text("While this file exists, `import mlx` gives mlx_like.\n")
+        elif not enable and marker.exists():
+            marker.unlink()
+    except OSError as error:
+        sys.exit(
+            f"error: cannot change {marker}: {error.strerror}. Run this as the user who installed "
+            "mlx_like, or install it in a virtual environment."
+        )
+    print(_status())
+
+
 def _run_module(name: str) -> None:
     try:
         spec = importlib.util.find_spec(name)
@@ -117,6 +157,9 @@ def _main() -> None:
     match sys.argv[1:]:
         case ["-h" | "--help", *_]:
             print(__doc__, end="")
+            return
+        case ["--enable" | "--disable" as option]:
+            _switch(option == "--enable")
             return
         case ["-m", target, *arguments]:
             run = _run_module

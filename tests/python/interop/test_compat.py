@@ -87,6 +87,18 @@ def test_a_child_in_a_new_interpreter_gets_our_modules_too(python, tmp_path, met
     assert done.stdout == "mlx_like.nn True\n", done.stderr
 
 
+def test_a_package_that_adds_to_the_namespace_is_found_beside_our_modules(python, tmp_path):
+    (tmp_path / "mlx" / "data").mkdir()
+    (tmp_path / "mlx" / "data" / "__init__.py").write_text("from .core import SIZE")
+    (tmp_path / "mlx" / "data" / "core.py").write_text(
+        "import mlx.core as mx; SIZE = mx.int16.size"
+    )
+    (tmp_path / "mlx" / "utils.py").write_text("raise SystemExit('hidden')")
+    (tmp_path / "user.py").write_text("import mlx.utils, mlx.data; print(mlx.data.SIZE)")
+    done = python("-m", "mlx_like.compat", "user.py")
+    assert done.stdout == "2\n", done.stderr
+
+
 def test_installing_after_mlx_was_imported_says_what_to_do(python):
     done = python("-c", "import mlx, mlx_like.compat; mlx_like.compat.install()")
     assert "ImportError: [compat] MLX itself has already been imported" in done.stderr

@@ -8,6 +8,8 @@ import sys
 import mlx_like.core as mx
 
 SHIPPED = {
+    "mlx_like.pth",
+    "_mlx_like_switch.py",
     "mlx_like/py.typed",
     "mlx_like/core/__init__.pyi",
     "mlx_like/nn/__init__.py",
