@@ -47,7 +47,6 @@ void bind_unsupported(nb::module_& m) {
             fail_as_unsupported("FunctionExporter", kNoExport);
           },
           nb::sig("def __init__(self, *args: Any, **kwargs: Any) -> None"));
-  def_refusal(m, "save_gguf", "GGUF files cannot be written. Use mx.save_safetensors.");
   nb::borrow<nb::module_>(m.attr("fast"))
       .def("metal_kernel", metal_kernel,
            nb::sig("def metal_kernel(*args: Any, **kwargs: Any) -> Callable[..., list[array]]"),

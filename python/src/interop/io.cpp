@@ -10,8 +10,8 @@
 #include "mlx_like/io/safetensors.h"
 #include "python/src/binding/function.h"
 #include "python/src/binding/gil.h"
-#include "python/src/binding/unsupported.h"
 #include "python/src/interop/file_objects.h"
+#include "python/src/interop/gguf_metadata.h"
 
 namespace mlx_like::python {
 namespace {
@@ -20,10 +20,12 @@ namespace {
 constexpr std::pair<std::string_view, std::string_view> kFormats[] = {
     {"npy", "\x93NUMPY"}, {"npz", "PK\3\4"}, {"npz", "PK\5\6"}, {"gguf", "GGUF"}};
 
+constexpr std::string_view kChooseFormat = R"(Pass format="npy", "npz", "safetensors" or "gguf".)";
+
 std::string extension_of(const std::string& path) {
   const size_t dot = path.find_last_of("./");
   if (dot == std::string::npos || path[dot] != '.') {
-    fail("load", "'", path, "' has no extension. Pass format=\"npy\", \"npz\" or \"safetensors\".");
+    fail("load", "'", path, "' has no extension. ", kChooseFormat);
   }
   return path.substr(dot + 1);
 }
@@ -66,20 +68,23 @@ nb::object load_file(Argument file, const std::optional<std::string>& given, boo
   const std::string format = given    ? *given
                              : reader ? without_gil([&] { return format_of(*reader); })
                                       : extension_of(path);
-  if (format == "gguf") {
-    fail_as_unsupported("load", "GGUF files cannot be read. Convert the model to safetensors.");
+  const bool has_metadata = format == "safetensors" || format == "gguf";
+  if (format != "npy" && format != "npz" && !has_metadata) {
+    fail("load", "Cannot read '", path, "' as \"", format, "\". ", kChooseFormat);
   }
-  if (format != "npy" && format != "npz" && format != "safetensors") {
-    fail("load", "Cannot read '", path, "' as \"", format,
-         "\". Pass format=\"npy\", \"npz\" or \"safetensors\".");
-  }
-  if (return_metadata && format != "safetensors") {
+  if (return_metadata && !has_metadata) {
     fail("load", "'", path, "' has no metadata, since it is an ", format, " file.");
   }
   if (!reader) reader = without_gil([&] { return open_file(path); });
 
   if (format == "npy") return wrap(without_gil([&] { return load(reader, s); }));
   if (format == "npz") return to_archive(without_gil([&] { return read_npz(reader, s); }));
+  if (format == "gguf") {
+    const auto [arrays, metadata] = without_gil([&] { return load_gguf(reader, s); });
+    nb::dict named = to_dict(std::map(arrays.begin(), arrays.end()));
+    if (!return_metadata) return named;
+    return nb::make_tuple(named, gguf_metadata_to_python(metadata));
+  }
   const auto [arrays, metadata] = without_gil([&] { return read_safetensors(reader, s); });
   nb::dict named = to_dict(std::map(arrays.begin(), arrays.end()));
   if (!return_metadata) return named;
@@ -125,6 +130,13 @@ void save_tensors(Argument file, Argument arrays, Argument given_metadata) {
   const std::unordered_map<std::string, array> by_name(named.begin(), named.end());
   const SafetensorsMetadata metadata = metadata_from(given_metadata);
   save_to(file, /*seeks=*/false, [&](auto& to) { save_safetensors(to, by_name, metadata); });
+}
+
+void save_as_gguf(Argument file, Argument arrays, Argument given_metadata) {
+  const NamedArrays named = named_arrays(arrays);
+  const std::unordered_map<std::string, array> by_name(named.begin(), named.end());
+  const auto metadata = gguf_metadata_from(given_metadata);
+  save_to(file, /*seeks=*/false, [&](auto& to) { save_gguf(to, by_name, metadata); });
 }
 
 template <bool kCompressed>
@@ -178,7 +190,7 @@ std::string path_from(Argument file) {
 
 void bind_io(nb::module_& m) {
   def(m, "load(file: File, /, format=None, return_metadata=False, *, stream=None)",
-      "The array of an npy file, or the dict of arrays of an npz or safetensors file.\n\n"
+      "The array of an npy file, or the dict of arrays of an npz, safetensors or GGUF file.\n\n"
       "The headers are checked at once. From a path, each array is read when it is needed, and\n"
       "then lies on the device of `stream`. `return_metadata` gives (dict, metadata).",
       load_file);
@@ -194,6 +206,12 @@ void bind_io(nb::module_& m) {
       "Writes a safetensors file.\n\n"
       "A path gains '.safetensors' if it lacks it, and is replaced atomically.",
       save_tensors);
+  def(m,
+      "save_gguf(file: File, arrays: dict[str, array], "
+      "metadata: dict[str, array | str | list[str]] | None = None)",
+      "Writes a GGUF file. An array in the metadata is a scalar or a vector.\n\n"
+      "A path gains '.gguf' if it lacks it, and is replaced atomically.",
+      save_as_gguf);
 }
 
 }  // namespace mlx_like::python
