@@ -1,0 +1,1 @@
+"""Where MLX's `mlx.launch` command, and programs such as `mlx_lm.share`, look for a launcher."""
