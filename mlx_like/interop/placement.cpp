@@ -1,5 +1,7 @@
 #include "mlx_like/interop/placement.h"
 
+#include <unordered_set>
+
 #include "mlx_like/array/eval.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/contents.h"
@@ -36,6 +38,21 @@ void keep_on_gpu(const array& x, bool keep) {
   Storage& storage = *x.node()->contents.load()->storage;
   if (keep && storage.home()->on_host() && device.type == Device::gpu) storage.on(device);
   storage.set_stays(keep);
+}
+
+size_t get_array_buffer_size(const std::vector<array>& arrays) {
+  std::unordered_set<const Storage*> seen;
+  size_t bytes = 0;
+  for (const array& x : arrays) {
+    if (x.node()->is_literal() || x.size() == 0) continue;
+    const Contents* contents = x.node()->contents.load();
+    if (contents == nullptr) {
+      fail("get_array_buffer_size", "An array of shape ", x.shape(),
+           " has no buffer yet. Call eval first.");
+    }
+    if (seen.insert(contents->storage.get()).second) bytes += contents->storage->home()->bytes();
+  }
+  return bytes;
 }
 
 }  // namespace mlx_like

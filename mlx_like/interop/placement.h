@@ -1,6 +1,8 @@
 // Arrays belong to no device. These are for the few who must know, or decide, where one lies.
 #pragma once
 
+#include <vector>
+
 #include "mlx_like/array/array.h"
 
 namespace mlx_like {
@@ -16,5 +18,9 @@ array to_device(const array& x, Device device, StreamOrDevice s = {});
 /// queues the array's work, and its upload if it is on the host and the default device is a GPU.
 /// An update in place inherits the choice, and a newly computed array does not.
 void keep_on_gpu(const array& x, bool keep = true);
+
+/// The bytes of the buffers in which these arrays were made, each counted once. A view counts as
+/// all that it keeps alive. It throws for an array that nothing has evaluated.
+size_t get_array_buffer_size(const std::vector<array>& arrays);
 
 }  // namespace mlx_like

@@ -1,8 +1,9 @@
-// The layers of a transformer: norms, rotary positions and attention.
+// The layers of a transformer: norms, rotary positions, attention and the loss.
 #pragma once
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "mlx_like/array/array.h"
 
@@ -44,5 +45,20 @@ array windowed_attention(const array& queries, const array& keys, const array& v
                          std::string_view mask_mode, const std::optional<array>& mask,
                          const std::optional<array>& sinks, int64_t window_size,
                          bool force_fused = false, StreamOrDevice s = {});
+
+/// Linear attention by the gated delta rule: {output, last state}. At each position the state of a
+/// head, (value width, key width), decays by `gamma`, and what it recalls for the key moves towards
+/// the value at the rate `beta`. The output is what it then recalls for the query.
+///
+/// q, k and v are (batch, length, heads, width), where consecutive value heads share a key head.
+/// `beta` is (batch, length, value heads), and `gamma` may also have the key width. Where the
+/// (batch, length) `mask` is false, the state stays and the output is zero. The state is float32.
+std::vector<array> gated_delta_update(const array& q, const array& k, const array& v,
+                                      const array& gamma, const array& beta,
+                                      const std::optional<array>& initial_state = {},
+                                      const std::optional<array>& mask = {}, StreamOrDevice s = {});
+
+/// −log softmax(logits)[target] along the last axis, in float32.
+array cross_entropy(const array& logits, const array& targets, StreamOrDevice s = {});
 
 }  // namespace mlx_like::fast

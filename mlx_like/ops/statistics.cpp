@@ -7,6 +7,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/reductions.h"
 
 namespace mlx_like {
 namespace {
@@ -161,6 +162,11 @@ array std(const array& a, bool keepdims, int ddof, StreamOrDevice s) {
   return spread_over(kStd, a, first_axes(a.ndim()), keepdims, ddof, s);
 }
 array std(const array& a, StreamOrDevice s) { return std(a, /*keepdims=*/false, /*ddof=*/0, s); }
+
+std::pair<array, array> minmax(const array& a, const std::vector<int>& axes, bool keepdims,
+                               StreamOrDevice s) {
+  return {min(a, axes, keepdims, s), max(a, axes, keepdims, s)};
+}
 
 array logsumexp(const array& a, const std::vector<int>& axes, bool keepdims, StreamOrDevice s) {
   return logsumexp_over(a, checked_axes("logsumexp", axes, a.shape()), keepdims, s);

@@ -1,6 +1,7 @@
 // Means, variances and softmax.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "mlx_like/array/array.h"
@@ -29,6 +30,10 @@ array std(const array& a, const std::vector<int>& axes, bool keepdims = false, i
 array std(const array& a, int axis, bool keepdims = false, int ddof = 0, StreamOrDevice s = {});
 array std(const array& a, bool keepdims, int ddof = 0, StreamOrDevice s = {});
 array std(const array& a, StreamOrDevice s = {});
+
+/// `min` and `max`, which keep the dtype.
+std::pair<array, array> minmax(const array& a, const std::vector<int>& axes, bool keepdims = false,
+                               StreamOrDevice s = {});
 
 /// log(sum(exp(a))), without overflow.
 array logsumexp(const array& a, const std::vector<int>& axes, bool keepdims = false,

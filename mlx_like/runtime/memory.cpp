@@ -26,6 +26,7 @@ size_t get_active_memory() { return default_pool().usage().active; }
 size_t get_peak_memory() { return default_pool().usage().peak; }
 void reset_peak_memory() { default_pool().reset_peak(); }
 size_t get_cache_memory() { return default_pool().usage().cached; }
+size_t get_memory_limit() { return reported(default_pool().memory_limit()); }
 
 size_t set_memory_limit(size_t limit) {
   const size_t earlier = default_pool().set_memory_limit(limit);

@@ -13,6 +13,8 @@ size_t get_peak_memory();
 void reset_peak_memory();
 /// Bytes that the pool keeps for reuse.
 size_t get_cache_memory();
+/// What `set_memory_limit` last set, or else the device's whole memory.
+size_t get_memory_limit();
 
 // Each of these three returns the earlier limit. The first two start at the device's whole memory.
 

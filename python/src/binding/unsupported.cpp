@@ -54,6 +54,7 @@ void bind_unsupported(nb::module_& m) {
 
   const nb::module_ metal = m.def_submodule("metal", "For programs that ask about Apple GPUs.");
   def(metal, "is_available()", "False: there is no Metal backend.", [] { return false; });
+  def(metal, "is_nax_available()", "False: there is no Metal backend.", [] { return false; });
   def_refusal(metal, "start_capture", kNoCapture);
   def_refusal(metal, "stop_capture", kNoCapture);
   for (const char* name :

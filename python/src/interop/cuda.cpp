@@ -3,11 +3,13 @@
 
 #include <exception>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <vector>
 
 #include "mlx_like/interop/foreign_streams.h"
 #include "mlx_like/interop/partitions.h"
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/event.h"
 #include "python/src/binding/function.h"
 #include "python/src/binding/gil.h"
@@ -298,6 +300,20 @@ void bind_partitions(nb::module_& m) {
 
 void bind_cuda(nb::module_& m) {
   auto submodule = nb::borrow<nb::module_>(m.attr("cuda"));
+  def(submodule, "get_arch_list() -> list[str]",
+      "The architectures of the GPUs, such as 'sm_90'. Kernels are compiled for them at run time.",
+      [] {
+        std::set<std::string> names;
+        without_gil([&] {
+          for (int index = 0; index < device_count(Device::gpu); ++index) {
+            names.insert(
+                std::get<std::string>(device_info({Device::gpu, index}).at("architecture")));
+          }
+        });
+        nb::list list;
+        for (const std::string& name : names) list.append(name.c_str());
+        return list;
+      });
   bind_foreign_streams(submodule);
   bind_partitions(submodule);
   def(m.attr("Stream"), "__cuda_stream__(self, /) -> tuple[int, int]",

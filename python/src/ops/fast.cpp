@@ -51,6 +51,21 @@ void bind_fast(nb::module_& m) {
       "A query sees no key that is `window_size` or more positions away, unless that is -1.\n"
       "With `force_fused`, arguments for which the scores would have to be stored are an error.",
       attend);
+  def(fast, "gated_delta_update(q, k, v, gamma, beta, initial_state=None, mask=None, stream=None)",
+      "Linear attention by the gated delta rule. Gives the output, and the last state in float32."
+      "\n\nAt each position a head's state, (value width, key width), decays by `gamma`, and what "
+      "it\n"
+      "recalls for the key moves towards the value at the rate `beta`. The output is what it then\n"
+      "recalls for the query. q, k and v are (batch, length, heads, width), where consecutive "
+      "value\n"
+      "heads share a key head. `beta` is (batch, length, value heads), and `gamma` may also have "
+      "the\n"
+      "key width. Where the (batch, length) `mask` is false, the state stays and the output is "
+      "zero.",
+      fast::gated_delta_update);
+  def(fast, "cross_entropy(logits, targets, *, stream=None)",
+      "-log(softmax(logits)) of each target's class along the last axis, in float32.",
+      fast::cross_entropy);
 }
 
 }  // namespace mlx_like::python

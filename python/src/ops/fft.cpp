@@ -1,4 +1,5 @@
 #include "mlx_like/ops/fft.h"
+#include "mlx_like/ops/stft.h"
 #include "python/src/binding/function.h"
 
 namespace mlx_like::python {
@@ -78,6 +79,26 @@ void bind_fft(nb::module_& core) {
   MLX_LIKE_FAMILY(irfft, "The real signal that has this half spectrum, by default of even length.");
 #undef MLX_LIKE_FAMILY
 
+  def(m,
+      "stft(x, n_fft=2048, hop_length=None, win_length=None, window=None, center=True, "
+      "pad_mode='reflect', norm='backward', onesided=None, stream=None)",
+      "The spectra of the last axis's overlapping frames, as (..., frequencies, frames).\n\n"
+      "A frame has `n_fft` samples, and starts `hop_length` after the one before: by default a\n"
+      "quarter of that. It is multiplied by `window`, or else by `win_length` ones, in its "
+      "middle.\n"
+      "With `center`, the signal first gains half a frame at each end, in the mode 'reflect',\n"
+      "'constant' or 'edge'. `onesided` drops the negative frequencies, by default if x is real.",
+      [](const array& x, int64_t n_fft, std::optional<int64_t> hop, std::optional<int64_t> used,
+         const std::optional<array>& window, bool center, const std::string& mode, FFTNorm norm,
+         std::optional<bool> onesided, StreamOrDevice s) {
+        return stft(x, n_fft, hop, used, window, center, mode, norm, onesided, s);
+      });
+  def(m,
+      "istft(stft_matrix, n_fft=None, hop_length=None, win_length=None, window=None, center=True, "
+      "norm='backward', onesided=None, length=None, stream=None)",
+      "Undoes `stft`, and cuts the real signal to `length`, or pads it with zeros.\n\n"
+      "By default the spectra are one-sided, and `n_fft` is even.",
+      istft);
   def(m, "fftfreq(n, d=1.0, stream=None)",
       "The frequency of each bin of `fft`, for `n` samples that are `d` apart.", fftfreq);
   def(m, "rfftfreq(n, d=1.0, stream=None)",

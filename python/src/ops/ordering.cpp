@@ -1,6 +1,7 @@
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/scans.h"
 #include "mlx_like/ops/sorting.h"
+#include "mlx_like/ops/unique.h"
 #include "python/src/array/operands.h"
 #include "python/src/binding/function.h"
 
@@ -81,6 +82,21 @@ void bind_sorts(nb::module_& m) {
       [](const array& a, const std::optional<std::vector<int>>& axes, bool keepdims,
          StreamOrDevice s) {
         return axes ? median(a, *axes, keepdims, s) : median(a, keepdims, s);
+      });
+  def(m,
+      "unique(a, /, size, return_index=False, return_inverse=False, return_counts=False, "
+      "fill_value: Operand | None = None, *, stream=None)",
+      "The `size` smallest distinct elements in ascending order. Each NaN is distinct.\n\n"
+      "If there are fewer, `fill_value` follows, by default the first of them. The flags make it "
+      "a\n"
+      "tuple, with: the first position of each in the flattened `a`, the place of each element of\n"
+      "`a` among them, and their counts.",
+      [](const array& a, int64_t size, bool index, bool inverse, bool counts, Argument given,
+         StreamOrDevice s) {
+        std::optional<array> fill;
+        if (!given.is_none()) fill = values_for(given, a.dtype());
+        const std::vector<array> all = unique(a, size, index, inverse, counts, fill, s);
+        return all.size() == 1 ? wrap(all[0]) : nb::object(nb::tuple(to_python(all)));
       });
   def(m, "searchsorted(sorted_sequence, values, /, side='left', *, stream=None)",
       "Where each value would go in a sorted vector, as uint32: on the 'left' or the 'right' of "

@@ -1,19 +1,14 @@
 // Quantization, and the products whose weights are quantized, gathered, masked or segmented.
 #include "mlx_like/ops/quantization.h"
+#include "mlx_like/ops/quantized_operands.h"
 #include "mlx_like/ops/sparse_products.h"
 #include "python/src/binding/function.h"
-#include "python/src/binding/unsupported.h"
 
 namespace mlx_like::python {
 namespace {
 
 using MaybeArray = const std::optional<array>&;
 using MaybeInt = std::optional<int>;
-
-[[noreturn]] void refuse(const char* op, const char* instead) {
-  fail_as_unsupported(
-      op, concat("Products of two quantized operands are not implemented. Use ", instead, "."));
-}
 
 void bind_formats(nb::module_& m) {
   def(m,
@@ -67,17 +62,26 @@ void bind_quantized_products(nb::module_& m) {
   def(m,
       "qqmm(x, w, scales=None, group_size=None, bits=None, mode='nvfp4', global_scale_x=None, "
       "global_scale_w=None, *, stream=None)",
-      "Raises NotImplementedError.",
-      [](const array&, const array&, MaybeArray, MaybeInt, MaybeInt, const std::string&, MaybeArray,
-         MaybeArray, StreamOrDevice) -> array { refuse("qqmm", "quantized_matmul"); });
+      "x @ w.T, in the dtype of x, after both have been rounded as `quantize` rounds them.\n\n"
+      "`w` is a floating matrix, or a packed one with its `scales`. The mode is 'nvfp4', 'mxfp4'\n"
+      "or 'mxfp8'. Derivatives pass straight through the rounding. 'nvfp4' takes a global scale\n"
+      "for both operands or for neither.",
+      [](const array& x, const array& w, MaybeArray scales, MaybeInt group_size, MaybeInt bits,
+         const std::string& mode, MaybeArray global_x, MaybeArray global_w, StreamOrDevice s) {
+        return qqmm(x, w, scales, group_size, bits, mode, global_x, global_w, s);
+      });
   def(m,
       "gather_qqmm(x, w, /, scales=None, lhs_indices=None, rhs_indices=None, group_size=None, "
       "bits=None, mode='nvfp4', global_scale_x=None, global_scale_w=None, *, "
       "sorted_indices=False, stream=None)",
-      "Raises NotImplementedError.",
-      [](const array&, const array&, MaybeArray, MaybeArray, MaybeArray, MaybeInt, MaybeInt,
-         const std::string&, MaybeArray, MaybeArray, bool,
-         StreamOrDevice) -> array { refuse("gather_qqmm", "gather_qmm"); });
+      "`qqmm` of the matrices that the indices pick, as in `gather_mm`.\n\n"
+      "The global scale of `w` has one element, or one for each matrix.",
+      [](const array& x, const array& w, MaybeArray scales, MaybeArray lhs, MaybeArray rhs,
+         MaybeInt group_size, MaybeInt bits, const std::string& mode, MaybeArray global_x,
+         MaybeArray global_w, bool sorted, StreamOrDevice s) {
+        return gather_qqmm(x, w, scales, lhs, rhs, group_size, bits, mode, global_x, global_w,
+                           sorted, s);
+      });
 }
 
 }  // namespace

@@ -54,6 +54,13 @@ void bind_reductions(nb::module_& m) {
   op("argmin", "The first position of the smallest element or of a NaN, as uint32.",
      position<argmin, argmin>);
 
+  def(m, "minmax(a, /, axis=None, keepdims=False, *, stream=None) -> tuple[array, array]",
+      "`min` and `max`.",
+      [](const array& a, std::optional<Axes> axes, bool keepdims, StreamOrDevice s) {
+        const auto [low, high] = minmax(a, axes_or_all(std::move(axes), a), keepdims, s);
+        return nb::make_tuple(wrap(low), wrap(high));
+      });
+
   constexpr const char* kSpread =
       "(a, /, axis=None, keepdims=False, ddof=0, *, correction: int | None = None, stream=None)";
   def(m, concat("var", kSpread),

@@ -20,6 +20,12 @@ void bind_memory(nb::module_& m) {
       &unlocked<get_cache_memory>);
   def(m, "clear_cache()", "Returns the memory that the pools keep to the system.",
       &unlocked<clear_cache>);
+  def(m, "get_array_buffer_size(*args: object)",
+      "Bytes of the buffers of the evaluated arrays in these lists, tuples and dicts.\n\n"
+      "Each buffer counts once, and a view counts as all that it keeps alive.",
+      [](Argument trees) { return get_array_buffer_size(arrays_in(trees.object)); });
+  def(m, "get_memory_limit()", "What `set_memory_limit` last set, or the device's whole memory.",
+      &unlocked<get_memory_limit>);
   def(m, "set_memory_limit(limit)",
       "Limits the active bytes of the default device, and returns the earlier limit.\n\n"
       "A GPU spills arrays to the host to stay within it. An array that cannot be computed within\n"

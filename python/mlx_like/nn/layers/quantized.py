@@ -194,7 +194,7 @@ class QuantizedLinear(_Quantized):
 
 
 class QQLinear(_Quantized):
-    """A product that quantizes its input too. It can be loaded and saved, but not called.
+    """A product with no bias that quantizes its input too, by `mx.qqmm`.
 
     Its weight is packed while it is not training.
     """
@@ -238,9 +238,7 @@ class QQLinear(_Quantized):
             self.quantize()
 
     def __call__(self, x: array) -> array:
-        raise NotImplementedError(
-            "[QQLinear] A product with a quantized input is not implemented. Use QuantizedLinear."
-        )
+        return mx.qqmm(x, self["weight"], self.get("scales"), self.group_size, self.bits, self.mode)
 
     @classmethod
     def from_linear(
