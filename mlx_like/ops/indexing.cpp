@@ -49,7 +49,7 @@ Arranged arrange(std::string_view op, const array& a, const std::vector<array>& 
   const AxisMask indexed = nodes::checked_axes(op, axes, a.shape());
   Arranged arranged;
   for (const array& index : indices) {
-    check_index_dtype(op, index);
+    if (index.size() > 0) check_index_dtype(op, index);
     arranged.shape = broadcast_shapes(op, arranged.shape, index.shape());
   }
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -59,7 +59,9 @@ Arranged arrange(std::string_view op, const array& a, const std::vector<array>& 
                        " is empty, so every index is out of range.");
     }
     arranged.order.push_back(axis);
-    const array index = axes.size() == 1 ? indices[i] : broadcast_to(indices[i], arranged.shape, s);
+    array index = axes.size() == 1 ? indices[i] : broadcast_to(indices[i], arranged.shape, s);
+    // An empty list makes a float32 array.
+    if (!is_integer(index.dtype())) index = zeros(arranged.shape, int32, s);
     arranged.indices.push_back(index.node());
   }
   for (int axis = 0; axis < a.ndim(); ++axis) {

@@ -44,8 +44,9 @@ std::vector<array> quantize_affine(const array& groups, WeightFormat format, Dty
 std::vector<array> quantize_floats(const array& groups, WeightFormat format, Dtype dtype,
                                    const std::optional<array>& global_scale, Stream s) {
   const codes::SmallFloat element = codes::element_of(format);
-  const array gain =
-      global_scale ? divide(number(codes::kLargestNvfp4), squeeze(*global_scale, s), s) : number(1);
+  const array gain = global_scale ? divide(number(codes::kLargestNvfp4),
+                                           squeeze(stop_gradient(*global_scale, s), s), s)
+                                  : number(1);
   const array peaks = max(abs(groups, s), -1, /*keepdims=*/true, s);
   const array steps =
       astype(divide(peaks, number(element.largest), s), dtype == float64 ? float32 : dtype, s);

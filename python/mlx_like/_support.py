@@ -5,6 +5,11 @@ import os
 import sys
 from collections.abc import Callable
 
+# The core imports this module, and `typing` is slow to load.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 Callback = Callable[[BaseException | None], None]
 
 
@@ -31,6 +36,28 @@ def copy_exception(error: BaseException) -> BaseException:
     vars(twin).update(vars(error))
     if hasattr(error, "__notes__"):
         vars(twin)["__notes__"] = list(error.__notes__)
+    return twin
+
+
+def reduce_in_numpy(
+    name: str, a: "Any", axis: object, keepdims: bool, dtype: object, out: object, ddof: int
+) -> object:
+    """NumPy's method of that name. Not all of them take a `dtype`, or `ddof`."""
+    options: dict[str, object] = {"ddof": ddof} if ddof else {}
+    if dtype is not None:
+        options["dtype"] = dtype
+    return getattr(a.__array__(), name)(axis=axis, out=out, keepdims=keepdims, **options)
+
+
+def tuple_like(like: tuple[object, ...], items: list[object]) -> tuple[object, ...]:
+    """An instance of the same subclass of tuple, whatever its constructor takes."""
+    try:
+        twin = tuple.__new__(type(like), items)
+    except TypeError:
+        # A class that is written in C.
+        return type(like)(items)
+    if hasattr(like, "__dict__"):
+        vars(twin).update(vars(like))
     return twin
 
 

@@ -89,6 +89,8 @@ class Batching {
       return mapped(rules_of(use.routine).vmap(use, inputs.arrays, inputs.mapped));
     }
     if (kind != Kind::call) return {{batched_output(node, inputs).node()}, true};
+    // Further inputs may be extents, which the body would hide among its literals.
+    if (node.inputs.size() > 1) note_use_of_extents();
     // Recurses only as deep as calls nest.
     const NodeRef body = expand_call(node, node.inputs);
     const Batch result = Batching(trace_, node.inputs, inputs, {&body, 1}).batch_of({&body, 1});
@@ -177,7 +179,6 @@ void add_unmapped(const TransformScope& trace, const Inputs& sources,
 }  // namespace
 
 Batch apply_to_batch(const Function& function, const Batch& inputs) {
-  note_use_of_extents();
   const TransformScope trace;
   Arrays arguments = inputs.arrays;
   Inputs sources;

@@ -32,6 +32,13 @@ array within_segments(const array& g, const array& other, const array& segments)
   return sum(where(is_inside, matmul(g, other), nodes::literal(0, g.dtype())), 0);
 }
 
+void check_differentiable(std::string_view op, const Projection& p, bool of_weights,
+                          bool of_scales) {
+  if (!of_weights && (!of_scales || p.format.has_biases())) return;
+  fail(op, "A quantized product has no derivative with respect to ",
+       of_weights ? "its packed weights" : "scales that are uint8 codes", ". Freeze them.");
+}
+
 array x_cotangent(Projection p, const array& g) {
   if (p.selection == Selection::segments) {
     return within_segments(matrices_of(g), p.weights, p.selector.value());
@@ -71,6 +78,7 @@ array weight_cotangent(const Projection& p, const array& g) {
 Tangents vjp(const RoutineUse& use, const std::vector<array>& /*outputs*/,
              const Tangents& cotangents, const std::vector<bool>& wanted) {
   const Projection p = Projection::of(use);
+  if (!p.format.is_dense()) check_differentiable("vjp", p, wanted[1], wanted[2]);
   const array g = astype(cotangents[0].value(), p.x.dtype());
   Tangents result(wanted.size());
   if (wanted[0]) result[0] = x_cotangent(p, g);
@@ -100,6 +108,9 @@ Tangents vjp(const RoutineUse& use, const std::vector<array>& /*outputs*/,
 Tangents jvp(const RoutineUse& use, const std::vector<array>& /*outputs*/,
              const Tangents& tangents) {
   const Projection p = Projection::of(use);
+  if (!p.format.is_dense()) {
+    check_differentiable("jvp", p, tangents[1].has_value(), tangents[2].has_value());
+  }
   std::optional<array> total;
   const auto add_term = [&](const auto& change) {
     Projection term = p;

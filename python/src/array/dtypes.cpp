@@ -36,6 +36,14 @@ enum class DtypeCategory : DtypeSet {
 
 std::string attribute_name(Dtype dtype) { return dtype == bool_ ? "bool_" : to_string(dtype); }
 
+/// Programs that are written for MLX parse the text of a dtype.
+const char* package_name() {
+  PyObject* modules = PyImport_GetModuleDict();
+  const PyObject* theirs = PyDict_GetItemString(modules, "mlx");
+  return theirs != nullptr && theirs == PyDict_GetItemString(modules, "mlx_like") ? "mlx"
+                                                                                  : "mlx_like";
+}
+
 DtypeSet members_of(Argument argument) {
   if (nb::isinstance<DtypeObject>(argument.object)) return set_of(argument.as<Dtype>());
   auto category = DtypeCategory::generic;
@@ -145,7 +153,8 @@ void bind_dtypes(nb::module_& m) {
   nb::class_<DtypeObject>(m, "Dtype", "The type of an array's elements.", nb::is_final())
       .def_prop_ro(
           "size", [](DtypeObject self) { return size_of(self.dtype); }, "Bytes in one element.")
-      .def("__repr__", [](DtypeObject self) { return "mlx_like.core." + to_string(self.dtype); })
+      .def("__repr__",
+           [](DtypeObject self) { return concat(package_name(), ".core.", self.dtype); })
       .def("__reduce__", [](DtypeObject self) { return attribute_name(self.dtype); });
   for (int i = 0; i < kDtypeCount; ++i) {
     const auto dtype = static_cast<Dtype>(i);

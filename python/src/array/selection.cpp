@@ -133,10 +133,10 @@ void Selection::add_index_array(Argument item, int64_t extent) {
   if (!is_list && !is_array(item.object) && !is_foreign_array(item.object))
     item.reject(kIndexTypes);
   array indices = construct(item);
-  if (is_list && indices.size() == 0) indices = construct(item, int32);
+  if (indices.size() == 0 && is_inexact(indices.dtype())) indices = construct(item, int32);
   if (indices.dtype() == bool_) {
-    fail(op_, "A boolean mask makes the result's shape depend on values, so it serves only as ",
-         "the whole subscript of an assignment. Use mx.where, or integer indices.");
+    fail(op_, "A boolean mask serves only as the whole subscript, and not in `at`. Use mx.where, ",
+         "or integer indices.");
   }
   if (!is_integer(indices.dtype())) {
     fail(op_, "An index array must hold integers, not ", indices.dtype(), ".");

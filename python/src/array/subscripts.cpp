@@ -13,6 +13,7 @@
 #include "python/src/array/operands.h"
 #include "python/src/array/selection.h"
 #include "python/src/binding/function.h"
+#include "python/src/binding/gil.h"
 #include "python/src/interop/foreign.h"
 #include "python/src/runtime/streams.h"
 
@@ -25,6 +26,11 @@ std::optional<array> mask_from(Argument subscript) {
   if (PyTuple_Check(object) || PySlice_Check(object) || PyLong_CheckExact(object)) return {};
   if (!is_array(object) && !PyList_Check(object) && !PyBool_Check(object) &&
       !is_foreign_array(object)) {
+    return {};
+  }
+  // A long list of integers is not converted twice.
+  if (PyList_Check(object) && Py_SIZE(object) > 0 &&
+      PyLong_CheckExact(PyList_GET_ITEM(object, 0))) {
     return {};
   }
   const array mask = construct(subscript);
@@ -42,16 +48,35 @@ array running_count(const array& mask, StreamOrDevice s) {
   return counts;
 }
 
-/// The mask covers the leading axes. Values that lack an axis for its true places serve them all.
+/// The mask covers the leading axes. This is the shape with those merged into one.
+Shape rows_under(const char* op, const array& mask, const Shape& shape) {
+  if (mask.shape().size() > shape.size() ||
+      !std::equal(mask.shape().begin(), mask.shape().end(), shape.begin())) {
+    fail<AxisError>(op, "A mask of shape ", mask.shape(), " does not match the leading axes of ",
+                    shape, ".");
+  }
+  Shape rows{mask.size()};
+  rows.append(shape.begin() + mask.ndim(), shape.end());
+  return rows;
+}
+
+/// The result's shape depends on the mask's values, so this waits for them.
+array read_masked(const array& source, const array& mask, StreamOrDevice s) {
+  const Shape rows_shape = rows_under("getitem", mask, source.shape());
+  std::vector<int64_t> places;
+  without_gil([&] {
+    const bool* is_kept = mask.data<bool>();
+    for (int64_t i = 0; i < rows_shape[0]; ++i) {
+      if (is_kept[i]) places.push_back(i);
+    }
+  });
+  return take(reshape(source, rows_shape, s), array(places.data(), {std::ssize(places)}), 0, s);
+}
+
+/// Values that lack an axis for the mask's true places serve them all.
 array write_masked(const array& target, const array& mask, const array& values, StreamOrDevice s) {
   const Shape& shape = target.shape();
-  if (mask.ndim() > target.ndim() ||
-      !std::equal(mask.shape().begin(), mask.shape().end(), shape.begin())) {
-    fail<AxisError>("setitem", "A mask of shape ", mask.shape(),
-                    " does not match the leading axes of ", shape, ".");
-  }
-  Shape rows_shape{mask.size()};
-  rows_shape.append(shape.begin() + mask.ndim(), shape.end());
+  const Shape rows_shape = rows_under("setitem", mask, shape);
   const int rank = static_cast<int>(rows_shape.size());
   for (int axis = 1; axis <= values.ndim(); ++axis) {
     const int64_t extent = values.shape(-axis);
@@ -80,8 +105,12 @@ array write_masked(const array& target, const array& mask, const array& values, 
 PyObject* get_item(PyObject* self, PyObject* subscript) {
   return guarded([&] {
     const StreamOrDevice s = current_stream();
+    const Argument index{subscript, "getitem", "index"};
+    if (const auto mask = PyBool_Check(subscript) ? std::nullopt : mask_from(index)) {
+      return wrap(read_masked(array(value_of(self)), *mask, s)).release().ptr();
+    }
     const Shape shape = as_object(self)->value.shape();
-    const Selection selection({subscript, "getitem", "index"}, shape);
+    const Selection selection(index, shape);
     // An index's `__index__` may run any code.
     if (as_object(self)->value.shape() != shape) {
       fail("getitem", "The array changed its shape while the subscript was read.");

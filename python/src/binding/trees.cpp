@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "python/src/binding/array_object.h"
+#include "python/src/binding/support.h"
 
 namespace mlx_like::python {
 namespace {
@@ -103,8 +104,8 @@ nb::object map_leaves(nb::handle tree, DictClass dicts,
 }
 
 nb::object tuple_like(nb::handle like, const nb::list& items) {
-  const bool is_named = !PyTuple_CheckExact(like.ptr()) && nb::hasattr(like, "_make");
-  return is_named ? like.attr("_make")(items) : nb::object(nb::tuple(items));
+  if (PyTuple_CheckExact(like.ptr())) return nb::tuple(items);
+  return call_support("tuple_like", nb::make_tuple(like, items));
 }
 
 nb::object skeleton_of(nb::handle tree) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mlx_like/ops/cast.h"
+#include "mlx_like/ops/views.h"
 #include "mlx_like/runtime/devices.h"
 #include "python/src/binding/function.h"
 #include "python/src/binding/gil.h"
@@ -20,6 +21,8 @@ using Kind = dlpack::Location::Kind;
 struct Offer {
   ForeignMemory memory;
   std::optional<uintptr_t> stream = {};
+  /// If so, the memory is described as float64, with a last axis for the two parts.
+  bool is_complex128 = false;
 };
 
 bool has_dlpack(nb::handle object) {
@@ -27,14 +30,39 @@ bool has_dlpack(nb::handle object) {
   return nb::hasattr(object, name);
 }
 
+constexpr dlpack::ElementType kComplex128{5, 128, 1};
+constexpr dlpack::ElementType kFloat64{2, 64, 1};
+
+bool is_complex128(const DLManagedTensor& tensor) { return tensor.description.type == kComplex128; }
+
+/// Another major version may have another layout.
+bool is_complex128(const DLManagedTensorVersioned& tensor) {
+  return tensor.version.major == dlpack::kVersion.major && tensor.description.type == kComplex128;
+}
+
 template <class Managed>
-ForeignMemory take_over(const char* op, Managed* tensor) {
+ForeignMemory parts_of_complex128(const char* op, Managed tensor) {
+  tensor.description.type = kFloat64;
+  ForeignMemory memory = dlpack::memory_of(op, tensor);
+  for (int64_t& stride : memory.tensor.strides) {
+    stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * 2);
+  }
+  memory.tensor.shape.push_back(2);
+  memory.tensor.strides.push_back(sizeof(double));
+  check_shape(op, memory.tensor.shape);
+  return memory;
+}
+
+template <class Managed>
+Offer take_over(const char* op, Managed* tensor) {
   // A deleter may ask for the GIL, which the runtime's threads must never wait for.
   std::shared_ptr<Managed> owner(
       tensor, [](Managed* finished) { defer_release([finished] { dlpack::release(finished); }); });
-  ForeignMemory memory = dlpack::memory_of(op, *tensor);
+  const bool is_wide = is_complex128(*tensor);
+  ForeignMemory memory =
+      is_wide ? parts_of_complex128(op, *tensor) : dlpack::memory_of(op, *tensor);
   memory.tensor.owner = std::move(owner);
-  return memory;
+  return {std::move(memory), {}, is_wide};
 }
 
 template <class Managed>
@@ -45,7 +73,7 @@ Managed* consume(PyObject* capsule) {
   return tensor;
 }
 
-ForeignMemory from_capsule(const char* op, nb::handle capsule) {
+Offer from_capsule(const char* op, nb::handle capsule) {
   if (auto* tensor = consume<DLManagedTensorVersioned>(capsule.ptr())) return take_over(op, tensor);
   if (auto* tensor = consume<DLManagedTensor>(capsule.ptr())) return take_over(op, tensor);
   fail<ExchangeError>(op, nb::repr(capsule).c_str(),
@@ -59,7 +87,7 @@ dlpack::Location location_of(Argument x) {
   return {static_cast<Kind>(pair[0]), pair[1]};
 }
 
-ForeignMemory call_dlpack(Argument x, const nb::object& stream, bool forbids_copy) {
+Offer call_dlpack(Argument x, const nb::object& stream, bool forbids_copy) {
   const nb::object method = nb::getattr(x.object, "__dlpack__");
   nb::dict older;
   if (!stream.is_none()) older["stream"] = stream;
@@ -87,8 +115,8 @@ std::optional<Offer> offer_by_table(Argument x) {
     PyErr_Clear();
     return std::nullopt;
   }
-  Offer offer{take_over(x.op, tensor)};
-  if (is_complex(offer.memory.tensor.dtype)) return std::nullopt;
+  Offer offer = take_over(x.op, tensor);
+  if (offer.is_complex128 || is_complex(offer.memory.tensor.dtype)) return std::nullopt;
   const Device device = offer.memory.device;
   if (device.type == Device::gpu) offer.stream = current_stream_of(*table, device.index);
   return offer;
@@ -99,7 +127,9 @@ Offer offer_by_dlpack(Argument x, std::optional<bool> copy) {
   const Device device = dlpack::device_of(x.op, location_of(x));
   std::optional<uintptr_t> stream;
   if (device.type == Device::gpu) stream = without_gil([&] { return import_stream(device.index); });
-  return {call_dlpack(x, stream ? nb::cast(*stream) : nb::none(), copy == false), stream};
+  Offer offer = call_dlpack(x, stream ? nb::cast(*stream) : nb::none(), copy == false);
+  offer.stream = stream;
+  return offer;
 }
 
 Dtype dtype_from(const char* op, const std::string& text) {
@@ -159,15 +189,22 @@ Offer offer_by_interface(Argument x) {
 }
 
 array accept(const char* op, Offer offer, std::optional<Device> device, std::optional<bool> copy) {
+  if (offer.is_complex128 && copy == false) {
+    fail<ExchangeError>(op, "copy=False cannot be met: complex128 must narrow to complex64.");
+  }
+  if (offer.is_complex128) copy = true;
+  const Device home = device.value_or(offer.memory.device);
   return without_gil([&] {
-    return import_memory(op, std::move(offer.memory), {offer.stream, device, copy});
+    const array value = import_memory(op, std::move(offer.memory), {offer.stream, device, copy});
+    if (!offer.is_complex128) return value;
+    return squeeze(view(astype(value, float32, home), complex64, home), -1, home);
   });
 }
 
 array from_dlpack(Argument x, std::optional<Device> device, std::optional<bool> copy) {
   run_deferred();  // In a loop, these are the releases of earlier imports.
-  Offer offer = PyCapsule_CheckExact(x.object) ? Offer{from_capsule(x.op, x.object)}
-                                               : offer_by_dlpack(x, copy);
+  Offer offer =
+      PyCapsule_CheckExact(x.object) ? from_capsule(x.op, x.object) : offer_by_dlpack(x, copy);
   return accept(x.op, std::move(offer), device, copy);
 }
 
@@ -200,7 +237,7 @@ std::optional<array> import_array(Argument argument, std::optional<Dtype> dtype,
   if (!is_importable(argument.object)) return std::nullopt;
   std::optional<Offer> offer = best_offer(argument, copy);
   if (!offer) return std::nullopt;
-  const Dtype given = offer->memory.tensor.dtype;
+  const Dtype given = offer->is_complex128 ? complex64 : offer->memory.tensor.dtype;
   const Dtype wanted = dtype.value_or(given == float64 && copy != false ? float32 : given);
   if (wanted != given && copy == false) {
     fail<ExchangeError>(argument.op, "copy=False cannot be met: the elements are ", given, ", not ",
@@ -223,7 +260,7 @@ Tensor device_memory_of(Argument argument) {
          "device type ", static_cast<int>(kind), ".");
   }
   const nb::object stream = kind == Kind::cuda ? nb::object(nb::int_(-1)) : nb::none();
-  return call_dlpack(argument, stream, /*forbids_copy=*/true).tensor;
+  return call_dlpack(argument, stream, /*forbids_copy=*/true).memory.tensor;
 }
 
 void bind_importing(nb::module_& m) {

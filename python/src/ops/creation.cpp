@@ -34,7 +34,8 @@ array range(Argument start, Argument stop, Argument step, OptionalDtype dtype, S
   const int64_t first = or_else(start, int64_t{0});
   const auto end = stop.as<int64_t>();
   const int64_t stride = or_else(step, int64_t{1});
-  const bool is_narrow = std::in_range<int32_t>(first) && std::in_range<int32_t>(end);
+  const bool is_narrow = std::in_range<int32_t>(first) && std::in_range<int32_t>(end) &&
+                         std::in_range<int32_t>(stride);
   return arange_exact(first, end, stride, dtype.value_or(is_narrow ? int32 : int64), s);
 }
 
@@ -81,7 +82,7 @@ void bind_creation(nb::module_& m) {
       "arange(start: float | None = None, stop: float | None = None, step: float | None = None, "
       "dtype=None, *, stream=None)",
       "start, start + step and so on, up to but without stop. A single bound is the stop.\n\n"
-      "Ints give int32, or int64 where a bound needs it, and floats give float32.",
+      "Ints give int32, or int64 where one of them needs it, and floats give float32.",
       range);
   def(m, "linspace(start, stop, num=50, endpoint=True, dtype=float32, stream=None)",
       "`num` evenly spaced values. The last is `stop`, or one step short without `endpoint`.",

@@ -64,8 +64,11 @@ class Module(dict[str, Any]):
         elif key in self or not hasattr(type(self), key):
             self.__dict__.pop(key, None)
             self[key] = val
-        elif isinstance(getattr(type(self), key), property):
+        elif isinstance(found := getattr(type(self), key), property) and found.fset:
             object.__setattr__(self, key, val)
+        elif isinstance(found, property) and not hasattr(self, key):
+            # A property that raises AttributeError hides nothing: Python then asks __getattr__.
+            self[key] = val
         else:
             raise AttributeError(
                 f"[Module] The class {type(self).__name__} has an attribute {key!r}, which would "
