@@ -8,18 +8,15 @@ import mlx_like.core as mx
 
 LEFT_OUT = {
     "They raise NotImplementedError.": """
-        mx.FunctionExporter mx.export_function mx.exporter mx.import_function mx.save_gguf mx.qqmm
-        mx.gather_qqmm mx.fast.metal_kernel mx.metal.start_capture mx.metal.stop_capture""",
-    "They are newer than the API that we follow.": """
-        mx.get_array_buffer_size mx.get_memory_limit mx.minmax mx.unique mx.fft.stft mx.fft.istft
-        mx.fast.cross_entropy mx.fast.gated_delta_update mx.metal.is_nax_available
-        mx.cuda.get_arch_list""",
+        mx.FunctionExporter mx.export_function mx.exporter mx.import_function
+        mx.fast.metal_kernel mx.metal.start_capture mx.metal.stop_capture""",
 }
 
 # Their signatures are still compared, and any cases.
 NEVER_SUCCEED = {
     "MLX's CPU wheel has no GPU.": """
         mx.fast.cuda_kernel mx.fast.precompiled_cuda_kernel mx.metal.device_info""",
+    "MLX's CPU backend lacks it.": "mx.gather_qqmm",
     "They need a second process.": """
         mx.distributed.recv mx.distributed.recv_like mx.distributed.send""",
 }
@@ -48,6 +45,7 @@ ON_PURPOSE = {
     "Comparing with a list is an error, where MLX gives one wrong bool.": [r"X [=!]= \[.* refused"],
     "The array API standard asks for it.": [
         r"__array_namespace__.*( is mx \[\] values|api_version.* accepted)",
+        r"^mx.array.__getitem__ CUBE\[(MASK|CUBE > 0).* accepted",
         r"^mx.from_dlpack .* exception: AttributeError",
         r"^mx.vecdot .*(CUBE|EMPTY), V\) \[\] accepted",
     ],
@@ -112,6 +110,7 @@ MLX_BUGS = {
     "It ignores the dtype of a bias that has no weight.": [r"layer_norm.*None, V.* dtype"],
     "It drops imaginary parts.": [
         r"^mx.hadamard_transform .*\[complex64\] dtype",
+        r"^mx.fft.stft .*2j.*onesided=True.* values",
         r"^mx.random.categorical .*\[complex64\] refused",
     ],
     "It takes a reciprocal or a negative before `at` promotes the operand.": [

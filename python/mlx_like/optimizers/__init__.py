@@ -22,6 +22,9 @@ from mlx_like.optimizers.schedulers import (
     step_decay,
 )
 
+# Programs take these from MLX's module, which happens to import them.
+from mlx_like.utils import tree_flatten, tree_map, tree_merge, tree_reduce, tree_unflatten  # noqa: F401
+
 __all__ = [
     "SGD",
     "AdaDelta",

@@ -145,6 +145,37 @@ TABLE = {
         "draw(2, 3, 32), *mx.quantize(draw(32, 64), 32, 6), transpose=False, group_size=32, bits=6",
         *("X, *mx.quantize(draw(5, 64))", "derived($, draw(3, 64), *mx.quantize(draw(5, 64)))"),
     ],
+    "mx: qqmm": [
+        *(
+            f"draw(1, 64), *mx.quantize(draw(5, 64), mode={mode!r}), mode={mode!r}"
+            for mode in ("nvfp4", "mxfp4", "mxfp8")
+        ),
+        *("X, draw(5, 64)", "draw(1, 64), draw(5, 64), mode='affine'"),
+    ],
+    "mx: minmax": ["x", "cube, (0, 2), True", "EMPTY", "X, 5"],
+    "mx: unique": [
+        *("x, 5", "cube, 30, True, True, True", "x, 2, True, True, True", "x, 20, fill_value=1"),
+        *("ODD, 10, True, True, True", "EMPTY, 2", "EMPTY, 2, True, True, True, 3", "X, -1"),
+    ],
+    "mx.fft: stft": [
+        *("draw(2, 40), 8", "draw(40), 9, 2, 5", "draw(3), 8", "draw(3), 8, center=False"),
+        "draw(40), 8, 3, None, draw(5), False, norm='ortho'",
+        *("draw(40) * (1 + 2j), 8", "draw(40) * (1 + 2j), 8, onesided=True"),
+        *("draw(40), 8, pad_mode='edge', onesided=False", "draw(40), 2"),
+    ],
+    "mx.fft: istft": [
+        *("draw(2, 5, 9) * (1 + 2j)", "draw(5, 9), 9, 3, 5, length=40", "draw(5, 9), length=3"),
+        "draw(5, 9), window=mx.hanning(8), center=False, norm='forward'",
+        "draw(8, 9) * (1 + 2j), onesided=False",
+    ],
+    "mx.fast: cross_entropy": ["X, I[:3] % 4", "CUBE, mx.ones((2, 3), mx.uint8)", "X, I"],
+    "mx.fast: gated_delta_update": [
+        "draw(3, 4, 2, 8), draw(3, 4, 2, 8, seed='k'), draw(3, 4, 4, 5), " + rest
+        for rest in (
+            "draw(3, 4, 4), draw(3, 4, 4, seed='b')",
+            "draw(3, 4, 4, 8), draw(3, 4, 4), draw(3, 4, 5, 8), MASK",
+        )
+    ],
     "mx: gather_qmm": ["draw(4, 1, 64), *mx.quantize(draw(3, 5, 64)), rhs_indices=abs(I)"],
     "mx.fast: rms_norm": [
         "x, v, 1e-5",

@@ -51,8 +51,10 @@ TABLE = {
     "mx: clear_streams": ["import threading; t = threading.Thread(target=$); t.start(); t.join()"],
     "mx: eval async_eval": ["", "X + 1, [{'a': V * 2}, 1, None, 'a']"],
     "mx: clear_cache reset_peak_memory": [""],
-    "mx.metal: clear_cache reset_peak_memory is_available": [""],
-    "mx.cuda: is_available": ["type($())"],
+    "mx.metal: clear_cache reset_peak_memory is_available is_nax_available": [""],
+    "mx.cuda: is_available get_arch_list": ["type($())"],
+    "mx: get_memory_limit": ["type($())"],
+    "mx: get_array_buffer_size": ["mx.eval(X); $(X, [X, 1]) == $(X) >= X.nbytes", "X + 1", ""],
     **{
         f"{scope}: {names}": cases
         for scope in ("mx", "mx.metal")
@@ -80,6 +82,10 @@ TABLE = {
     "mx: savez savez_compressed": [
         "$(folder + '/a', x, empty, b=point); mx.load(folder + '/a.npz')",
         "folder + '/a', X, arr_0=X",
+    ],
+    "mx: save_gguf": [
+        "$(folder + '/a', {'x': X.T, 'i': I}, {'k': 'v', 'l': ['a'], 'n': POINT, 'r': I}); "
+        "[sorted(d.items()) for d in mx.load(folder + '/a.gguf', return_metadata=True)]",
     ],
     "mx: save_safetensors": [
         "$(folder + '/a', {'x': strided}, {'k': 'v'}); "

@@ -113,7 +113,7 @@ def test_an_index_array_is_checked_when_the_result_is_read(device):
         (slice(0.5), TypeError),
         (slice(None, None, 0), ValueError),
         ([0.5], ValueError),
-        ([True, False], ValueError),
+        (([True, False], 0), ValueError),
         (([0, 1], [0, 1, 2]), ValueError),
     ],
 )

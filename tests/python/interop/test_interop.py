@@ -278,7 +278,7 @@ def test_a_bad_array_interface_is_refused(changes, words):
     ("call", "error", "words"),
     [
         (lambda x: mx.from_dlpack([1]), AttributeError, "__dlpack"),
-        (lambda x: mx.from_dlpack(np.zeros(1, np.complex128)), BufferError, "128 bits"),
+        (lambda x: mx.from_dlpack(np.zeros(1, complex), copy=False), BufferError, "complex128"),
         (lambda x: x.__dlpack__(stream=0), ValueError, "legacy default stream is 1"),
         (lambda x: x.__dlpack__(stream=5), ValueError, "on the CPU"),
         (lambda x: x.__dlpack__(dl_device=(8, 0)), BufferError, "device type 8"),

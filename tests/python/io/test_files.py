@@ -391,8 +391,6 @@ def test_bad_arguments_are_named(tmp_path):
         mx.load("weights.bin")
     with pytest.raises(ValueError, match="no metadata"):
         mx.load("x.npy", return_metadata=True)
-    with pytest.raises(NotImplementedError, match="GGUF"):
-        mx.load("x.gguf")
     assert list(tmp_path.iterdir()) == []
 
 

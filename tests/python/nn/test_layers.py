@@ -247,12 +247,10 @@ def test_a_quantized_model_stays_close_to_its_original(device, mode, tolerance):
     check(model(mx.arange(5)), expected, tolerance)
 
 
-def test_a_layer_with_a_quantized_input_is_packed_but_not_called():
+def test_a_layer_with_a_quantized_input_is_packed_while_it_does_not_train():
     layer = nn.QQLinear(64, 2).eval()
     assert layer.weight.dtype == mx.uint32
     assert layer.train().weight.shape == (2, 64)
-    with pytest.raises(NotImplementedError, match="QuantizedLinear"):
-        layer(mx.ones(64))
 
 
 A, B, C = (normal(3, 4, seed=seed) for seed in range(3))

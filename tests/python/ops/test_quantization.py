@@ -138,9 +138,3 @@ def test_a_bad_argument_is_named(call, message):
     w = mx.ones((2, 64))
     with pytest.raises(ValueError, match=message):
         call(w, mx.quantize(w))
-
-
-@pytest.mark.parametrize("op", [mx.qqmm, mx.gather_qqmm])
-def test_products_of_two_quantized_operands_are_refused(op):
-    with pytest.raises(NotImplementedError, match="Use"):
-        op(mx.ones((2, 64)), mx.ones((2, 64)))

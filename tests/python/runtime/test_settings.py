@@ -139,7 +139,6 @@ def test_an_object_may_stand_for_an_array():
         mx.import_function,
         mx.exporter,
         mx.FunctionExporter,
-        mx.save_gguf,
         mx.metal.start_capture,
         mx.metal.stop_capture,
         mx.fast.metal_kernel(name="k", input_names=["x"], output_names=["y"], source=""),
