@@ -190,7 +190,7 @@ def test_another_mpi_is_refused_by_name(tmp_path):
 
 def test_open_mpi_is_sought_beside_mpirun(tmp_path):
     if mx.distributed.is_available("mpi"):
-        pytest.skip("the loader finds one first")
+        pytest.skip("another one is found first")
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "mpirun").touch()
     library = build_library(tmp_path / "lib" / "libmpi.so.40", ANOTHER_MPI)

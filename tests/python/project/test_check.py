@@ -1,9 +1,14 @@
 """`python -m mlx_like --check`."""
 
+import os
+import subprocess
+import sys
+
 import mlx_like.core as mx
 import pytest
 
 from mlx_like import _check
+from mlx_like.__main__ import main
 
 
 def test_every_check_passes(gpu, capsys):
@@ -27,3 +32,19 @@ def test_a_wrong_kernel_fails_the_check_and_the_rest_goes_on(
     report = capsys.readouterr().out
     assert report.count("FAILED  MismatchError") == 2
     assert "1 of 3 checks passed" in report
+
+
+def test_a_failed_check_exits_with_1(gpu, monkeypatch):
+    monkeypatch.setattr("mlx_like.__main__.check", lambda: False)
+    assert main(["--check"]) == 1
+
+
+def test_without_a_gpu_nothing_is_said_to_pass():
+    done = subprocess.run(
+        [sys.executable, "-m", "mlx_like", "--check"],
+        env=os.environ | {"MLX_LIKE_BACKEND": "none"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (done.returncode, "no GPU" in done.stdout) == (2, True)
