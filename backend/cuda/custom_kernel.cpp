@@ -99,6 +99,22 @@ int attribute_of(CUfunction function, CUfunction_attribute attribute) {
 
 int64_t shared_limit_of(const Gpu& gpu) { return gpu.shared_bytes_per_block(); }
 
+/// Metal kernels read any input through pointers to vectors, though a view may start anywhere. On
+/// CUDA a misaligned load is a fault that loses the GPU.
+bool needs_unaligned_vectors(const CustomKernel& kernel, std::span<const Tensor> inputs) {
+  const auto is_unaligned = [](const Tensor& input) {
+    return element_count(input.shape) > 1 && std::bit_cast<uintptr_t>(input.data) % 16 != 0;
+  };
+  return kernel.language == CustomKernel::Language::metal &&
+         std::ranges::any_of(inputs, is_unaligned);
+}
+
+/// See kernels/metal/vectors.cuh.
+CustomKernel with_unaligned_vectors(CustomKernel kernel) {
+  kernel.code = std::make_shared<std::string>("#define MLX_LIKE_UNALIGNED_INPUTS\n" + *kernel.code);
+  return kernel;
+}
+
 class CustomAction final : public Action {
  public:
   explicit CustomAction(CustomKernel kernel) : kernel_(std::move(kernel)) {}
@@ -115,7 +131,7 @@ class CustomAction final : public Action {
     const std::array<uint32_t, 3>& blocks = kernel_.blocks;
     const std::array<uint32_t, 3>& threads = kernel_.threads;
     const bool has_threads = blocks[0] != 0 && blocks[1] != 0 && blocks[2] != 0;
-    CUfunction function = has_threads ? prepare(cuda_queue.gpu()) : nullptr;
+    CUfunction function = has_threads ? prepare(cuda_queue.gpu(), inputs) : nullptr;
 
     if (kernel_.init_value) {
       for (const Tensor& output : outputs) fill(output, *kernel_.init_value, stream);
@@ -130,18 +146,20 @@ class CustomAction final : public Action {
 
  private:
   /// Finds what would fail a launch beforehand, since that would also end a capture.
-  CUfunction prepare(Gpu& gpu) const {
-    CUfunction function = load(gpu);
+  CUfunction prepare(Gpu& gpu, std::span<const Tensor> inputs) const {
+    CUfunction function = load(gpu, needs_unaligned_vectors(kernel_, inputs));
     if (kernel_.is_precompiled) check_parameters(function);
     check_block(function);
     if (kernel_.shared_bytes > 0) allow_shared_memory(gpu, function);
     return function;
   }
 
-  CUfunction load(Gpu& gpu) const {
+  CUfunction load(Gpu& gpu, bool is_unaligned) const {
     try {
-      if (!loaded_) loaded_ = Kernel::find(gpu, kernel_);
-      return loaded_->function();
+      std::shared_ptr<Kernel>& loaded = loaded_[is_unaligned ? 1 : 0];
+      if (!loaded)
+        loaded = Kernel::find(gpu, is_unaligned ? with_unaligned_vectors(kernel_) : kernel_);
+      return loaded->function();
     } catch (const DeviceError& error) {
       fail<DeviceError>(kernel_.op(), "`", kernel_.name, "` cannot be loaded",
                         kernel_.is_precompiled
@@ -194,8 +212,8 @@ class CustomAction final : public Action {
   }
 
   const CustomKernel kernel_;
-  /// Keeps the kernel in the cache for as long as a captured graph keeps the action.
-  mutable std::shared_ptr<Kernel> loaded_;
+  /// Keeps both forms of the kernel in the cache for as long as a captured graph keeps the action.
+  mutable std::array<std::shared_ptr<Kernel>, 2> loaded_;
 };
 
 }  // namespace

@@ -1,27 +1,19 @@
 #include "mlx_like/ops/custom_kernel.h"
 
-#include <algorithm>
 #include <bit>
 #include <cstdio>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/ops/kernels/cuda_template.h"
+#include "mlx_like/ops/kernels/launch_shape.h"
+#include "mlx_like/ops/kernels/metal_template.h"
 #include "mlx_like/ops/nodes/action.h"
-#include "mlx_like/ops/parts/kernel_template.h"
 #include "mlx_like/runtime/devices.h"
 
 namespace mlx_like::fast {
 namespace {
 
 using Kind = CustomKernel::Parameter::Kind;
-
-// Every CUDA device has these limits.
-constexpr int64_t kMaxThreadsInBlock = 1024;
-constexpr int64_t kMaxThreadsAlongZ = 64;
-constexpr int64_t kMaxBlocksAlongYOrZ = 65535;
-
-Shape as_shape(ThreadCounts counts) {
-  return {std::get<0>(counts), std::get<1>(counts), std::get<2>(counts)};
-}
 
 void check_shared_memory(std::string_view op, int bytes) {
   if (bytes < 0) fail(op, "`shared_memory` counts bytes, and cannot be ", bytes, ".");
@@ -34,30 +26,6 @@ void check_outputs(std::string_view op, const std::vector<Shape>& shapes,
          "`output_shapes` has ", shapes.size(), " and `output_dtypes` has ", dtypes.size(), ".");
   }
   for (const Shape& shape : shapes) check_shape(op, shape);
-}
-
-void set_launch(CustomKernel& kernel, ThreadCounts grid_counts, ThreadCounts group_counts) {
-  const Shape grid = as_shape(grid_counts);
-  const Shape group = as_shape(group_counts);
-  int64_t block_size = 1;
-  for (size_t axis = 0; axis < 3; ++axis) {
-    if (grid[axis] < 0) fail(kernel.op(), "The grid ", grid, " has a negative count of threads.");
-    if (group[axis] < 1) {
-      fail(kernel.op(), "The threadgroup ", group, " needs at least one thread along each axis.");
-    }
-    block_size *= group[axis];
-    if (block_size > kMaxThreadsInBlock || group[2] > kMaxThreadsAlongZ) {
-      fail(kernel.op(), "The threadgroup ", group, " is too large: it may have ",
-           kMaxThreadsInBlock, " threads in all, and ", kMaxThreadsAlongZ, " along z.");
-    }
-    const int64_t blocks = (grid[axis] + group[axis] - 1) / group[axis];
-    if (axis > 0 && blocks > kMaxBlocksAlongYOrZ) {
-      fail(kernel.op(), "The grid ", grid, " needs ", blocks, " threadgroups of ", group, " along ",
-           "xyz"[axis], ", where CUDA allows ", kMaxBlocksAlongYOrZ, ". Put the long axis first.");
-    }
-    kernel.blocks[axis] = static_cast<uint32_t>(blocks);
-    kernel.threads[axis] = static_cast<uint32_t>(std::min(grid[axis], group[axis]));
-  }
 }
 
 CustomKernel::Parameter parameter_for(ScalarArg scalar) {
@@ -90,6 +58,8 @@ CustomKernelFunction::CustomKernelFunction(std::shared_ptr<const KernelTemplate>
       ensure_row_contiguous_(ensure_row_contiguous),
       shared_memory_(shared_memory) {}
 
+const char* CustomKernelFunction::op() const { return text_->op(); }
+
 std::vector<array> CustomKernelFunction::operator()(const std::vector<array>& inputs,
                                                     const std::vector<Shape>& output_shapes,
                                                     const std::vector<Dtype>& output_dtypes,
@@ -97,14 +67,9 @@ std::vector<array> CustomKernelFunction::operator()(const std::vector<array>& in
                                                     const TemplateArgs& template_args,
                                                     std::optional<double> init_value, bool verbose,
                                                     StreamOrDevice s) const {
-  CustomKernel kernel;
-  check_outputs(kernel.op(), output_shapes, output_dtypes);
-  set_launch(kernel, grid, threadgroup);
-  kernel.name = text_->name();
-  kernel.code =
-      std::make_shared<std::string>(text_->instantiate(inputs, output_dtypes, template_args));
-  kernel.entry = text_->entry();
-  kernel.parameters = text_->parameters();
+  check_outputs(op(), output_shapes, output_dtypes);
+  CustomKernel kernel =
+      text_->instantiate({inputs, output_dtypes, template_args, grid, threadgroup});
   kernel.shared_bytes = shared_memory_;
   kernel.init_value = init_value;
   if (verbose) {
@@ -120,8 +85,18 @@ CustomKernelFunction cuda_kernel(const std::string& name,
                                  const std::string& source, const std::string& header,
                                  bool ensure_row_contiguous, int shared_memory) {
   check_shared_memory("cuda_kernel", shared_memory);
-  return {std::make_shared<KernelTemplate>(name, input_names, output_names, source, header),
+  return {std::make_shared<CudaTemplate>(name, input_names, output_names, source, header),
           ensure_row_contiguous, shared_memory};
+}
+
+CustomKernelFunction metal_kernel(const std::string& name,
+                                  const std::vector<std::string>& input_names,
+                                  const std::vector<std::string>& output_names,
+                                  const std::string& source, const std::string& header,
+                                  bool ensure_row_contiguous, bool atomic_outputs) {
+  return {std::make_shared<MetalTemplate>(name, input_names, output_names, source, header,
+                                          atomic_outputs),
+          ensure_row_contiguous, /*shared_memory=*/0};
 }
 
 std::vector<array> precompiled_cuda_kernel(
@@ -135,7 +110,7 @@ std::vector<array> precompiled_cuda_kernel(
   check_identifier(kernel.op(), "The kernel's name", name);
   check_shared_memory(kernel.op(), shared_memory);
   check_outputs(kernel.op(), output_shapes, output_dtypes);
-  set_launch(kernel, grid, threadgroup);
+  set_cuda_launch(kernel, grid, threadgroup);
   kernel.name = name;
   kernel.code = std::make_shared<std::string>(compiled_source);
   kernel.entry = name;

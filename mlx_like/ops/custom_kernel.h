@@ -1,4 +1,5 @@
-// Users' own CUDA kernels, as lazy ops. They run on GPU streams only, and have no gradient.
+// Users' own CUDA and Metal kernels, as lazy ops. They run on GPU streams only, and have no
+// gradient.
 #pragma once
 
 #include <memory>
@@ -24,7 +25,7 @@ using ThreadCounts = std::tuple<int, int, int>;
 
 class KernelTemplate;
 
-/// What `cuda_kernel` returns. Copies are cheap, and any thread may call it.
+/// What `cuda_kernel` and `metal_kernel` return. Copies are cheap, and any thread may call it.
 class CustomKernelFunction {
  public:
   /// The lazy outputs. The kernel is compiled when it first runs with these dtypes and template
@@ -40,7 +41,10 @@ class CustomKernelFunction {
                                 std::optional<double> init_value = std::nullopt,
                                 bool verbose = false, StreamOrDevice s = {}) const;
 
-  /// For `cuda_kernel`.
+  /// The name of the function that made it.
+  const char* op() const;
+
+  /// For those two functions.
   CustomKernelFunction(std::shared_ptr<const KernelTemplate> text, bool ensure_row_contiguous,
                        int shared_memory);
 
@@ -58,6 +62,15 @@ CustomKernelFunction cuda_kernel(const std::string& name,
                                  const std::vector<std::string>& output_names,
                                  const std::string& source, const std::string& header = "",
                                  bool ensure_row_contiguous = true, int shared_memory = 0);
+
+/// The same for a body in Apple's Metal Shading Language, which runs on the CUDA GPU. Exactly the
+/// grid's threads run. An input of rank 0 is a reference, not a pointer, and with `atomic_outputs`
+/// the outputs point to `atomic<T>`.
+CustomKernelFunction metal_kernel(const std::string& name,
+                                  const std::vector<std::string>& input_names,
+                                  const std::vector<std::string>& output_names,
+                                  const std::string& source, const std::string& header = "",
+                                  bool ensure_row_contiguous = true, bool atomic_outputs = false);
 
 /// The lazy outputs of the kernel whose symbol is `name` in a cubin, a fatbin or PTX. It receives
 /// the inputs' addresses, then the outputs', then the scalars. The rest is as for `cuda_kernel`.

@@ -27,8 +27,14 @@ struct CustomKernel {
     uint32_t value;
   };
 
+  /// What the user wrote. Either way, `code` is CUDA's.
+  enum class Language : uint8_t { cuda, metal };
+
   /// The public op that errors name.
-  const char* op() const { return is_precompiled ? "precompiled_cuda_kernel" : "cuda_kernel"; }
+  const char* op() const {
+    if (language == Language::metal) return "metal_kernel";
+    return is_precompiled ? "precompiled_cuda_kernel" : "cuda_kernel";
+  }
 
   std::string name;
   /// CUDA C++, or if it is precompiled a cubin, a fatbin or PTX.
@@ -46,6 +52,7 @@ struct CustomKernel {
   uint32_t shared_bytes = 0;
   /// Converted to each output's dtype, it fills the output before the launch.
   std::optional<double> init_value;
+  Language language = Language::cuda;
 };
 
 }  // namespace mlx_like

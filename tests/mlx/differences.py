@@ -9,13 +9,14 @@ import mlx_like.core as mx
 LEFT_OUT = {
     "They raise NotImplementedError.": """
         mx.FunctionExporter mx.export_function mx.exporter mx.import_function
-        mx.fast.metal_kernel mx.metal.start_capture mx.metal.stop_capture""",
+        mx.metal.start_capture mx.metal.stop_capture""",
 }
 
 # Their signatures are still compared, and any cases.
 NEVER_SUCCEED = {
     "MLX's CPU wheel has no GPU.": """
-        mx.fast.cuda_kernel mx.fast.precompiled_cuda_kernel mx.metal.device_info""",
+        mx.fast.cuda_kernel mx.fast.metal_kernel mx.fast.precompiled_cuda_kernel
+        mx.metal.device_info""",
     "MLX's CPU backend lacks it.": "mx.gather_qqmm",
     "They need a second process.": """
         mx.distributed.recv mx.distributed.recv_like mx.distributed.send""",

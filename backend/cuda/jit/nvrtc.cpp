@@ -111,7 +111,11 @@ std::string Nvrtc::compile(const std::string& source, int compute_capability, Au
         "nvrtcCreateProgram");
   const std::unique_ptr<nvrtcProgram, decltype(destroy_)> owner(&program, destroy_);
 
-  const std::vector<std::string> options = options_for(compute_capability, author);
+  std::vector<std::string> options = options_for(compute_capability, author);
+  // NVRTC ignores this pragma, and can only turn contraction off for a whole kernel.
+  if (author == Author::user && source.find("STDC FP_CONTRACT OFF") != std::string::npos) {
+    options.emplace_back("--fmad=false");
+  }
   std::vector<const char*> pointers;
   pointers.reserve(options.size());
   for (const std::string& option : options) pointers.push_back(option.c_str());

@@ -21,14 +21,6 @@ void def_refusal(nb::module_ scope, const char* name, const char* reason) {
       concat("Raises NotImplementedError. ", reason).c_str());
 }
 
-/// Programs define their Metal kernels on import, and call them only where Metal is available.
-nb::object metal_kernel(const nb::args& /*args*/, const nb::kwargs& /*kwargs*/) {
-  return nb::cpp_function([](const nb::args&, const nb::kwargs&) {
-    fail_as_unsupported("metal_kernel",
-                        "There is no Metal backend. Write the kernel for mx.fast.cuda_kernel.");
-  });
-}
-
 }  // namespace
 
 void fail_as_unsupported(std::string_view op, std::string_view reason) {
@@ -47,10 +39,6 @@ void bind_unsupported(nb::module_& m) {
             fail_as_unsupported("FunctionExporter", kNoExport);
           },
           nb::sig("def __init__(self, *args: Any, **kwargs: Any) -> None"));
-  nb::borrow<nb::module_>(m.attr("fast"))
-      .def("metal_kernel", metal_kernel,
-           nb::sig("def metal_kernel(*args: Any, **kwargs: Any) -> Callable[..., list[array]]"),
-           "A function that raises NotImplementedError when it is called.");
 
   const nb::module_ metal = m.def_submodule("metal", "For programs that ask about Apple GPUs.");
   def(metal, "is_available()", "False: there is no Metal backend.", [] { return false; });

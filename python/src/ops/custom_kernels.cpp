@@ -1,4 +1,4 @@
-// Users' own CUDA kernels, in `mx.fast`.
+// Users' own CUDA and Metal kernels, in `mx.fast`.
 #include "mlx_like/ops/custom_kernel.h"
 #include "python/src/binding/function.h"
 #include "python/src/binding/scalar.h"
@@ -89,6 +89,31 @@ CustomKernelFunction make_kernel(const std::string& name, Argument input_names,
                            ensure_row_contiguous, shared_memory);
 }
 
+/// Metal's two looser modes only allow what the safe one forbids, so all get the safe one.
+void check_compile_options(Argument options) {
+  if (options.is_none()) return;
+  if (!PyDict_Check(options.object)) fail(options.op, "`compile_options` must be a dict.");
+  for (const auto [key, value] : nb::borrow<nb::dict>(options.object)) {
+    const auto name = options.part(key).as<std::string>();
+    if (name != "math_mode") {
+      fail(options.op, "There is no compile option '", name, "'. The only one is 'math_mode'.");
+    }
+    const auto mode = options.part(value).as<std::string>();
+    if (mode != "safe" && mode != "relaxed" && mode != "fast") {
+      fail(options.op, "The math_mode must be 'safe', 'relaxed' or 'fast', not '", mode, "'.");
+    }
+  }
+}
+
+CustomKernelFunction make_metal_kernel(const std::string& name, Argument input_names,
+                                       Argument output_names, const std::string& source,
+                                       const std::string& header, bool ensure_row_contiguous,
+                                       bool atomic_outputs, Argument compile_options) {
+  check_compile_options(compile_options);
+  return fast::metal_kernel(name, names_from(input_names), names_from(output_names), source, header,
+                            ensure_row_contiguous, atomic_outputs);
+}
+
 std::vector<array> call_kernel(CustomKernelFunction* self, Argument inputs, Argument output_shapes,
                                Argument output_dtypes, Argument grid, Argument threadgroup,
                                Argument template_args, Argument init_value, Argument verbose,
@@ -96,7 +121,7 @@ std::vector<array> call_kernel(CustomKernelFunction* self, Argument inputs, Argu
   // Errors would name `__call__`.
   for (Argument* argument : {&inputs, &output_shapes, &output_dtypes, &grid, &threadgroup,
                              &template_args, &init_value, &verbose, &stream}) {
-    argument->op = "cuda_kernel";
+    argument->op = self->op();
   }
   return (*self)(
       inputs.as<std::vector<array>>(), shapes_from(output_shapes), dtypes_from(output_dtypes),
@@ -124,8 +149,8 @@ std::vector<array> call_precompiled(const std::string& name, Argument compiled_s
 void bind_custom_kernels(nb::module_& m) {
   const nb::object fast = m.attr("fast");
 
-  const nb::class_<CustomKernelFunction> kernel(fast, "CudaKernel", "What `cuda_kernel` returns.",
-                                                nb::is_final());
+  const nb::class_<CustomKernelFunction> kernel(
+      fast, "CudaKernel", "What `cuda_kernel` and `metal_kernel` return.", nb::is_final());
   def(kernel,
       "__call__(self, /, *, inputs: Sequence[Operand], output_shapes: Sequence[Sequence[int]], "
       "output_dtypes: Sequence[Dtype], grid: Sequence[int], threadgroup: Sequence[int], "
@@ -145,6 +170,16 @@ void bind_custom_kernels(nb::module_& m) {
       "`x_shape`, `x_strides` and `x_ndim`. `header` comes before the kernel. `shared_memory` is\n"
       "each block's dynamic shared memory, in bytes.",
       make_kernel);
+
+  def(fast,
+      "metal_kernel(name, input_names: Sequence[str], output_names: Sequence[str], source, "
+      "header='', ensure_row_contiguous=True, atomic_outputs=False, "
+      "compile_options: dict[str, str] | None = None) -> CudaKernel",
+      "A kernel whose body is `source` in the Metal Shading Language. It runs on the CUDA GPU.\n\n"
+      "It is called as one from `cuda_kernel` is, but exactly the grid's threads run. An input of\n"
+      "rank 0 is a reference, and with `atomic_outputs` the outputs point to `atomic<T>`.\n"
+      "`compile_options` may name a `math_mode`; every mode keeps infinities and NaNs.",
+      make_metal_kernel);
 
   def(fast,
       "precompiled_cuda_kernel(*, name, compiled_source: bytes, inputs, "

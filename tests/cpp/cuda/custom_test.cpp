@@ -5,13 +5,13 @@
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/custom_errors.h"
 #include "mlx_like/base/error.h"
-#include "mlx_like/ops/parts/kernel_template.h"
+#include "mlx_like/ops/kernels/cuda_template.h"
 
 namespace mlx_like::cuda {
 namespace {
 
 using Catch::Contains;
-using fast::KernelTemplate;
+using fast::CudaTemplate;
 using Kind = CustomKernel::Parameter::Kind;
 
 std::string cubin_of(const std::string& source, int compute_capability = 90) {
@@ -21,8 +21,9 @@ std::string cubin_of(const std::string& source, int compute_capability = 90) {
 /// The source of a kernel from `x` to `out`.
 std::string source_of(const std::string& body, const std::string& header = "",
                       Dtype dtype = float32, const fast::TemplateArgs& template_args = {}) {
-  return KernelTemplate("test", {"x"}, {"out"}, body, header)
-      .instantiate(std::vector{array({1, 2}, dtype)}, std::vector{dtype}, template_args);
+  return *CudaTemplate("test", {"x"}, {"out"}, body, header)
+              .instantiate({std::vector{array({1, 2}, dtype)}, std::vector{dtype}, template_args})
+              .code;
 }
 
 void check_compiles(const std::string& source, int compute_capability = 90) {
@@ -52,8 +53,9 @@ TEST_CASE("every dtype has a device type of its size, as an input, an output and
       body += concat("static_assert((T", i, "(-1) < T", i, "(1)) == ", is_signed(dtype), ");\n");
     }
   }
-  check_compiles(KernelTemplate("test", input_names, output_names, body, "")
-                     .instantiate(inputs, dtypes, template_args));
+  check_compiles(*CudaTemplate("test", input_names, output_names, body, "")
+                      .instantiate({inputs, dtypes, template_args})
+                      .code);
 }
 
 TEST_CASE("template arguments are true template parameters") {
@@ -70,10 +72,12 @@ TEST_CASE("template arguments are true template parameters") {
 }
 
 TEST_CASE("shapes, strides and ranks are passed only where the source names them") {
-  const KernelTemplate text("test", {"a", "b", "b_ndim"}, {"out"},
-                            "out[0] = a_shape[0] + my_a_strides + a_ndims + b_ndim[0];", "");
+  const CudaTemplate text("test", {"a", "b", "b_ndim"}, {"out"},
+                          "out[0] = a_shape[0] + my_a_strides + a_ndims + b_ndim[0];", "");
   std::vector<Kind> kinds;
-  for (const auto& parameter : text.parameters()) kinds.push_back(parameter.kind);
+  const CustomKernel kernel =
+      text.instantiate({std::vector(3, array({1, 2})), std::vector{float32}});
+  for (const auto& parameter : kernel.parameters) kinds.push_back(parameter.kind);
   CHECK(kinds == std::vector{Kind::input, Kind::input, Kind::input, Kind::output, Kind::shape});
 
   check_compiles(source_of(R"(
@@ -93,6 +97,35 @@ TEST_CASE("the common headers come without an #include") {
     const auto i = cooperative_groups::this_grid().thread_rank();
     out[i] = __half2float(__float2half(x[i])) + float(__nv_bfloat16(x[i]));
     out[i] += cuda::std::numeric_limits<float>::epsilon() + cuda::std::is_same_v<int32_t, int>;)"));
+}
+
+TEST_CASE("MLX's predefined names come without a declaration") {
+  for (const Dtype dtype : {float32, bfloat16, int32}) {
+    check_compiles(source_of(R"(
+      static_assert(WARP_SIZE == 32 && Limits<float>::min() == -inf && Limits<int8_t>::max() == 127);
+      const auto warp = cg::tiled_partition<WARP_SIZE>(cg::this_thread_block());
+      AlignedVector<T, 4> run = load_vector<4>(x, warp.thread_rank(), size_of(x_shape), T(0));
+      run[0] = Limits<T>::min();
+      run[1] = Limits<T>::finite_max();
+      run[2] = T(complex64_t(1, 2).imag());
+      store_vector<4>(out, warp.thread_rank(), run);)",
+                             "int size_of(const Shape& shape) { return shape[0] % WARP_SIZE == 0 ? "
+                             "shape[0] : MAX_NDIM; }",
+                             dtype, {{"T", dtype}}));
+  }
+}
+
+TEST_CASE("a kernel may declare a predefined name itself") {
+  for (const char* header :
+       {"constexpr int WARP_SIZE = 7;", "#define WARP_SIZE 7", "enum { ONE = 1, WARP_SIZE = 7 };",
+        "static const int WARP_SIZE{7};",
+        "namespace own { constexpr int WARP_SIZE = 7; }\nusing namespace own;"}) {
+    check_compiles(source_of("static_assert(WARP_SIZE == 7);", header));
+  }
+  check_compiles(source_of("constexpr int WARP_SIZE = 7; static_assert(WARP_SIZE == 7);"));
+  check_compiles(source_of(
+      "out[0] = *load_vector(x) + Limits().most;",
+      "struct Limits { int most = 1; };\nconst float* load_vector(const float* x) { return x; }"));
 }
 
 TEST_CASE("the toolkit's headers and libcu++ can be included") {
@@ -154,7 +187,7 @@ TEST_CASE("an error in inline PTX quotes the user's line too") {
 
 TEST_CASE("an error in the generated text shows the whole source") {
   const std::string source =
-      KernelTemplate("test", {}, {"while"}, "", "").instantiate({}, std::vector{float32}, {});
+      *CudaTemplate("test", {}, {"while"}, "", "").instantiate({{}, std::vector{float32}}).code;
   CHECK_THROWS_WITH(cubin_of(source), Contains("float* while") && Contains("extern \"C\""));
 }
 

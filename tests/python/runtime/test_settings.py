@@ -141,7 +141,6 @@ def test_an_object_may_stand_for_an_array():
         mx.FunctionExporter,
         mx.metal.start_capture,
         mx.metal.stop_capture,
-        mx.fast.metal_kernel(name="k", input_names=["x"], output_names=["y"], source=""),
     ],
 )
 def test_what_has_no_counterpart_says_so(function):
