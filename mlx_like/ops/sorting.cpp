@@ -19,20 +19,39 @@ void check_position_fits(std::string_view op, int64_t highest) {
   }
 }
 
-array sorted(std::string_view op, SortResult result, const array& a, int axis, StreamOrDevice s) {
+/// The first or the last `count` results of a sort, with or without the other elements.
+struct Selection {
+  /// Whether it costs less than a sort. The choice is made here, so that all devices agree.
+  bool pays(int64_t length) const {
+    return length > 1024 && length <= UINT32_MAX && count > 0 && count <= kMaxSelected &&
+           4 * count <= length;
+  }
+
+  SortPart part = SortPart::all;
+  int64_t count = 0;
+  bool keeps_others = true;
+};
+
+/// The whole sort, unless the selection pays.
+array sorted(std::string_view op, SortResult result, const array& a, int axis, StreamOrDevice s,
+             const Selection& selection = {}) {
   const int along = checked_axis(op, axis, a.shape());
   const Dtype dtype = result == SortResult::values ? a.dtype() : uint32;
   if (a.size() == 0) return nodes::unchanged(astype(a, dtype, s));
   if (result == SortResult::positions) check_position_fits(op, a.shape()[along] - 1);
   const bool is_last = along == a.ndim() - 1;
   const array rows = is_last ? a : moveaxis(a, along, -1, s);
-  const RoutineUse use{
-      Routine::sort, words_of(SortOptions{result}), {{rows}}, {{rows.shape(), dtype}}};
+  RoutineUse use{Routine::sort, words_of(SortOptions{result}), {{rows}}, {{rows.shape(), dtype}}};
+  if (selection.pays(rows.shape().back())) {
+    use.options = words_of(SortOptions{result, selection.part});
+    use.parameters = {selection.count};
+    if (!selection.keeps_others) use.outputs[0].shape.back() = selection.count;
+  }
   const array out = use.apply(s)[0];
   return is_last ? out : moveaxis(out, -1, along, s);
 }
 
-/// A sort is a partition about every element, and the same one on every device.
+/// Selects the elements from the nearer end up to `kth`.
 array partitioned(std::string_view op, SortResult result, const array& a, int64_t kth, int axis,
                   StreamOrDevice s) {
   const int64_t length = a.shape()[checked_axis(op, axis, a.shape())];
@@ -40,7 +59,10 @@ array partitioned(std::string_view op, SortResult result, const array& a, int64_
     fail(op, "`kth` is ", kth, ", but axis ", axis, " of shape ", a.shape(), " has ", length,
          " elements.");
   }
-  return sorted(op, result, a, axis, s);
+  const int64_t place = kth < 0 ? kth + length : kth;
+  return sorted(op, result, a, axis, s,
+                place < length / 2 ? Selection{SortPart::first, place + 1}
+                                   : Selection{SortPart::last, length - place});
 }
 
 /// The other axes, followed by these as one.
@@ -106,7 +128,10 @@ array topk(const array& a, int64_t k, int axis, StreamOrDevice s) {
     fail("topk", "`k` is ", k, ", but must be from 0 to ", length, " for axis ", axis, " of shape ",
          a.shape(), ".");
   }
-  return nodes::slice_axis(sort(a, along, s), along, length - k, length, s);
+  const array ascending = sorted("topk", SortResult::values, a, along, s,
+                                 {.part = SortPart::last, .count = k, .keeps_others = false});
+  const int64_t end = ascending.shape()[along];
+  return nodes::slice_axis(ascending, along, end - k, end, s);
 }
 array topk(const array& a, int64_t k, StreamOrDevice s) { return topk(flatten(a, s), k, 0, s); }
 

@@ -4,6 +4,8 @@
 #include <array>
 #include <memory>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/threads/thread_pool.h"
@@ -54,18 +56,36 @@ const Entry<Word>* sort_by_digits(Entry<Word>* entries, Entry<Word>* spare, int6
   return entries;
 }
 
+/// Writes `count` results of a row, from the positions that `position(i)` gives in turn.
+template <class Position>
+void write_results(const RoutineRun& run, int64_t row, int64_t first, int64_t count,
+                   Position position) {
+  const Tensor& input = run.inputs[0];
+  const Tensor& output = run.outputs[0];
+  const int64_t start = row * output.shape.back() + first;
+  if (run.options<SortOptions>().result == SortResult::positions) {
+    uint32_t* to = reinterpret_cast<uint32_t*>(output.data) + start;
+    for (int64_t i = 0; i < count; ++i) to[i] = static_cast<uint32_t>(position(i));
+    return;
+  }
+  with_element_type(input.dtype, [&]<class T>() {
+    const T* from = reinterpret_cast<const T*>(input.data) + row * input.shape.back();
+    T* to = reinterpret_cast<T*>(output.data) + start;
+    for (int64_t i = 0; i < count; ++i) to[i] = from[position(i)];
+  });
+}
+
 /// A Word holds a key, and also a position.
 template <class Word>
 void sort_rows(const RoutineRun& run, int64_t first, int64_t last) {
   const Tensor& input = run.inputs[0];
   const int64_t length = input.shape.back();
-  const bool wants_positions = run.options<SortOptions>().result == SortResult::positions;
   const auto entries = std::make_unique_for_overwrite<Entry<Word>[]>(2 * length);
-  for (int64_t start = first * length; start < last * length; start += length) {
+  for (int64_t row = first; row < last; ++row) {
     with_element_type(input.dtype, [&]<class T>() {
-      const T* row = reinterpret_cast<const T*>(input.data) + start;
+      const T* from = reinterpret_cast<const T*>(input.data) + row * length;
       for (int64_t i = 0; i < length; ++i) {
-        entries[i] = {static_cast<Word>(scalar::sort_key(row[i])), static_cast<Word>(i)};
+        entries[i] = {static_cast<Word>(scalar::sort_key(from[i])), static_cast<Word>(i)};
       }
     });
     const Entry<Word>* sorted = entries.get();
@@ -74,15 +94,61 @@ void sort_rows(const RoutineRun& run, int64_t first, int64_t last) {
     } else {
       sorted = sort_by_digits(entries.get(), entries.get() + length, length);
     }
-    if (wants_positions) {
-      uint32_t* to = reinterpret_cast<uint32_t*>(run.outputs[0].data) + start;
-      for (int64_t i = 0; i < length; ++i) to[i] = static_cast<uint32_t>(sorted[i].position);
-      continue;
+    write_results(run, row, 0, length, [sorted](int64_t i) { return sorted[i].position; });
+  }
+}
+
+/// A key, and a distance from the end of the row at which the selection lies.
+using Candidate = std::pair<uint64_t, int64_t>;
+
+/// Drops all but the `count` lowest, and returns the highest key that is left.
+uint64_t keep_lowest(std::vector<Candidate>& candidates, int64_t count) {
+  std::nth_element(candidates.begin(), candidates.begin() + count - 1, candidates.end());
+  candidates.resize(count);
+  return candidates.back().first;
+}
+
+/// The positions of a sort's first or last `count` elements, in its order. The last are the first
+/// of the reversed row, with inverted keys.
+std::vector<int64_t> select_from(const Tensor& input, int64_t row, int64_t count, bool takes_last) {
+  const int64_t length = input.shape.back();
+  const auto position_at = [=](int64_t i) { return takes_last ? length - 1 - i : i; };
+  const size_t room = 2 * count + 64;
+  std::vector<Candidate> candidates;
+  candidates.reserve(room);
+  with_element_type(input.dtype, [&]<class T>() {
+    const T* from = reinterpret_cast<const T*>(input.data) + row * length;
+    const uint64_t flip = takes_last ? UINT64_MAX : 0;
+    uint64_t limit = UINT64_MAX;
+    for (int64_t i = 0; i < length; ++i) {
+      const uint64_t key = scalar::sort_key(from[position_at(i)]) ^ flip;
+      if (key >= limit && i >= count) continue;
+      candidates.emplace_back(key, i);
+      if (candidates.size() == room) limit = keep_lowest(candidates, count);
     }
-    with_element_type(input.dtype, [&]<class T>() {
-      const T* row = reinterpret_cast<const T*>(input.data) + start;
-      T* to = reinterpret_cast<T*>(run.outputs[0].data) + start;
-      for (int64_t i = 0; i < length; ++i) to[i] = row[sorted[i].position];
+  });
+  keep_lowest(candidates, count);
+  std::ranges::sort(candidates);
+  std::vector<int64_t> positions(count);
+  for (int64_t i = 0; i < count; ++i) {
+    positions[takes_last ? count - 1 - i : i] = position_at(candidates[i].second);
+  }
+  return positions;
+}
+
+void select_rows(const RoutineRun& run, int64_t first, int64_t last) {
+  const int64_t count = run.parameters[0];
+  const int64_t others = run.outputs[0].shape.back() - count;
+  const bool takes_last = run.options<SortOptions>().part == SortPart::last;
+  for (int64_t row = first; row < last; ++row) {
+    std::vector<int64_t> chosen = select_from(run.inputs[0], row, count, takes_last);
+    write_results(run, row, takes_last ? others : 0, count, [&](int64_t i) { return chosen[i]; });
+    if (others == 0) continue;
+    std::ranges::sort(chosen);
+    int64_t passed = 0;
+    write_results(run, row, takes_last ? 0 : count, others, [&](int64_t i) {
+      while (passed < count && chosen[passed] == i + passed) ++passed;
+      return i + passed;
     });
   }
 }
@@ -118,6 +184,8 @@ void run_sort(const RoutineRun& run) {
   if (run.options<SortOptions>().searches()) {
     share(with_element_type(dtype, []<class T>() { return &search_rows<T>; }), count,
           kTaskElements);
+  } else if (run.options<SortOptions>().selects()) {
+    share(select_rows, count / run.outputs[0].shape.back(), ceil_div(kTaskElements, length));
   } else {
     const bool is_narrow = size_of(dtype) <= 4 && length <= UINT32_MAX;
     share(is_narrow ? sort_rows<uint32_t> : sort_rows<uint64_t>, count / length,

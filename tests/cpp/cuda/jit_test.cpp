@@ -9,9 +9,10 @@
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/jit/launchers.h"
-#include "backend/cuda/jit/scatter_source.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/routines/scatter_kernels.h"
+#include "backend/cuda/routines/sort_kernels.h"
 #include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/counters.h"
 #include "tests/cpp/cuda/support/step_cases.h"
@@ -106,11 +107,25 @@ TEST_CASE("reducing steps get the expected variants, which compile") {
 TEST_CASE("every op compiles in every dtype") { check_cases(op_cases()); }
 
 TEST_CASE("scatters compile in every dtype and with every combination") {
-  std::set<std::string> sources = {sort_runs_source(), merge_runs_source()};
+  std::set<std::string> sources = {narrow_rows_source(), claim_rows_source()};
   for (const Dtype dtype : all_dtypes()) {
-    sources.insert(scatter_source(static_cast<Combine>(static_cast<int>(dtype) % 5), dtype));
+    const int number = static_cast<int>(dtype);
+    const ScatterVariant variant{static_cast<Combine>(number % 5), dtype, 1 + number % 2,
+                                 number % 3 == 0 ? uint32 : int64};
+    sources.insert(scatter_source(variant));
+    sources.insert(variant.combine == Combine::replace ? assign_owned_source(variant)
+                                                       : add_up_source(variant));
   }
   check_compiles(sources);
+}
+
+TEST_CASE("each kernel of a sort compiles for the oldest devices") {
+  constexpr Dtype kDtypes[] = {bfloat16, complex64, bool_};
+  std::set<std::string> sources;
+  for (int kernel = 0; kernel <= static_cast<int>(SortKernel::search); ++kernel) {
+    sources.insert(sort_source(static_cast<SortKernel>(kernel), kDtypes[kernel % 3], true));
+  }
+  check_compiles(sources, 80);
 }
 
 TEST_CASE("packed half arithmetic compiles for the oldest devices and for newer ones") {
@@ -168,7 +183,7 @@ TEST_CASE("a kernel is compiled once for each architecture, and again if its ent
   const TemporaryFolder folder;
   const auto compilations_for = [&](int compute_capability) {
     const uint64_t before = compilation_count();
-    Compilation compilation(merge_runs_source(), compute_capability, DiskCache(folder.path));
+    Compilation compilation(claim_rows_source(), compute_capability, DiskCache(folder.path));
     CHECK(compilation.cubin().starts_with("\177ELF"));
     return compilation_count() - before;
   };

@@ -274,9 +274,12 @@ TEST_CASE("a scatter sorts any number of updates") {
       {{1, 1, 1}, {1024, 5000, 2}, {1025, 3, 1}, {3000, 100, 769}, {200001, 70000, 1}}));
   INFO(count << " updates of " << height << " x " << width);
   const std::vector<double> rows = random_values(count + 1, 0, static_cast<double>(height));
+  // The devices add in different orders, and sums of these are exact in any.
+  std::vector<double> updates = random_values(10007, -1, 1);
+  for (double& update : updates) update = std::round(update * 4096) / 4096;
   for (const Combine combine : {Combine::replace, Combine::add}) {
-    CHECK(difference_from_cpu(scatter(combine, float32, count, height, width, rows,
-                                      random_values(10007, -1, 1))) == kNone);
+    CHECK(difference_from_cpu(scatter(combine, float32, count, height, width, rows, updates)) ==
+          kNone);
   }
 }
 

@@ -10,8 +10,8 @@ from op_cases.case import DTYPES, FLOATS, VIEWS, WIDTHS, Random, our_dtype, to_n
 
 pytestmark = pytest.mark.usefixtures("device")
 
-# A row for each way to sort on a GPU: by a network, in one block, and in passes.
-LENGTHS = (70, 1500, 9000)
+# A row for each way to sort on a GPU: by counting, in one block, by merging, and in passes.
+LENGTHS = (70, 1500, 9000, 70_000)
 ODD_NUMBERS = [math.nan, 0.0, -0.0, math.inf, -math.nan, 1.0, 0.0, -math.inf, -0.0, -1.0]
 
 
@@ -34,10 +34,18 @@ def test_long_rows_of_every_width_sort_stably(length, dtype):
     assert_sorts(*Random((2, length), dtype, low=-reach, high=reach).make(np.random.default_rng(1)))
 
 
-@pytest.mark.parametrize("length", [1, 2, 8, 32, 33, 256, 1024, 1025, 8192, 8193, 30_000])
+@pytest.mark.parametrize("length", [1, 2, 8, 32, 33, 256, 1024, 1025, 4096, 4097, 8193, 2**16])
 def test_rows_of_few_distinct_keys_sort_stably(length):
     shape = (max(600 // length, 1), length)
     assert_sorts(*Random(shape, "uint32", high=64).make(np.random.default_rng(2)))
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+def test_many_rows_sort_stably(dtype):
+    rng = np.random.default_rng(9)
+    short = [(5000, n) for n in (1, 3, 4, 8, 33)] + [(301, n) for n in (128, 130, 512, 1021, 1024)]
+    for shape in [*short, (9, 8192), (9, 8193)]:
+        assert_sorts(*Random(shape, dtype, low=-100, high=100).make(rng))
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -76,6 +76,24 @@ def test_vmap_matches_a_loop(function):
     np.testing.assert_allclose(mx.vmap(function, 1)(x), wanted, rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: mx.topk(x, 3), lambda x: mx.partition(x, 2), lambda x: mx.partition(x, -4)],
+    ids=["topk", "first", "last"],
+)
+def test_a_selection_from_long_rows_has_derivatives_and_maps(function):
+    order = np.random.default_rng(7).permutation(2400).reshape(2, 1200)
+    x, direction = mx.array(order, mx.float64), drawn(order.shape, 8)
+    wanted = slope(function, x, direction, step=0.125)
+    np.testing.assert_allclose(mx.jvp(function, [x], [direction])[1][0], wanted, atol=1e-9)
+    cotangent = drawn(wanted.shape, 9)
+    _, (gradient,) = mx.vjp(function, [x], [cotangent])
+    assert (gradient * direction).sum().item() == pytest.approx(
+        (wanted * np.array(cotangent)).sum()
+    )
+    np.testing.assert_array_equal(mx.vmap(function, 1)(x.T), function(x))
+
+
 @pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)], ids=str)
 def test_searchsorted_maps_over_either_argument(axes):
     pair = [mx.sort(drawn((3, 9), 5)), drawn((3, 2, 4), 6)]

@@ -1,80 +1,89 @@
-// A bitonic sort of short rows, with a thread for each element. Positions break ties.
+// A bitonic sort of many short rows.
 #pragma once
 
 #include "backend/cuda/kernels/common/cooperation.cuh"
-#include "backend/cuda/kernels/sort/parameters.h"
-#include "mlx_like/base/scalar_sort_keys.h"
+#include "backend/cuda/kernels/sort/ranked.cuh"
 
 namespace mlx_like::cuda {
 
-/// A key and a position, in one integer where they fit.
-template <class Key, bool = (sizeof(Key) < 8)>
-struct Ranked {
-  using Word = scalar::Choose<sizeof(Key) == 4, uint64_t, uint32_t>;
-
-  static Ranked of(Key key, uint32_t position) {
-    return {Word{key} << 4 * sizeof(Word) | position};
+/// Stores `item(i)` for a thread's places, which begin at `first`, in one piece where it can.
+template <class Item, class Get>
+__forceinline__ void store_items(Item* row, int first, int length, const Get& item) {
+  struct alignas(kNetworkItems * sizeof(Item)) Items {
+    Item at[kNetworkItems];
+  };
+  if (length % kNetworkItems == 0) {
+    Items items;
+#pragma unroll
+    for (int i = 0; i < kNetworkItems; ++i) items.at[i] = item(i);
+    *reinterpret_cast<Items*>(row + first) = items;
+    return;
   }
-  uint32_t position() const { return word % kMaxNetworkRow; }
-  bool operator<(Ranked other) const { return word < other.word; }
-
-  Word word;
-};
-
-template <class Key>
-struct Ranked<Key, false> {
-  static Ranked of(Key key, uint32_t position) {
-    return {static_cast<uint32_t>(key >> 32), Ranked<uint32_t>::of(key, position)};
+#pragma unroll
+  for (int i = 0; i < kNetworkItems; ++i) {
+    if (first + i < length) row[first + i] = item(i);
   }
-  uint32_t position() const { return low.position(); }
-  bool operator<(Ranked other) const {
-    return high == other.high ? low < other.low : high < other.high;
-  }
+}
 
-  uint32_t high;
-  Ranked<uint32_t> low;
-};
-
-/// Each row takes the next power of two of a block's threads.
-template <class T, bool kPositions>
+/// Each row takes a power of two of a block's threads, and each thread consecutive places. A merge
+/// first compares each place with its mirror image, so every comparison sorts upwards.
+template <class T>
 __forceinline__ void sort_by_network(const RowSortParameters& p) {
-  using Key = scalar::SortKey<T>;
+  using Element = Ranked<scalar::SortKey<T>>;
+  constexpr int kItems = kNetworkItems;
   // Taking turns between two halves saves a barrier in each exchange.
-  __shared__ Ranked<Key> shared[2][kMaxNetworkRow];
+  __shared__ Element shared[2][kItems][kShortRowThreads];
   const int length = static_cast<int>(p.length);
-  const int steps = 32 - __clz(length - 1);
-  const int i = threadIdx.x & ((1 << steps) - 1);
-  const int64_t row = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> steps;
-  const bool is_live = row < p.rows && i < length;
-  const T* from = static_cast<const T*>(p.from) + row * length;
-  auto own = Ranked<Key>::of(is_live ? scalar::sort_key(from[i]) : scalar::highest<Key>(), i);
+  const int thread_bits = 32 - __clz((length - 1) / kItems);
+  const int thread = threadIdx.x & ((1 << thread_bits) - 1);
+  const int64_t row = (int64_t{blockIdx.x} * kShortRowThreads + threadIdx.x) >> thread_bits;
+  const T* from = static_cast<const T*>(p.from) + (row < p.rows ? row : 0) * length;
+  Element own[kItems];
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    const int position = thread + (i << thread_bits);
+    own[i] = ranked(from[position < length ? position : 0], position, length);
+  }
 
   int turn = 0;
 #pragma unroll
-  for (int step = 1; 1 << step <= kMaxNetworkRow; ++step) {
-    if (step > steps) break;
-    const int bits = (i >> step & 1) != 0 ? ~i : i;
+  for (int step = 1; 1 << step <= kMaxShortRow; ++step) {
+    if (1 << step > kItems << thread_bits) break;
 #pragma unroll
     for (int level = step - 1; level >= 0; --level) {
-      const int distance = 1 << level;
-      Ranked<Key> other;
-      if (distance < kWarpSize) {
-        other = of_opposite_lane(own, distance);
-      } else {
-        shared[turn][threadIdx.x] = own;
+      // The bits in which the two places of a comparison differ.
+      const int bits = level == step - 1 ? (1 << step) - 1 : 1 << level;
+      Element others[kItems];
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) others[i] = own[i ^ bits % kItems];
+      if (bits / kItems >= kWarpSize) {
+#pragma unroll
+        for (int i = 0; i < kItems; ++i) shared[turn][i][threadIdx.x] = others[i];
         __syncthreads();
-        other = shared[turn][threadIdx.x ^ distance];
+#pragma unroll
+        for (int i = 0; i < kItems; ++i) others[i] = shared[turn][i][threadIdx.x ^ bits / kItems];
         turn ^= 1;
+      } else if (bits >= kItems) {
+#pragma unroll
+        for (Element& other : others) other = of_opposite_lane(other, bits / kItems);
       }
-      if ((other < own) == ((bits & distance) == 0)) own = other;
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        const int place = bits < kItems ? i : thread * kItems;
+        own[i] = lower_or_higher(own[i], others[i], (place >> level & 1) == 0);
+      }
     }
   }
 
-  if (!is_live) return;
-  if constexpr (kPositions) {
-    static_cast<uint32_t*>(p.to)[row * length + i] = own.position();
-  } else {
-    static_cast<T*>(p.to)[row * length + i] = from[own.position()];
+  const int first = thread * kItems;
+  if (row >= p.rows || first >= length) return;
+  if (p.positions != nullptr) {
+    store_items(p.positions + row * length, first, length,
+                [&](int i) { return own[i].position(); });
+  }
+  if (p.values != nullptr) {
+    store_items(static_cast<T*>(p.values) + row * length, first, length,
+                [&](int i) { return from[own[i].position()]; });
   }
 }
 

@@ -5,8 +5,13 @@
 
 namespace mlx_like::cuda {
 
-/// The longest row that is sorted with a thread for each element.
-inline constexpr int kMaxNetworkRow = 1024;
+/// The longest row that is sorted by comparing its elements.
+inline constexpr int kMaxShortRow = 1024;
+inline constexpr int kShortRowThreads = 256;
+/// The elements that a thread of a sorting network holds.
+inline constexpr int kNetworkItems = kMaxShortRow / kShortRowThreads;
+/// The elements whose places a warp finds by counting.
+inline constexpr int kCountedPerWarp = 4;
 
 // A radix sort takes one byte of the keys in each pass, and a block takes a tile of a row.
 
@@ -23,12 +28,28 @@ constexpr int radix_shared_bytes(int element_size, bool with_positions) {
          max_radix_items(element_size) * kRadixThreads * (element_size + (with_positions ? 4 : 0));
 }
 
-/// For rows that fit in a block. `to` receives either values or positions.
 struct RowSortParameters {
   const void* from;
-  void* to;
+  // Either result may be null.
+  void* values;
+  uint32_t* positions;
   int64_t rows;
   int64_t length;
+};
+
+/// The most sorted tiles that one merge takes.
+inline constexpr int kMaxMergedTiles = 16;
+inline constexpr int kMergeThreads = 128;
+
+/// For the two kernels that sort the tiles of each row, and then merge them.
+struct MergeParameters {
+  RowSortParameters all;
+  // For each row and tile. The last tile is filled up with the highest key.
+  void* tile_keys;
+  uint32_t* tile_positions;
+  /// A power of two.
+  int32_t tile;
+  int32_t tiles_per_row;
 };
 
 struct HistogramParameters {
@@ -39,13 +60,14 @@ struct HistogramParameters {
   /// The elements that one block counts.
   uint32_t span;
   uint32_t spans_per_row;
+  int64_t passes;
 };
 
 struct RadixPassParameters {
   const void* from;
   /// Null if no later pass or result needs the values.
   void* to;
-  /// Null in the first pass.
+  /// If null, the elements' own.
   const uint32_t* positions_from;
   uint32_t* positions_to;
   const uint64_t* histograms;
@@ -58,6 +80,41 @@ struct RadixPassParameters {
   /// Of each thread.
   int32_t items;
 };
+
+/// The most elements that a selection takes from a row. It is at most half of any tile.
+inline constexpr int kMaxChosen = 2048;
+
+/// One round of a selection, in which each tile gives its `count` first or last elements.
+struct SelectParameters {
+  const void* from;
+  /// If null, the elements' own.
+  const uint32_t* positions_from;
+  // Either result may be null. A pitch is the distance between its rows.
+  void* values;
+  uint32_t* positions;
+  int64_t values_pitch;
+  int64_t positions_pitch;
+  int64_t length;
+  uint32_t tiles_per_row;
+  int16_t count;
+  int16_t takes_last;
+};
+
+inline constexpr int kOthersThreads = 256;
+inline constexpr int kOthersTile = 8 * kOthersThreads;
+
+/// For listing the elements that a selection has left. `to` has the pitch of `from`.
+struct OthersParameters {
+  const void* from;
+  void* to;
+  const uint32_t* chosen;
+  int64_t chosen_pitch;
+  int64_t length;
+  uint32_t tiles_per_row;
+  int32_t count;
+};
+
+inline constexpr int kSearchThreads = 256;
 
 /// The threads that share a value. With few values, the time goes in waiting for each probe.
 constexpr int search_lanes(int64_t values) { return values <= 1024 ? kWarpSize : 1; }

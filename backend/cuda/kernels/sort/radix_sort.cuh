@@ -1,51 +1,10 @@
-// Radix sorts, from the lowest byte up. The values travel, not their keys, and so keep their bits.
+// A radix sort of long rows, from the lowest byte up. The values travel, not their keys, and so
+// keep their bits.
 #pragma once
 
 #include "backend/cuda/kernels/sort/radix_tile.cuh"
 
 namespace mlx_like::cuda {
-
-/// A block sorts a row in its shared memory, and skips the bytes in which all keys agree.
-template <class T, bool kPositions>
-__forceinline__ void sort_in_block(const RowSortParameters& p) {
-  using Tile = RadixTile<T>;
-  const int length = static_cast<int>(p.length);
-  const T* from = static_cast<const T*>(p.from) + blockIdx.x * p.length;
-  Tile tile((length + kRadixThreads - 1) / kRadixThreads, length);
-  T values[Tile::kItems] = {};
-  tile.for_each([&](int i, int index) { values[i] = from[index]; });
-  const auto first_key = scalar::sort_key(from[0]);
-  scalar::SortKey<T> varying = 0;
-  tile.for_each([&](int i, int index) {
-    varying |= scalar::sort_key(values[i]) ^ first_key;
-    Tile::values()[index] = values[i];
-    if constexpr (kPositions) Tile::positions()[index] = index;
-  });
-
-#pragma unroll 1
-  for (int pass = 0; pass < sizeof(T); ++pass) {
-    if (__syncthreads_or(digit_of(varying, pass)) == 0) continue;
-    T own[Tile::kItems] = {};
-    tile.for_each([&](int i, int index) { own[i] = Tile::values()[index]; });
-    tile.rank(own, pass, [](uint32_t) {});
-    tile.arrange(own, Tile::values());
-    if constexpr (kPositions) {
-      uint32_t positions[Tile::kItems] = {};
-      tile.for_each([&](int i, int index) { positions[i] = Tile::positions()[index]; });
-      __syncthreads();
-      tile.arrange(positions, Tile::positions());
-    }
-  }
-  __syncthreads();
-
-  for (int i = threadIdx.x; i < length; i += kRadixThreads) {
-    if constexpr (kPositions) {
-      static_cast<uint32_t*>(p.to)[blockIdx.x * p.length + i] = Tile::positions()[i];
-    } else {
-      static_cast<T*>(p.to)[blockIdx.x * p.length + i] = Tile::values()[i];
-    }
-  }
-}
 
 /// Counts the digits of all passes at once.
 template <class T>
@@ -70,6 +29,7 @@ __forceinline__ void count_digits(const HistogramParameters& p) {
       if (first + i * kRadixThreads >= count) break;
 #pragma unroll
       for (int pass = 0; pass < sizeof(T); ++pass) {
+        if (pass >= p.passes) break;
         atomicAdd(&counts[pass * kDigits + digit_of(scalar::sort_key(values[i]), pass)], 1U);
       }
     }

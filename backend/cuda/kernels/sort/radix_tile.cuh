@@ -12,18 +12,24 @@ __forceinline__ uint32_t digit_of(Key key, int pass) {
   return static_cast<uint32_t>(key >> 8 * pass) % kDigits;
 }
 
+/// The sum over this lane and the earlier ones.
+template <class Count>
+__forceinline__ Count sum_through_lane(Count own) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const Count earlier = of_earlier_lane(own, distance);
+    if (threadIdx.x % kWarpSize >= distance) own += earlier;
+  }
+  return own;
+}
+
 /// The sum over the block's earlier threads.
 template <class Count>
 __forceinline__ Count sum_before(Count own) {
   __shared__ Count of_warps[kRadixWarps];
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
-  Count sum = own;
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const Count earlier = of_earlier_lane(sum, distance);
-    if (lane >= distance) sum += earlier;
-  }
+  Count sum = sum_through_lane(own);
   if (lane == kWarpSize - 1) of_warps[warp] = sum;
   __syncthreads();
   // Only the threads that stand for a digit have anything to add.
@@ -70,12 +76,15 @@ class RadixTile {
     return reinterpret_cast<uint32_t*>(values() + kItems * kRadixThreads);
   }
 
+  /// Where one of this thread's elements lies in the tile.
+  __forceinline__ int index_of(int item) const { return first_ + item * kWarpSize; }
+
   /// Calls `visit(item, index)` for this thread's elements.
   template <class Visit>
   __forceinline__ void for_each(const Visit& visit) const {
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (has(i)) visit(i, first_ + i * kWarpSize);
+      if (has(i)) visit(i, index_of(i));
     }
   }
 

@@ -1,0 +1,65 @@
+#include "backend/cuda/routines/sort_kernels.h"
+
+#include <utility>
+
+#include "backend/cuda/jit/kernel_text.h"
+#include "backend/cuda/kernels/sort/parameters.h"
+#include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
+
+namespace mlx_like::cuda {
+namespace {
+
+struct Entry {
+  const char* header;
+  const char* function;
+  const char* bounds;
+  const char* parameters;
+  bool takes_flag;
+};
+
+constexpr const char* kRadixBounds = "kRadixThreads, 2";
+
+/// In the order of SortKernel.
+constexpr Entry kEntries[] = {
+    {"counting", "sort_by_counting", "kShortRowThreads", "RowSortParameters", false},
+    {"network", "sort_by_network", "kShortRowThreads", "RowSortParameters", false},
+    {"block_sort", "sort_in_block", kRadixBounds, "RowSortParameters", true},
+    {"merge", "sort_tiles", kRadixBounds, "MergeParameters", false},
+    {"merge", "merge_tiles", "kMergeThreads, 4", "MergeParameters", false},
+    {"radix_sort", "count_digits", kRadixBounds, "HistogramParameters", false},
+    {"radix_sort", "sort_by_digit", kRadixBounds, "RadixPassParameters", true},
+    {"select", "select_from_tile", kRadixBounds, "SelectParameters", false},
+    {"others", "list_others", "kOthersThreads", "OthersParameters", true},
+    {"search", "search", "kSearchThreads", "SearchParameters", true},
+};
+
+}  // namespace
+
+Rows rows_of(const RoutineStep::Operand& operand, const Arguments& arguments) {
+  Rows rows{1, 1};
+  for (const Param extent : operand.shape) rows = {rows.total(), arguments[extent]};
+  return rows;
+}
+
+std::string sort_source(SortKernel kernel, Dtype dtype, bool flag) {
+  const Entry& entry = kEntries[static_cast<int>(kernel)];
+  const char* rest = !entry.takes_flag ? "" : flag ? ", true" : ", false";
+  return KernelText{.header = concat("sort/", entry.header, ".cuh"),
+                    .bounds = entry.bounds,
+                    .parameters = entry.parameters,
+                    .body = concat("  ", entry.function, "<", type_of(dtype), rest, ">(p);\n")}
+      .source();
+}
+
+Grid radix_grid(uint32_t blocks, Dtype dtype, bool with_positions) {
+  const int bytes = radix_shared_bytes(static_cast<int>(size_of(dtype)), with_positions);
+  return {
+      .blocks_x = blocks, .threads_x = kRadixThreads, .shared_bytes = static_cast<uint32_t>(bytes)};
+}
+
+size_t ScratchLayout::take(size_t size) {
+  return std::exchange(bytes, round_up(static_cast<int64_t>(bytes + size), kBufferAlignment));
+}
+
+}  // namespace mlx_like::cuda
