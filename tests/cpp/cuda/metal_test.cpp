@@ -152,6 +152,7 @@ TEST_CASE("scalars and vectors have Metal's types, sizes and values") {
     static_assert(determinant(float3x3(2, 0, 1, 1, 3, 2, 1, 1, 4)) == 18);
     static_assert((transpose(float2x2(1, 2, 3, 4)) * float2x2(2))[0][1] == 6);
     static_assert(extract_bits(0xF0, 4, 4) == -1 && subsat(uchar(1), uchar(2)) == 0);
+    static_assert([] { half h = 1; metal::int2 v = 5; return h++ + --h + (++v).x + (v--).y; }() == 14);
     out[0] = kTable[n] + (n > 0 ? x : 0)[0];)",
        "constant constexpr float3 kAxis = {1, 2, 3}; constant half kTable[] = {0.5, 1};"});
 }

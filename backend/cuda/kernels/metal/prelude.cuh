@@ -15,7 +15,11 @@
 #include "backend/cuda/kernels/metal/simd_matrix.cuh"
 #include "backend/cuda/kernels/metal/threads.cuh"
 
+// For `::metal::exp` and `metal::float4`.
 namespace metal = mlx_like::msl::metal;
+namespace mlx_like::msl::metal {
+using namespace msl;
+}
 
 // CUDA's pointers reach every address space. A variable in threadgroup memory is rewritten.
 #define device

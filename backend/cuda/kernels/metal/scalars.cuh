@@ -65,8 +65,6 @@ struct Float16 {
 
   constexpr Float16 operator+() const { return *this; }
   constexpr Float16 operator-() const { return -float(*this); }
-  constexpr Float16& operator++() { return *this += 1; }
-  constexpr Float16& operator--() { return *this -= 1; }
 
   // clang-format off
   template <class T> constexpr Float16& operator+=(T other) { return *this = *this + other; }

@@ -249,6 +249,14 @@ MLX_LIKE_UNARY(+, T) MLX_LIKE_UNARY(-, T) MLX_LIKE_UNARY(~, T) MLX_LIKE_UNARY(!,
 #undef MLX_LIKE_ARITHMETIC
 #undef MLX_LIKE_UNARY
 
+#define MLX_LIKE_STEP(twice, op)                                  \
+  template <internal::Value A> requires(__is_class(A))            \
+  constexpr A& operator twice(A& a) { return a op 1; }            \
+  template <internal::Value A> requires(__is_class(A))            \
+  constexpr A operator twice(A& a, int) { const A old = a; a op 1; return old; }
+MLX_LIKE_STEP(++, +=) MLX_LIKE_STEP(--, -=)
+#undef MLX_LIKE_STEP
+
 template <internal::Value A>
 constexpr bool any(const A& a) {
   // clang-format on
