@@ -12,6 +12,7 @@
 #include "mlx_like/interop/foreign_streams.h"
 #include "mlx_like/interop/partitions.h"
 #include "mlx_like/interop/placement.h"
+#include "mlx_like/io/export.h"
 #include "mlx_like/io/gguf.h"
 #include "mlx_like/io/npy.h"
 #include "mlx_like/io/safetensors.h"

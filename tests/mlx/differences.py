@@ -7,9 +7,7 @@ where only MLX raises, `refused` where only we do, and else what differs.
 import mlx_like.core as mx
 
 LEFT_OUT = {
-    "They raise NotImplementedError.": """
-        mx.FunctionExporter mx.export_function mx.exporter mx.import_function
-        mx.metal.start_capture mx.metal.stop_capture""",
+    "They raise NotImplementedError.": "mx.metal.start_capture mx.metal.stop_capture",
 }
 
 # Their signatures are still compared, and any cases.

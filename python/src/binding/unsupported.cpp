@@ -6,12 +6,7 @@
 namespace mlx_like::python {
 namespace {
 
-constexpr const char* kNoExport =
-    "Functions cannot be exported or imported. Keep the code, and save the weights with "
-    "mx.save_safetensors.";
 constexpr const char* kNoCapture = "There is no Metal backend. Record a timeline with mx.trace.";
-
-struct FunctionExporter {};
 
 /// A function that takes any arguments, and raises.
 void def_refusal(nb::module_ scope, const char* name, const char* reason) {
@@ -29,17 +24,6 @@ void fail_as_unsupported(std::string_view op, std::string_view reason) {
 }
 
 void bind_unsupported(nb::module_& m) {
-  for (const char* name : {"export_function", "import_function", "exporter"}) {
-    def_refusal(m, name, kNoExport);
-  }
-  nb::class_<FunctionExporter>(m, "FunctionExporter", kNoExport)
-      .def(
-          "__init__",
-          [](FunctionExporter*, const nb::args&, const nb::kwargs&) {
-            fail_as_unsupported("FunctionExporter", kNoExport);
-          },
-          nb::sig("def __init__(self, *args: Any, **kwargs: Any) -> None"));
-
   const nb::module_ metal = m.def_submodule("metal", "For programs that ask about Apple GPUs.");
   def(metal, "is_available()", "False: there is no Metal backend.", [] { return false; });
   def(metal, "is_nax_available()", "False: there is no Metal backend.", [] { return false; });

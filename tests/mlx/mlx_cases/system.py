@@ -83,6 +83,17 @@ TABLE = {
         "$(folder + '/a', x, empty, b=point); mx.load(folder + '/a.npz')",
         "folder + '/a', X, arr_0=X",
     ],
+    "mx: export_function import_function": [
+        "f = folder + '/f'; mx.export_function(f, lambda a, b: (a * V, a + b), x, b=y); "
+        "mx.import_function(f)(y, b=x)  # $",
+        "f = folder + '/f'; mx.export_function(f, mx.abs, (V,), shapeless=True, metadata='m'); "
+        "g, text = mx.import_function(f, True); g([V[:2]]), text  # $",
+        "f = folder + '/f'; mx.export_function(f, mx.abs, V); mx.import_function(f)(X)  # $",
+    ],
+    "mx: exporter FunctionExporter": [
+        "e = mx.exporter(folder + '/f', mx.sum); e(V); e(X); e.close(); "
+        "isinstance(e, mx.FunctionExporter), mx.import_function(folder + '/f')(Y)  # $",
+    ],
     "mx: save_gguf": [
         "$(folder + '/a', {'x': X.T, 'i': I}, {'k': 'v', 'l': ['a'], 'n': POINT, 'r': I}); "
         "[sorted(d.items()) for d in mx.load(folder + '/a.gguf', return_metadata=True)]",

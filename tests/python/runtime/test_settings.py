@@ -135,10 +135,6 @@ def test_an_object_may_stand_for_an_array():
 @pytest.mark.parametrize(
     "function",
     [
-        mx.export_function,
-        mx.import_function,
-        mx.exporter,
-        mx.FunctionExporter,
         mx.metal.start_capture,
         mx.metal.stop_capture,
     ],
