@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/nodes/nodes.h"
@@ -106,6 +107,7 @@ array allclose(const array& a, const array& b, double rtol, double atol, bool eq
 }
 
 array array_equal(const array& a, const array& b, bool equal_nan, StreamOrDevice s) {
+  if (a.ndim() > 0 && a.ndim() == b.ndim()) note_use_of_extents();
   if (a.shape() != b.shape()) return literal(false, bool_);
   const array same = equal(a, b, s);
   return all(equal_nan ? or_both_nan(same, a, b, s) : same, s);

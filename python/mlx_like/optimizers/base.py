@@ -7,7 +7,7 @@ import mlx_like.core as mx
 from mlx_like.core import array
 from mlx_like.nn.layers.base import Module
 from mlx_like.optimizers.schedulers import Schedule
-from mlx_like.utils import tree_flatten, tree_map_with_path, tree_unflatten
+from mlx_like.utils import tree_flatten, tree_map, tree_map_with_path, tree_unflatten
 
 LearningRate = float | array | Schedule
 Filter = Callable[[str, array], bool]
@@ -68,7 +68,10 @@ class Optimizer:
     @state.setter
     def state(self, state: State) -> None:
         self._initialized = False
-        self._state = state
+        # A compiled step may have captured the dict, so that stays and only its contents change.
+        contents = tree_map(lambda leaf: leaf, state)
+        self._state.clear()
+        self._state.update(contents)
 
     @property
     def step(self) -> array:

@@ -1,6 +1,8 @@
 #include "mlx_like/ops/random.h"
 #include "python/src/array/operands.h"
+#include "python/src/binding/array_object.h"
 #include "python/src/binding/function.h"
+#include "python/src/binding/gil.h"
 
 namespace mlx_like::python {
 namespace {
@@ -11,6 +13,14 @@ using OptionalShape = std::optional<Shape>;
 
 /// Stands for the state of whichever thread looks at it.
 struct State {};
+
+nb::object call_for_key(const char* name, int64_t index, const nb::object& key) {
+  if (index != 0 && index != -1) {
+    fail<IndexError>("state", "There is one key, and no key ", index, ".");
+  }
+  const nb::object function = nb::module_::import_("mlx_like._random_state").attr(name);
+  return call_python(function, nb::make_tuple(key));
+}
 
 array draw_normal(const Shape& shape, OptionalDtype given, Argument loc, Argument scale,
                   const Key& key, StreamOrDevice s) {
@@ -43,11 +53,14 @@ void bind_random(nb::module_& core) {
 
   const nb::class_<State> state(m, "State", "A sequence of one key: the calling thread's state.");
   def(state, "__len__(self, /)", "One.", [](State* /*self*/) { return 1; });
-  def(state, "__getitem__(self, index, /)", "The key.", [](State* /*self*/, int64_t index) {
-    if (index != 0 && index != -1)
-      fail<IndexError>("state", "There is one key, and no key ", index, ".");
-    return random::state();
-  });
+  def(state, "__getitem__(self, index, /) -> array", "The key. Writing into it sets the state.",
+      [](State* /*self*/, int64_t index) {
+        return call_for_key("Key", index, wrap(random::state()));
+      });
+  def(state, "__setitem__(self, index, key: array, /) -> None", "Sets the state.",
+      [](State* /*self*/, int64_t index, const array& key) {
+        return call_for_key("set_state", index, wrap(key));
+      });
   m.attr("state") = State{};
 
   def(m, "seed(seed)", "Sets the calling thread's state to `key(seed)`.", random::seed);

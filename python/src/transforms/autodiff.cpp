@@ -6,6 +6,7 @@
 #include "python/src/binding/gil.h"
 #include "python/src/binding/trees.h"
 #include "python/src/runtime/streams.h"
+#include "python/src/transforms/lent_trees.h"
 #include "python/src/transforms/transformed.h"
 
 namespace mlx_like::python {
@@ -56,7 +57,11 @@ struct Gradient : Transformed {
       }
       trees.append(kwargs[name.c_str()]);
     }
-    // A copy keeps its form even if the function changes the caller's containers.
+    return trees;
+  }
+
+  /// A copy keeps its form even if the function changes the caller's containers.
+  nb::list checked_copy(const nb::list& trees) const {
     return nb::borrow<nb::list>(map_leaves(trees, DictClass::kept, [this](nb::handle leaf) {
       if (!is_array(leaf)) {
         fail(op(), "A differentiated argument may hold only arrays, but one holds ",
@@ -104,13 +109,17 @@ struct Gradient : Transformed {
     current_stream();
     const nb::tuple args = call.positional();
     const nb::dict kwargs = call.keywords();
-    const nb::list trees = chosen(args, kwargs);
+    const nb::list given = chosen(args, kwargs);
+    const nb::list trees = checked_copy(given);
     const Arrays primals = arrays_in(trees);
     std::vector<int> all = consecutive(primals.size());
 
     nb::object result;
     const Function recorded = [&](const Arrays& tracers) {
-      result = call_with(refilled(trees, tracers), args, kwargs);
+      const nb::object traced = refilled(trees, tracers);
+      const LentTrees lent(given, traced);
+      result = call_with(traced, args, kwargs);
+      lent.write_back();
       check_result(result);
       return arrays_in(result);
     };
