@@ -5,6 +5,7 @@
 
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/weak_literal.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like {
@@ -16,9 +17,8 @@ array reinterpreted(Op function, const array& a, Dtype dtype, StreamOrDevice s) 
                          nodes::inputs_of(a), {static_cast<int64_t>(function)}));
 }
 
-/// Bool is converted, so that a byte other than 0 and 1 never becomes one.
 array bitcast(const array& a, Dtype dtype, StreamOrDevice s) {
-  return reinterpreted(a.dtype() == bool_ || dtype == bool_ ? Op::cast : Op::bitcast, a, dtype, s);
+  return reinterpreted(Op::bitcast, a, dtype, s);
 }
 
 Dtype unsigned_like(Dtype dtype) {
@@ -67,6 +67,7 @@ array weak_integer(std::string_view op, Integer value, Dtype partner) {
   if (partner == bool_) {
     return nodes::literal(value, fits(value, int32) ? int32 : fits(value, int64) ? int64 : uint64);
   }
+  if (partner == float16) return nodes::weak_literal(static_cast<double>(value), partner);
   if (is_integer(partner) && !fits(value, partner)) {
     fail(op, "The integer ", value, " does not fit in ", partner,
          ". Convert the array to a wider dtype first.");
@@ -78,6 +79,7 @@ array weak_integer(std::string_view op, Integer value, Dtype partner) {
 
 array astype(const array& a, Dtype dtype, StreamOrDevice s) {
   if (a.dtype() != dtype && a.node()->is_literal()) {
+    if (const auto value = nodes::remembered_value(a)) return nodes::literal(*value, dtype);
     uint64_t bits = 0;
     convert(a.node()->parameters.data(), a.dtype(), &bits, dtype);
     return array(make_literal(&bits, dtype));
@@ -113,7 +115,8 @@ array weak_scalar(std::string_view op, uint64_t value, Dtype partner) {
 }
 
 array weak_scalar(std::string_view /*op*/, double value, Dtype partner) {
-  return nodes::literal(value, floating_of(partner));
+  if (is_complex(partner)) return nodes::literal(value, partner);
+  return nodes::weak_literal(value, floating_of(partner));
 }
 
 array weak_scalar(std::string_view /*op*/, complex64_t value, Dtype /*partner*/) {

@@ -19,9 +19,10 @@ array cross_entropy(const array& logits, const array& targets, StreamOrDevice s)
          ", but must be real floats and integers.");
   }
   const array wide = astype(logits, accumulator_of(logits.dtype()), s);
-  const array peak = stop_gradient(max(wide, -1, /*keepdims=*/true, s), s);
+  const array peak = stop_gradient(max(logits, -1, /*keepdims=*/true, s), s);
   const array total = sum(exp(subtract(wide, peak, s), s), -1, /*keepdims=*/true, s);
-  const array chosen = take_along_axis(logits, expand_dims(targets, -1, s), -1, s);
+  // Taken from `wide`, the target's −1 joins its probability before the gradient is rounded.
+  const array chosen = take_along_axis(wide, expand_dims(targets, -1, s), -1, s);
   return astype(squeeze(add(log(total, s), subtract(peak, chosen, s), s), -1, s), float32, s);
 }
 

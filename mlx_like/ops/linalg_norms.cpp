@@ -7,6 +7,7 @@
 #include "mlx_like/ops/linalg.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
+#include "mlx_like/ops/parts/roots.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"
 
@@ -39,14 +40,14 @@ array finished(const array& kept, const array& a, const Axes& axes, bool keepdim
 
 // The norms below keep their axes.
 
-/// Its slope at the origin is zero, where the root's own is infinite.
-array euclidean(const array& x, const Axes& axes, StreamOrDevice s) {
-  const array squares =
-      is_complex(x.dtype()) ? add(square(real(x, s), s), square(imag(x, s), s), s) : square(x, s);
-  const array total = sum(squares, axes, true, s);
-  const array zero = literal(0, total.dtype());
-  const array is_origin = equal(total, zero, s);
-  return where(is_origin, zero, sqrt(where(is_origin, literal(1, total.dtype()), total, s), s), s);
+array euclidean(const array& given, const Axes& axes, StreamOrDevice s) {
+  const array factor =
+      roots::balancing_factor(given, nodes::checked_axes("norm", axes, given.shape()), s);
+  const auto squared = [&](const array& part) { return square(multiply(part, factor, s), s); };
+  const array squares = is_complex(given.dtype())
+                            ? add(squared(real(given, s)), squared(imag(given, s)), s)
+                            : squared(given);
+  return divide(roots::root(sum(squares, axes, true, s), 2, s), factor, s);
 }
 
 /// The largest of some magnitudes, which is zero if there are none, or the smallest.
@@ -63,8 +64,15 @@ array vector_norm(const array& x, double ord, int axis, StreamOrDevice s) {
   if (std::isinf(ord)) return extreme(sizes, axis, ord > 0, s);
   if (ord == 0) return sum(not_equal(sizes, literal(0, dtype), s), axis, true, s);
   if (ord == 1) return sum(sizes, axis, true, s);
-  const array total = sum(power(sizes, literal(ord, dtype), s), axis, true, s);
-  return power(total, literal(1 / ord, dtype), s);
+  // In units of the term that counts most, no power leaves the range.
+  const array one = literal(1, dtype);
+  const array peak =
+      sizes.shape(axis) > 0 ? stop_gradient(extreme(sizes, axis, ord > 0, s), s) : one;
+  const array unit = where(logical_and(isfinite(peak, s), peak, s), peak, one, s);
+  const array total = sum(power(divide(sizes, unit, s), literal(ord, dtype), s), axis, true, s);
+  const array norm =
+      ord > 0 ? roots::root(total, ord, s) : power(total, literal(1 / ord, dtype), s);
+  return multiply(norm, unit, s);
 }
 
 /// Along the first of the two axes. The second has extent 1.

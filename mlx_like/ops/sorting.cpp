@@ -86,7 +86,10 @@ array median_over(const array& a, AxisMask axes, bool keepdims, StreamOrDevice s
   const auto element = [&](int64_t i) { return astype(take(rows, i, -1, s), wide, s); };
   array middle = element(count / 2);
   if (count % 2 == 0) {
-    middle = multiply(add(element(count / 2 - 1), middle, s), nodes::literal(0.5, wide), s);
+    const auto halved = [&](const array& x) { return multiply(x, nodes::literal(0.5, wide), s); };
+    const array lower = element(count / 2 - 1);
+    const array total = add(lower, middle, s);
+    middle = where(isinf(total, s), add(halved(lower), halved(middle), s), halved(total), s);
   }
   if (is_inexact(a.dtype())) {
     const array last = element(count - 1);

@@ -7,6 +7,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/parts/roots.h"
 #include "mlx_like/ops/reductions.h"
 
 namespace mlx_like {
@@ -51,21 +52,24 @@ NodeRef mean_body(const Node& call) {
 }
 
 /// Inputs: (x, count, degrees of freedom).
-array variance(const Node& call, const Rows& rows) {
+array variance(const Node& call, const Rows& rows, const array& x) {
   const Stream s = rows.s;
-  const array deviation = subtract(rows.x, divide(rows.sum(rows.x), input(call, 1), s), s);
+  const array deviation = subtract(x, divide(rows.sum(x), input(call, 1), s), s);
   const array squared = real(multiply(deviation, conjugate(deviation, s), s), s);
   return divide(rows.sum(squared), input(call, 2), s);
 }
 
 NodeRef var_body(const Node& call) {
   const Rows rows(call);
-  return rows.result(variance(call, rows));
+  return rows.result(variance(call, rows, rows.x));
 }
 
 NodeRef std_body(const Node& call) {
   const Rows rows(call);
-  return rows.result(sqrt(variance(call, rows), rows.s));
+  const Stream s = rows.s;
+  const array factor = roots::balancing_factor(rows.x, rows.axes, s);
+  const array balanced = variance(call, rows, multiply(rows.x, factor, s));
+  return rows.result(divide(roots::root(balanced, 2, s), factor, s));
 }
 
 NodeRef logsumexp_body(const Node& call) {
@@ -73,7 +77,11 @@ NodeRef logsumexp_body(const Node& call) {
   const Stream s = rows.s;
   const array peak = rows.peak();
   const array shift = where(isinf(peak, s), literal(0, peak.dtype()), peak, s);
-  return rows.result(add(log(rows.sum(exp(subtract(rows.x, shift, s), s)), s), shift, s));
+  const array total = rows.sum(exp(subtract(rows.x, shift, s), s));
+  // Where nothing has any weight, the logarithm's infinite slope would meet those zeros.
+  const array is_empty = isneginf(peak, s);
+  const array sum = add(log(where(is_empty, literal(1, total.dtype()), total, s), s), shift, s);
+  return rows.result(where(is_empty, peak, sum, s));
 }
 
 NodeRef softmax_body(const Node& call) {

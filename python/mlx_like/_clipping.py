@@ -1,7 +1,7 @@
 """Clipping of gradients by their joint norm."""
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import mlx_like.core as mx
@@ -9,8 +9,9 @@ from mlx_like.utils import tree_flatten, tree_map
 
 
 def _sum_of_squares(x: mx.array) -> mx.array:
-    # In float16, the square of 256 is already infinite.
-    return mx.square(x.astype(mx.result_type(x.dtype, mx.float32))).sum()
+    # The square of any gradient but a float16 one may be beyond float32.
+    sizes = mx.abs(x) if x.dtype == mx.complex64 else x
+    return mx.square(sizes.astype(mx.float32 if x.dtype == mx.float16 else mx.float64)).sum()
 
 
 def clip_by_norm(
@@ -21,11 +22,12 @@ def clip_by_norm(
         raise ValueError(f"[{op}] `max_norm` is {max_norm}, but must not be negative.")
     leaves = [leaf for _, leaf in tree_flatten(gradients)] or [mx.array(0.0)]
     squares = reduce(mx.add, map(_sum_of_squares, leaves))
-    norm = mx.sqrt(combine(squares) if combine else squares)
-    factor = cache(mx.minimum(max_norm / (norm + 1e-6), 1.0).astype)
+    norm = mx.sqrt(combine(squares.astype(mx.float64)) if combine else squares)
     dtype = reduce(mx.result_type, {leaf.dtype for leaf in leaves})
-    if not mx.issubdtype(dtype, mx.inexact):
-        return tree_map(lambda g: g * factor(norm.dtype), gradients), norm
-    clipped = tree_map(lambda g: g * factor(g.dtype), gradients)
+    wide = mx.float64 if dtype == mx.float64 else mx.float32
+    factor = mx.minimum(max_norm / (norm + 1e-6), 1.0).astype(wide)
+    if not mx.issubdtype(dtype, mx.floating):
+        return tree_map(lambda g: g * factor, gradients), norm.astype(wide)
+    clipped = tree_map(lambda g: (g * factor).astype(g.dtype), gradients)
     # The norm of finite float16 gradients need not fit in float16.
-    return clipped, norm if dtype == mx.float16 else norm.astype(dtype)
+    return clipped, norm.astype(wide if dtype == mx.float16 else dtype)

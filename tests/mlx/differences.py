@@ -121,6 +121,16 @@ MLX_BUGS = {
     "It overflows the sum in a mean of integers.": [r"^mx.mean .*iinfo.* values"],
     "It gives 0 for 1 to a negative power.": [r"power\(x, -1\) .* values"],
     "It gives 0 as the sign of NaN.": [r"^mx.sign .*ODD.* values"],
+    "It rounds a scalar to a half that cannot hold it.": [r"^mx.divide .*131072.* values"],
+    "It overflows the squares in a norm.": [r"^mx.linalg.norm .*3e30.* values"],
+    "It multiplies zero by infinity.": [r"^(mx.logaddexp|nn.silu) .*-np.inf.* values"],
+    "It gives each of several equal values the whole gradient.": [
+        r"^(nn.prelu|mx.ArrayAt.maximum) .*mx.grad.*mx.zeros.* values"
+    ],
+    "It shifts the samples at a fractional scale.": [r"^nn.Upsample .*1.5, 'linear'.* values"],
+    "It keeps averages of squares in a half, where they cannot decay.": [
+        r"^optim.(Ada\w+|RMSprop) .*mx.bfloat16\) \[\] dtype"
+    ],
     "It gives celu no slope at 0.": [r"nn.celu, mx.zeros.* values"],
     "It makes something of arguments that contradict each other.": [
         r"(as_strided\(X, \(2,\), \(1, 1\)|flip\(X, \(0, 0\))\) \[\] refused",

@@ -1,9 +1,11 @@
 #include "mlx_like/ops/nodes/nodes.h"
 
 #include <bit>
+#include <cmath>
 
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/cast.h"
+#include "mlx_like/ops/nodes/weak_literal.h"
 
 namespace mlx_like::nodes {
 namespace {
@@ -16,6 +18,14 @@ Dtype result_dtype(std::string_view op, Op function, Dtype dtype) {
 
 NodeRef converted(const array& a, Dtype dtype, Stream stream) {
   return a.dtype() == dtype ? a.node() : astype(a, dtype, stream).node();
+}
+
+/// A comparison takes a scalar as its dtype rounds it, so that `full(1e-5) == 1e-5`, unless that
+/// leaves nothing of it.
+bool needs_wider_dtype(Op function, Dtype dtype, const array& operand) {
+  if (!remembered_value(operand) || operand.dtype() != dtype) return false;
+  const double rounded = literal_value(operand).value_or(0);
+  return info(function).result_dtype(dtype) != bool_ || rounded == 0 || std::isinf(rounded);
 }
 
 }  // namespace
@@ -53,6 +63,10 @@ array apply(std::string_view op, Op function, Dtype dtype, const array& a, const
             StreamOrDevice s) {
   const Dtype result = result_dtype(op, function, dtype);
   const Stream stream = to_stream(s);
+  for (const array* operand : {&a, &b}) {
+    if (!needs_wider_dtype(function, dtype, *operand)) continue;
+    return astype(apply(op, function, dtype_to_hold(*operand), a, b, stream), result, stream);
+  }
   Inputs inputs;
   inputs.push_back(converted(a, dtype, stream));
   inputs.push_back(converted(b, dtype, stream));

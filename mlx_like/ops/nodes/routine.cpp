@@ -1,6 +1,7 @@
 #include "mlx_like/ops/nodes/routine.h"
 
 #include "mlx_like/base/integers.h"
+#include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like {
@@ -54,7 +55,11 @@ std::vector<array> RoutineUse::apply(StreamOrDevice s) const {
   for (const Input& input : inputs) {
     check_operand(routine, input.value.shape());
     form.layouts |= static_cast<uint32_t>(input.layout_wanted) << 2 * nodes.size();
-    nodes.push_back(input.value.node());
+    // A bool in memory may be any byte. Attention only tests its mask, but others compute with it.
+    const array& x = input.value;
+    const bool needs_truth = x.dtype() == bool_ && routine != Routine::attention &&
+                             routine != Routine::attention_gradients;
+    nodes.push_back((needs_truth ? logical_or(x, x, s) : x).node());
   }
   for (const Output& output : outputs) check_operand(routine, output.shape);
   Integers attributes{std::bit_cast<int64_t>(form)};

@@ -49,7 +49,7 @@ class ProgramWriter {
     step_.extents = pick(kernel_.space, axes_, symbols_.one());
     for (const Store& store : kernel_.stores) {
       for (const ExprId id : expressions_.parts({store.value})) {
-        if (!number_of_.contains(id)) add_value(id);
+        if (!number_of_.contains(id) && !byte_of_.contains(id)) add_value(id);
       }
       add_store(store);
     }
@@ -65,9 +65,12 @@ class ProgramWriter {
  private:
   void add_value(ExprId id) {
     const Expr& expr = expressions_[id];
-    Instruction instruction{expr.code, expr.dtype, expr.op, expr.reduction, kernel_.reduced != 0};
+    const bool is_bitcast = expr.code == Code::apply && expr.op == Op::bitcast;
+    const bool is_byte = expr.dtype == bool_ && (expr.reads_memory() || is_bitcast);
+    Instruction instruction{expr.code, is_byte ? uint8 : expr.dtype, expr.op, expr.reduction,
+                            kernel_.reduced != 0};
     for (const ExprId input : expr.inputs) {
-      const uint16_t number = number_of_.at(input);
+      const uint16_t number = is_bitcast ? bits_of(input) : value_of(input);
       instruction.inputs[instruction.input_count++] = number;
       if (expr.code != Code::reduce) instruction.per_row &= program_.instructions[number].per_row;
     }
@@ -81,15 +84,36 @@ class ProgramWriter {
       instruction.slot = static_cast<uint16_t>(step_.scalars.size());
       step_.scalars.push_back(expr.layout.offset);
     }
-    number_of_[id] = static_cast<uint16_t>(program_.instructions.size());
+    (is_byte ? byte_of_ : number_of_)[id] = append(instruction);
+  }
+
+  uint16_t append(const Instruction& instruction) {
     program_.instructions.push_back(instruction);
+    return static_cast<uint16_t>(program_.instructions.size() - 1);
+  }
+
+  /// What a store or a bitcast takes.
+  uint16_t bits_of(ExprId id) const {
+    const auto byte = byte_of_.find(id);
+    return byte != byte_of_.end() ? byte->second : number_of_.at(id);
+  }
+
+  /// What everything else takes.
+  uint16_t value_of(ExprId id) {
+    if (const auto known = number_of_.find(id); known != number_of_.end()) return known->second;
+    const uint16_t byte = byte_of_.at(id);
+    Instruction truth{Code::apply, bool_, Op::cast};
+    truth.per_row = program_.instructions[byte].per_row;
+    truth.inputs[truth.input_count++] = byte;
+    return number_of_[id] = append(truth);
   }
 
   void add_store(const Store& store) {
-    Instruction instruction{Code::store, expressions_[store.value].dtype};
+    const uint16_t value = bits_of(store.value);
+    Instruction instruction{Code::store, program_.instructions[value].dtype};
     instruction.per_row = kernel_.reduced != 0 && stays_in_row(store.layout);
     instruction.slot = add_operand(store.buffer, store.layout);
-    instruction.inputs[instruction.input_count++] = number_of_.at(store.value);
+    instruction.inputs[instruction.input_count++] = value;
     program_.instructions.push_back(instruction);
   }
 
@@ -123,6 +147,9 @@ class ProgramWriter {
   Program program_;
   FusedStep step_;
   std::unordered_map<ExprId, uint16_t> number_of_;
+  /// A bool from memory or from a bitcast may be any byte, and is true unless that is zero. The
+  /// program moves it as uint8, and converts it only to compute with it.
+  std::unordered_map<ExprId, uint16_t> byte_of_;
 };
 
 /// A kernel whose reductions have all been dropped is a plain sweep again.

@@ -73,8 +73,12 @@ std::optional<array> scatter_jvp(const array& y, const Tangents& tangents) {
       if (!of_updates) return scatter_prod(t, indices.arrays, updates, indices.axes);
       return indices.summed_into(y.shape(), t * other_factors(indices, target, updates));
     }
-    if (!of_updates) return at_extreme(target, y, t);
-    return indices.summed_into(y.shape(), at_extreme(updates, indices.read(y), t));
+    // Equal extremes give the mean of their tangents.
+    const array wide = astype(t, accumulator_of(t.dtype()));
+    const array total =
+        of_updates ? indices.summed_into(y.shape(), at_extreme(updates, indices.read(y), wide))
+                   : at_extreme(target, y, wide);
+    return total / count_of_extremes(indices, target, updates, y);
   });
 }
 

@@ -82,10 +82,12 @@ array scatter_vjp(const array& y, size_t i, const array& g) {
       if (!of_updates) return scatter_prod(g, indices.arrays, conjugate(updates), indices.axes);
       return astype(indices.read(g) * conjugate(other_factors(indices, target, updates)),
                     g.dtype());
-    default:
-      // Every value that equals the extreme gets the whole cotangent.
-      if (of_updates) return at_extreme(updates, indices.read(y), indices.read(g));
-      return at_extreme(target, y, g);
+    default: {
+      // Equal extremes share the cotangent.
+      const array share = astype(g / count_of_extremes(indices, target, updates, y), g.dtype());
+      if (of_updates) return at_extreme(updates, indices.read(y), indices.read(share));
+      return at_extreme(target, y, share);
+    }
   }
 }
 

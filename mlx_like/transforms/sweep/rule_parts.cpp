@@ -104,6 +104,13 @@ array other_factors(const Indices& indices, const array& target, const array& up
          where(other_zeros == 0, one, where(other_zeros == 1, lone_zero, zero));
 }
 
+array count_of_extremes(const Indices& indices, const array& target, const array& updates,
+                        const array& y) {
+  const array counts = scatter_add(astype(target == y, int32), indices.arrays,
+                                   astype(updates == indices.read(y), int32), indices.axes);
+  return astype(counts, float32);
+}
+
 array same_slice(const Node& node, const array& a, const Shape& counts) {
   return array(make_node(primitives::slice, counts, a.dtype(), node.stream, nodes::inputs_of(a), {},
                          node.parameters));

@@ -39,6 +39,11 @@ struct Indices {
 /// For each update, its place in `target` times the other updates there, even where some are zero.
 array other_factors(const Indices& indices, const array& target, const array& updates);
 
+/// For each place of a scattered maximum or minimum `y`, how many of its values equal it, as
+/// float32.
+array count_of_extremes(const Indices& indices, const array& target, const array& updates,
+                        const array& y);
+
 /// The slice that `node` reads or writes, of another array.
 array same_slice(const Node& node, const array& a, const Shape& counts);
 array with_same_slice(const Node& node, const array& a, const array& update);

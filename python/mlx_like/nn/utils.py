@@ -9,6 +9,7 @@ import mlx_like.core as mx
 from mlx_like._clipping import clip_by_norm
 from mlx_like.core import array
 from mlx_like.core.distributed import Group
+from mlx_like.nn.layers._shared import floating_dtype
 from mlx_like.nn.layers.base import Module
 from mlx_like.typing import StreamOrDevice
 from mlx_like.utils import tree_flatten, tree_map
@@ -79,9 +80,11 @@ def average_gradients(
     leaves = [leaf for _, leaf in reversed(tree_flatten(gradients))]
     for batch in _batches(leaves, all_reduce_size):
         joined = mx.concatenate([leaf.reshape(-1) for leaf in batch])
-        total = mx.distributed.all_sum(joined, group=group, stream=communication_stream)
+        # A sum of float16 may overflow, though the mean cannot.
+        terms = joined.astype(mx.float32) if joined.dtype == mx.float16 else joined
+        total = mx.distributed.all_sum(terms, group=group, stream=communication_stream)
         cuts = list(accumulate(leaf.size for leaf in batch[:-1]))
-        means += mx.split(total / group.size(), cuts)
+        means += mx.split((total / group.size()).astype(floating_dtype(joined)), cuts)
     return tree_map(lambda leaf: means.pop().reshape(leaf.shape), gradients)
 
 

@@ -1,10 +1,15 @@
-"""The update rules. All but Adafactor and Muon are elementwise, and so fuse into one kernel."""
+"""The update rules. All but Adafactor and Muon are elementwise, and so fuse into one kernel.
 
+Each computes in float32 or wider, and rounds the new parameter once.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import mlx_like.core as mx
 from mlx_like._clipping import clip_by_norm
+from mlx_like._precision import widened
 from mlx_like.core import array
 from mlx_like.optimizers.base import LearningRate, State
 from mlx_like.optimizers.base import MultiOptimizer as MultiOptimizer
@@ -29,12 +34,59 @@ def _check_betas(optimizer: Optimizer, betas: Sequence[float]) -> None:
 
 def _averaged(state: State, name: str, kept: float | array, value: array) -> array:
     """Moves an exponential average towards the value."""
-    average: array = kept * state[name] + (1 - kept) * value
+    average: array = kept * widened(state[name]) + (1 - kept) * value
     state[name] = average
     return average
 
 
-class SGD(Optimizer):
+def _averaged_square(state: State, name: str, kept: float | array, value: array) -> array:
+    """The same for the value's square, which may overflow where its share does not."""
+    average: array = kept * widened(state[name]) + (1 - kept) * value * value
+    state[name] = average
+    return average
+
+
+def _wide_zeros(parameter: array, shape: Sequence[int] | None = None) -> array:
+    """The start of an average of squares, for which a half has too little range and precision."""
+    return mx.zeros(parameter.shape if shape is None else shape, widened(parameter).dtype)
+
+
+def _momentum_dtype(dtype: mx.Dtype, kept: float) -> mx.Dtype:
+    """How to store an average of gradients of this dtype, of which each step keeps this share.
+
+    It must be able to decay. Rounding undoes that among float16's subnormals, where gradients often
+    lie, and anywhere in bfloat16 if the share is close to 1.
+    """
+    stalls = (dtype == mx.float16 and kept > 0) or (dtype == mx.bfloat16 and kept > 0.99)
+    return mx.float32 if stalls else dtype
+
+
+class _Rule(Optimizer):
+    """An update that is computed in float32 or wider."""
+
+    def _momenta(self) -> dict[str, float]:
+        """The averages of gradients in a parameter's state, and the share of each that is kept."""
+        return {}
+
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
+        """`apply_single` of widened arrays, whose result will be rounded to `dtype`."""
+        raise NotImplementedError
+
+    def init_single(self, parameter: array, state: State) -> None:
+        for name, kept in self._momenta().items():
+            state[name] = mx.zeros(parameter.shape, _momentum_dtype(parameter.dtype, kept))
+
+    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+        dtype = mx.result_type(gradient.dtype, parameter.dtype)
+        new = self._updated(widened(gradient), widened(parameter), state, dtype)
+        if not mx.issubdtype(dtype, mx.floating):
+            return new
+        for name, kept in self._momenta().items():
+            state[name] = state[name].astype(_momentum_dtype(dtype, kept))
+        return new.astype(dtype)
+
+
+class SGD(_Rule):
     """Gradient descent. With momentum, v = momentum * v + (1 - dampening) * gradient is the step.
 
     `weight_decay` times the parameter is added to the gradient.
@@ -57,22 +109,22 @@ class SGD(Optimizer):
         self.dampening = dampening
         self.nesterov = nesterov
 
-    def init_single(self, parameter: array, state: State) -> None:
-        state["v"] = mx.zeros_like(parameter)
+    def _momenta(self) -> dict[str, float]:
+        return {"v": self.momentum}
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         rate = self._once(self._rate, gradient.dtype)
         if self.weight_decay != 0:
             gradient = gradient + self.weight_decay * parameter
         if self.momentum <= 0:
             return parameter - rate * gradient
         pushed = (1 - self.dampening) * gradient if self.dampening > 0 else gradient
-        v: array = self.momentum * state["v"] + pushed
+        v: array = self.momentum * widened(state["v"]) + pushed
         state["v"] = v
         return parameter - rate * (gradient + self.momentum * v if self.nesterov else v)
 
 
-class RMSprop(Optimizer):
+class RMSprop(_Rule):
     """Divides the gradient by the root of an average of its squares, of which `alpha` is kept."""
 
     def __init__(self, learning_rate: LearningRate, alpha: float = 0.99, eps: float = 1e-8) -> None:
@@ -84,15 +136,15 @@ class RMSprop(Optimizer):
         _require(self, "eps", eps > 0, "positive")
 
     def init_single(self, parameter: array, state: State) -> None:
-        state["v"] = mx.zeros_like(parameter)
+        state["v"] = _wide_zeros(parameter)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         rate = self._once(self._rate, gradient.dtype)
-        v = _averaged(state, "v", self.alpha, mx.square(gradient))
+        v = _averaged_square(state, "v", self.alpha, gradient)
         return parameter - rate * gradient / (mx.sqrt(v) + self.eps)
 
 
-class Adagrad(Optimizer):
+class Adagrad(_Rule):
     """Divides the gradient by the root of the sum of all its squares so far."""
 
     def __init__(self, learning_rate: LearningRate, eps: float = 1e-8) -> None:
@@ -102,15 +154,15 @@ class Adagrad(Optimizer):
         _require(self, "eps", eps > 0, "positive")
 
     def init_single(self, parameter: array, state: State) -> None:
-        state["v"] = mx.zeros_like(parameter)
+        state["v"] = _wide_zeros(parameter)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         rate = self._once(self._rate, gradient.dtype)
         v = state["v"] = state["v"] + mx.square(gradient)
         return parameter - rate * gradient / (mx.sqrt(v) + self.eps)
 
 
-class AdaDelta(Optimizer):
+class AdaDelta(_Rule):
     """Scales the gradient by the root mean square of recent steps over that of recent gradients."""
 
     def __init__(self, learning_rate: LearningRate, rho: float = 0.9, eps: float = 1e-6) -> None:
@@ -122,17 +174,17 @@ class AdaDelta(Optimizer):
         _require(self, "eps", eps > 0, "positive")
 
     def init_single(self, parameter: array, state: State) -> None:
-        state["v"] = mx.zeros_like(parameter)
-        state["u"] = mx.zeros_like(parameter)
+        state["v"] = _wide_zeros(parameter)
+        state["u"] = _wide_zeros(parameter)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
-        v = _averaged(state, "v", self.rho, mx.square(gradient))
-        change = mx.sqrt(state["u"] + self.eps) / mx.sqrt(v + self.eps) * gradient
-        _averaged(state, "u", self.rho, mx.square(change))
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
+        v = _averaged_square(state, "v", self.rho, gradient)
+        change = mx.sqrt(widened(state["u"]) + self.eps) / mx.sqrt(v + self.eps) * gradient
+        _averaged_square(state, "u", self.rho, change)
         return parameter - self._once(self._rate, gradient.dtype) * change
 
 
-class Adam(Optimizer):
+class Adam(_Rule):
     """Steps by an average of the gradients over the root of an average of their squares.
 
     Only `bias_correction` makes up for the averages starting at 0. PyTorch always does so.
@@ -153,21 +205,24 @@ class Adam(Optimizer):
         _check_betas(self, betas)
         _require(self, "eps", eps >= 0, "at least 0")
 
+    def _momenta(self) -> dict[str, float]:
+        return {"m": self.betas[0]}
+
     def init_single(self, parameter: array, state: State) -> None:
-        state["m"] = mx.zeros_like(parameter)
-        state["v"] = mx.zeros_like(parameter)
+        super().init_single(parameter, state)
+        state["v"] = _wide_zeros(parameter)
 
     def _corrections(self, dtype: mx.Dtype) -> tuple[array, array]:
         """The factors of the first average, with the rate, and of the second one's root."""
-        first, second = self.betas
         step = self.step.astype(mx.result_type(dtype, mx.float32))
-        rate = self.learning_rate / (1 - first**step)
-        return rate.astype(dtype), mx.rsqrt(1 - second**step).astype(dtype)
+        # 1 - beta**step would cancel in the first steps.
+        first, second = (-mx.expm1(step * math.log(beta)) if beta else 1.0 for beta in self.betas)
+        return self.learning_rate / first, mx.rsqrt(second)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         first, second = self.betas
         m = _averaged(state, "m", first, gradient)
-        root = mx.sqrt(_averaged(state, "v", second, mx.square(gradient)))
+        root = mx.sqrt(_averaged_square(state, "v", second, gradient))
         if self.bias_correction:
             rate, correction = self._once(self._corrections, gradient.dtype)
             root = root * correction
@@ -193,9 +248,9 @@ class AdamW(Adam):
     def _kept_share(self, dtype: mx.Dtype) -> array:
         return 1 - self._rate(dtype) * self.weight_decay
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         shrunk = parameter * self._once(self._kept_share, gradient.dtype)
-        return super().apply_single(gradient, shrunk, state)
+        return super()._updated(gradient, shrunk, state, dtype)
 
 
 class Adamax(Adam):
@@ -206,14 +261,14 @@ class Adamax(Adam):
     ) -> None:
         super().__init__(learning_rate, betas, eps)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         first, second = self.betas
         m = _averaged(state, "m", first, gradient)
-        v = state["v"] = mx.maximum(second * state["v"], mx.abs(gradient))
+        v = state["v"] = mx.maximum(second * widened(state["v"]), mx.abs(gradient))
         return parameter - self._once(self._rate, gradient.dtype) * m / (v + self.eps)
 
 
-class Lion(Optimizer):
+class Lion(_Rule):
     """Steps by the sign of a blend of the gradient and its average. Weights decay as in AdamW."""
 
     def __init__(
@@ -228,13 +283,13 @@ class Lion(Optimizer):
         self.weight_decay = weight_decay
         _check_betas(self, betas)
 
-    def init_single(self, parameter: array, state: State) -> None:
-        state["m"] = mx.zeros_like(parameter)
+    def _momenta(self) -> dict[str, float]:
+        return {"m": self.betas[1]}
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         first, second = self.betas
         rate = self._once(self._rate, gradient.dtype)
-        direction = mx.sign(first * state["m"] + (1 - first) * gradient)
+        direction = mx.sign(first * widened(state["m"]) + (1 - first) * gradient)
         _averaged(state, "m", second, gradient)
         if self.weight_decay > 0:
             parameter = (1 - rate * self.weight_decay) * parameter
@@ -242,10 +297,10 @@ class Lion(Optimizer):
 
 
 def _root_mean_square(x: array) -> array:
-    return mx.sqrt(mx.square(x).mean())
+    return mx.linalg.norm(x) / math.sqrt(x.size)
 
 
-class Adafactor(Optimizer):
+class Adafactor(_Rule):
     """Keeps a matrix's squared gradients as averages of its rows and of its columns.
 
     With `relative_step` the rate comes from the step, not from `learning_rate`. With
@@ -277,15 +332,17 @@ class Adafactor(Optimizer):
         self.relative_step = relative_step
         self.warmup_init = warmup_init
 
+    def _momenta(self) -> dict[str, float]:
+        return {} if self.beta_1 is None else {"exp_avg": self.beta_1}
+
     def init_single(self, parameter: array, state: State) -> None:
-        shape, dtype = parameter.shape, parameter.dtype
+        shape = parameter.shape
         if parameter.ndim >= 2:
-            state["exp_avg_sq_row"] = mx.zeros(shape[:-1], dtype)
-            state["exp_avg_sq_col"] = mx.zeros(shape[:-2] + shape[-1:], dtype)
+            state["exp_avg_sq_row"] = _wide_zeros(parameter, shape[:-1])
+            state["exp_avg_sq_col"] = _wide_zeros(parameter, shape[:-2] + shape[-1:])
         else:
-            state["exp_avg_sq"] = mx.zeros_like(parameter)
-        if self.beta_1 is not None:
-            state["exp_avg"] = mx.zeros_like(parameter)
+            state["exp_avg_sq"] = _wide_zeros(parameter)
+        super().init_single(parameter, state)
 
     def _rate(self, dtype: mx.Dtype) -> array:
         if self.relative_step:
@@ -298,7 +355,7 @@ class Adafactor(Optimizer):
     def _kept_share(self, dtype: mx.Dtype) -> array:
         return 1.0 - (self.step**self.decay_rate).astype(dtype)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         rate = self._once(self._rate, parameter.dtype)
         if self.scale_parameter:
             rate = mx.maximum(self.eps[1], _root_mean_square(parameter)) * rate
@@ -307,8 +364,9 @@ class Adafactor(Optimizer):
         if gradient.ndim >= 2:
             rows = _averaged(state, "exp_avg_sq_row", kept, squares.mean(-1))
             columns = _averaged(state, "exp_avg_sq_col", kept, squares.mean(-2))
-            by_row = mx.rsqrt(rows / rows.mean(-1, keepdims=True))
-            change = by_row[..., None] * mx.rsqrt(columns)[..., None, :] * gradient
+            # In this order nothing leaves the range where a row or a column has no gradient.
+            by_row = mx.rsqrt(rows) * mx.sqrt(rows.mean(-1, keepdims=True))
+            change = gradient * mx.rsqrt(columns)[..., None, :] * by_row[..., None]
         else:
             change = mx.rsqrt(_averaged(state, "exp_avg_sq", kept, squares)) * gradient
         change = rate * (change / mx.maximum(1.0, _root_mean_square(change) / self.clip_threshold))
@@ -319,11 +377,16 @@ class Adafactor(Optimizer):
         return parameter - change
 
 
-def _orthogonalised(matrix: array, steps: int) -> array:
-    """Moves the singular values towards 1, by a quintic Newton-Schulz iteration."""
+def _orthogonalised(matrix: array, steps: int, dtype: mx.Dtype) -> array:
+    """Moves the singular values towards 1, by a quintic Newton-Schulz iteration.
+
+    That only ever brings them near 1, so its matrix products can be in the weights' own dtype.
+    """
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = matrix.T if is_tall else matrix
-    x = x / (mx.sqrt(mx.square(x).sum()) + 1e-7)
+    x = x / (mx.linalg.norm(x) + 1e-7)
+    if mx.issubdtype(dtype, mx.floating):
+        x = x.astype(dtype)
     for _ in range(steps):
         gram = x @ x.T
         polynomial = mx.addmm(-4.7750 * gram, gram, gram, alpha=2.0315)
@@ -331,7 +394,7 @@ def _orthogonalised(matrix: array, steps: int) -> array:
     return x.T if is_tall else x
 
 
-class Muon(Optimizer):
+class Muon(_Rule):
     """Momentum, with the step of each matrix made nearly orthogonal.
 
     A parameter with more axes counts as a matrix with the first as its rows. Embeddings, the
@@ -353,10 +416,10 @@ class Muon(Optimizer):
         self.nesterov = nesterov
         self.ns_steps = ns_steps
 
-    def init_single(self, parameter: array, state: State) -> None:
-        state["v"] = mx.zeros_like(parameter)
+    def _momenta(self) -> dict[str, float]:
+        return {"v": self.momentum}
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _updated(self, gradient: array, parameter: array, state: State, dtype: mx.Dtype) -> array:
         rate = self._once(self._rate, gradient.dtype)
         if self.weight_decay != 0:
             gradient = gradient + self.weight_decay * parameter
@@ -366,5 +429,5 @@ class Muon(Optimizer):
         if change.ndim >= 2:
             matrix = change.flatten(1)
             rate = rate * max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
-            change = _orthogonalised(matrix, self.ns_steps).reshape(change.shape)
+            change = _orthogonalised(matrix, self.ns_steps, dtype).reshape(change.shape)
         return parameter - rate * change

@@ -8,6 +8,7 @@
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/logic.h"
+#include "mlx_like/ops/nodes/weak_literal.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
 #include "python/src/array/operands.h"
@@ -174,12 +175,17 @@ template <Combine kCombine, Selection::Scatter kScatter>
 array update_at(ArrayAt* self, Argument value) {
   const StreamOrDevice s = current_stream();
   const Selection& selection = self->selected(value);
-  const array values = selection.fitted(values_for(value, self->target.dtype()), s);
-  const array view = selection.view_of(self->target, s);
+  const Dtype dtype = self->target.dtype();
+  const bool is_weak =
+      is_floating(dtype) && (PyFloat_Check(value.object) || PyLong_Check(value.object));
+  const array given = is_weak ? operand_beside(value, dtype) : values_for(value, dtype);
+  const Dtype wide = nodes::dtype_to_hold(given);
+  const array values = selection.fitted(astype(given, wide, s), s);
+  const array view = astype(selection.view_of(self->target, s), wide, s);
   const array updated = selection.has_index_arrays()
                             ? selection.scatter_into(view, kScatter, values, s)
                             : kCombine(view, values, s);
-  return selection.with_view(self->target, updated, s);
+  return selection.with_view(self->target, astype(updated, dtype, s), s);
 }
 
 }  // namespace

@@ -70,6 +70,7 @@ array Scalar::beside(const char* op, Dtype partner) const {
   if (kind == Kind::boolean) return weak_scalar(op, integer != 0, partner);
   if (kind == Kind::complex) return to_array(op, complex64);
   if (fits(integer, int64)) return weak_scalar(op, static_cast<int64_t>(integer), partner);
+  if (is_floating(partner)) return weak_scalar(op, real, partner);
   return to_array(op, partner == bool_ ? default_dtype() : partner);
 }
 

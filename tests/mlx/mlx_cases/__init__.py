@@ -6,10 +6,10 @@ that does not spell the name ends in `# $`. A case may use `mx`, `nn`, `optim`, 
 `folder`, and the names in inputs.py and helpers.py.
 """
 
-from . import algebra, arrays, learning, ops, system
+from . import algebra, arrays, edges, learning, ops, system
 
 CASES = {}
-for table in algebra.TABLE, arrays.TABLE, learning.TABLE, ops.TABLE, system.TABLE:
+for table in algebra.TABLE, arrays.TABLE, edges.TABLE, learning.TABLE, ops.TABLE, system.TABLE:
     for key, cases in table.items():
         scope, names = key.split(":")
         for name in names.split():

@@ -103,10 +103,16 @@ def test_an_optimizer_follows_its_formula(device, source):
 
 
 @pytest.mark.parametrize("source", RULES)
-def test_half_parameters_and_their_state_stay_half(source):
-    optimizer, tree = made(source), {"w": mx.ones((2, 2), mx.bfloat16)}
-    results = [optimizer.apply_gradients(tree, tree), optimizer.state["w"]]
-    assert {x.dtype for _, x in tree_flatten(results)} == {mx.bfloat16}
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16], ids=str)
+def test_half_parameters_stay_half_and_only_bfloat16_momentum_does_too(source, dtype):
+    optimizer, tree = made(source), {"w": mx.ones((2, 2), dtype)}
+    optimizer.init(tree)
+    first = tree_map(lambda x: x.dtype, optimizer.state["w"])
+    assert optimizer.apply_gradients(tree, tree)["w"].dtype == dtype
+    for name, average in optimizer.state["w"].items():
+        is_momentum = name == "m" or source.startswith(("SGD", "Muon"))
+        stays = (is_momentum and dtype == mx.bfloat16) or source == "SGD(0.1)"
+        assert average.dtype == first[name] == (dtype if stays else mx.float32)
 
 
 @pytest.mark.parametrize(

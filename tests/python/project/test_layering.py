@@ -143,7 +143,9 @@ def test_the_runtime_itself_holds_only_installed_headers_and_their_sources():
 def test_the_only_rings_are_those_that_the_manual_explains():
     manual = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     table = manual.partition("| ring | why |")[2].partition("\n\n")[0]
-    explained = {frozenset(re.findall(r"`(\w+)`", row)) for row in re.findall(r"(?m)^\|(.*?)\|", table)}
+    explained = {
+        frozenset(re.findall(r"`(\w+)`", row)) for row in re.findall(r"(?m)^\|(.*?)\|", table)
+    }
     assert set().union(*map(rings_in, ROOMS)) == explained - {frozenset()}
 
 

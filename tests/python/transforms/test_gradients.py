@@ -92,7 +92,8 @@ def test_an_extreme_of_nan_has_a_gradient_of_nan(name):
     gradient = slopes_of(lambda x: getattr(mx, name)(x, axis=1), x)
     np.testing.assert_array_equal(np.array(gradient), [[np.nan, np.nan], [0.5, 0.5]])
     combine = getattr(mx.full(2, 2.0).at[mx.array([[0, 0], [1, 1]])], f"{name}imum")
-    np.testing.assert_array_equal(np.array(slopes_of(combine, x)), [[np.nan, np.nan], [1, 1]])
+    expected = np.float32([[np.nan, np.nan], [1 / 3, 1 / 3]])
+    np.testing.assert_array_equal(np.array(slopes_of(combine, x)), expected)
 
 
 @pytest.mark.parametrize(

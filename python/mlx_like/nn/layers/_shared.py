@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import mlx_like.core as mx
+from mlx_like._precision import widened
 
 Extents = int | Sequence[int]
 
@@ -30,3 +31,19 @@ def at_least_float32(x: mx.array) -> mx.array:
 def floating_dtype(x: mx.array) -> mx.Dtype:
     """The dtype of a result that is computed from `x` and cannot be an integer."""
     return x.dtype if mx.issubdtype(x.dtype, mx.inexact) else mx.float32
+
+
+def largest(x: mx.array, axis: int) -> mx.array:
+    """The maximum as a constant, with the axis kept. It is 0 if the axis is empty."""
+    return mx.stop_gradient((mx.max if x.size > 0 else mx.sum)(x, axis, keepdims=True))
+
+
+def split_logsumexp(logits: mx.array, axis: int) -> tuple[mx.array, mx.array, mx.array]:
+    """The logits in float32 or wider, and their `logsumexp` as the largest logit and the rest.
+
+    Both keep the axis. A log probability is (logit - largest) - rest, since their sum would be
+    rounded at the size of the logits.
+    """
+    wide = widened(logits.astype(floating_dtype(logits)))
+    peak = largest(logits, axis).astype(wide.dtype)
+    return wide, peak, mx.log(mx.exp(wide - peak).sum(axis, keepdims=True))

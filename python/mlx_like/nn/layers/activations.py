@@ -1,15 +1,27 @@
 """Activations, as functions and as layers. Each is a few ops, which fuse with those around them."""
 
 import math
+from collections.abc import Callable
 
 import mlx_like.core as mx
+from mlx_like._precision import rounded_once
 from mlx_like.core import array
+from mlx_like.nn.layers._shared import floating_dtype, split_logsumexp
 from mlx_like.nn.layers.base import Module
 
 _SQRT_HALF = math.sqrt(0.5)
 # (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer ops and does not cancel for negative u.
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
+# From here on every gate is exactly 0 or 1, even in float64.
+_SATURATED = 1024.0
+
+
+def _gated(x: array, gate: Callable[[array], array]) -> array:
+    """x * gate(x). Neither it nor its slope multiplies a saturated gate's zero by an overflow."""
+    # As the second operand, a NaN keeps its gradient.
+    x = mx.maximum(-_SATURATED, x)
+    return x * gate(mx.minimum(_SATURATED, x))
 
 
 def sigmoid(x: array) -> array:
@@ -42,11 +54,13 @@ def leaky_relu(x: array, negative_slope: float = 0.01) -> array:
     return mx.maximum(negative_slope * x, x)
 
 
+@rounded_once
 def prelu(x: array, alpha: array) -> array:
     """x where it is positive, and alpha * x elsewhere."""
-    return mx.maximum(0, x) + alpha * mx.minimum(0, x)
+    return mx.maximum(x, 0) + alpha * mx.minimum(0, x)
 
 
+@rounded_once
 def elu(x: array, alpha: float = 1.0) -> array:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     positive = x > 0
@@ -54,37 +68,44 @@ def elu(x: array, alpha: float = 1.0) -> array:
     return mx.where(positive, x, alpha * mx.expm1(mx.where(positive, 0, x)))
 
 
+@rounded_once
 def celu(x: array, alpha: float = 1.0) -> array:
     """x where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
     positive = x > 0
     return mx.where(positive, x, alpha * mx.expm1(mx.where(positive, 0, x) / alpha))
 
 
+@rounded_once
 def selu(x: array) -> array:
     """1.0507 * elu(x, 1.67326)."""
     return elu(x, 1.67326) * 1.0507
 
 
+@rounded_once
 def silu(x: array) -> array:
     """x * sigmoid(x)."""
-    return x * mx.sigmoid(x)
+    return _gated(x, mx.sigmoid)
 
 
+@rounded_once
 def gelu(x: array) -> array:
     """x times the standard normal distribution function at x."""
-    return (0.5 * x) * (1 + mx.erf(x * _SQRT_HALF))
+    return _gated(x, lambda x: 0.5 * mx.erfc(x * -_SQRT_HALF))
 
 
+@rounded_once
 def gelu_approx(x: array) -> array:
     """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))), within 0.0005 of `gelu`."""
-    return x * mx.sigmoid(x * (_GELU_CUBIC * x * x + _GELU_LINEAR))
+    return _gated(x, lambda x: mx.sigmoid(x * (_GELU_CUBIC * x * x + _GELU_LINEAR)))
 
 
+@rounded_once
 def gelu_fast_approx(x: array) -> array:
     """x * sigmoid(1.702 * x), within 0.021 of `gelu`."""
-    return x * mx.sigmoid(1.702 * x)
+    return _gated(x, lambda x: mx.sigmoid(1.702 * x))
 
 
+@rounded_once
 def glu(x: array, axis: int = -1) -> array:
     """The first half of the axis, times the sigmoid of the second."""
     value, gate = mx.split(x, 2, axis)
@@ -101,14 +122,19 @@ def log_sigmoid(x: array) -> array:
     return -mx.logaddexp(-x, 0)
 
 
+@rounded_once
 def mish(x: array) -> array:
     """x * tanh(softplus(x))."""
-    return x * mx.tanh(mx.logaddexp(x, 0))
+    return _gated(x, lambda x: mx.tanh(mx.logaddexp(x, 0)))
 
 
+@rounded_once
 def softsign(x: array) -> array:
     """x / (1 + |x|)."""
-    return x / (1 + mx.abs(x))
+    size = mx.abs(x)
+    is_far = size > 1
+    # Far out, the two terms in the quotient's slope would cancel.
+    return mx.where(is_far, mx.sign(x) * (1 - 1 / (1 + size)), mx.where(is_far, 0, x) / (1 + size))
 
 
 def softshrink(x: array, lambd: float = 0.5) -> array:
@@ -126,9 +152,10 @@ def hard_tanh(x: array, min_val: float = -1.0, max_val: float = 1.0) -> array:
     return mx.minimum(mx.maximum(x, min_val), max_val)
 
 
+@rounded_once
 def hardswish(x: array) -> array:
     """x * relu6(x + 3) / 6."""
-    return x * relu6(x + 3) / 6
+    return _gated(x, lambda x: relu6(x + 3) / 6)
 
 
 def step(x: array, threshold: float = 0.0) -> array:
@@ -148,7 +175,8 @@ def softmin(x: array, axis: int = -1) -> array:
 
 def log_softmax(x: array, axis: int = -1) -> array:
     """log(softmax(x)), without its underflow."""
-    return x - mx.logsumexp(x, axis=axis, keepdims=True)
+    wide, peak, rest = split_logsumexp(x, axis)
+    return ((wide - peak) - rest).astype(floating_dtype(x))
 
 
 class Sigmoid(Module):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 import mlx_like.core as mx
+from mlx_like._precision import widened
 from mlx_like.core import array
 from mlx_like.nn.layers._shared import at_least_float32, floating_dtype
 from mlx_like.nn.layers.base import Module
@@ -15,18 +16,22 @@ def _check_eps(layer: Module, eps: float) -> float:
     return eps
 
 
-def _moments(x: array, axes: tuple[int, ...]) -> tuple[array, array]:
+def _standardised(x: array, axes: tuple[int, ...], eps: float) -> tuple[array, array, array]:
+    """The standardised values in float32 or wider, and the mean and variance that they had."""
+    # With one conversion, the parts of the gradient are summed before they are rounded.
     wide = at_least_float32(x)
     mean = wide.mean(axes, keepdims=True)
-    return mean, mx.square(wide - mean).mean(axes, keepdims=True)
+    variance = mx.square(wide - mean).mean(axes, keepdims=True)
+    return (wide - mean) * mx.rsqrt(variance + eps), mean, variance
 
 
-def _standardised(x: array, mean: array, variance: array, eps: float) -> array:
-    return ((x - mean) * mx.rsqrt(variance + eps)).astype(floating_dtype(x))
-
-
-def _affine(layer: Module, x: array) -> array:
-    return x * layer["weight"] + layer["bias"] if "weight" in layer else x
+def _finished(layer: Module, standardised: array, dtype: mx.Dtype) -> array:
+    """Applies the layer's weight and bias, and rounds to what they and `dtype` promote to."""
+    if "weight" not in layer:
+        return standardised.astype(dtype)
+    weight: array = layer["weight"]
+    bias: array = layer["bias"]
+    return (standardised * weight + bias).astype(mx.result_type(dtype, weight.dtype, bias.dtype))
 
 
 class LayerNorm(Module):
@@ -84,8 +89,8 @@ class InstanceNorm(Module):
             raise ValueError(
                 f"[InstanceNorm] The input has shape {x.shape}, but needs at least 3 axes."
             )
-        mean, variance = _moments(x, tuple(range(1, x.ndim - 1)))
-        return _affine(self, _standardised(x, mean, variance, self.eps))
+        standardised = _standardised(x, tuple(range(1, x.ndim - 1)), self.eps)[0]
+        return _finished(self, standardised, floating_dtype(x))
 
 
 class GroupNorm(Module):
@@ -127,8 +132,8 @@ class GroupNorm(Module):
         else:
             split, axes = (members, self.num_groups), (1, 2)
         groups = x.reshape(batch, math.prod(extents), *split)
-        mean, variance = _moments(groups, axes)
-        return _affine(self, _standardised(groups, mean, variance, self.eps).reshape(x.shape))
+        standardised = _standardised(groups, axes, self.eps)[0].reshape(x.shape)
+        return _finished(self, standardised, floating_dtype(x))
 
 
 class BatchNorm(Module):
@@ -170,23 +175,26 @@ class BatchNorm(Module):
 
     def _tracked(self, running: array, current: array, dtype: mx.Dtype) -> array:
         current = mx.stop_gradient(current).reshape(-1)
-        moved = (1 - self.momentum) * running + self.momentum * current
+        moved: array = (1 - self.momentum) * widened(running) + self.momentum * current
         return moved.astype(mx.result_type(running.dtype, dtype))
 
     def __call__(self, x: array) -> array:
         if not 2 <= x.ndim <= 4:
             raise ValueError(f"[BatchNorm] The input has shape {x.shape}, but needs 2 to 4 axes.")
         if self.track_running_stats and not self._training:
-            return _affine(self, (x - self.running_mean) * mx.rsqrt(self.running_var + self.eps))
+            mean, variance = self.running_mean, self.running_var
+            dtype = mx.result_type(x.dtype, mean.dtype, variance.dtype)
+            standardised = (widened(x) - mean) * mx.rsqrt(widened(variance) + self.eps)
+            return _finished(self, standardised, dtype)
         count = math.prod(x.shape[:-1])
         if self._training and count == 1:
             raise ValueError(
                 f"[BatchNorm] An input of shape {x.shape} has one value for each feature, and so "
                 "no variance. Give a larger batch, or call eval()."
             )
-        mean, variance = _moments(x, tuple(range(x.ndim - 1)))
+        standardised, mean, variance = _standardised(x, tuple(range(x.ndim - 1)), self.eps)
         if self.track_running_stats and count > 0:
             unbiased = variance * (count / (count - 1))
             self.running_mean = self._tracked(self.running_mean, mean, x.dtype)
             self.running_var = self._tracked(self.running_var, unbiased, x.dtype)
-        return _affine(self, _standardised(x, mean, variance, self.eps))
+        return _finished(self, standardised, floating_dtype(x))

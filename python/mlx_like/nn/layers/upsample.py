@@ -41,7 +41,7 @@ def _centres(extent: int, scale: float, align_corners: bool) -> array:
     outputs = mx.arange(count, dtype=mx.float32)
     if align_corners:
         return outputs * ((extent - 1) / max(count - 1, 1))
-    return outputs * (1 / scale) - ((count - 1) / scale - extent + 1) / 2
+    return (outputs + 0.5) / scale - 0.5
 
 
 def _filtered(
