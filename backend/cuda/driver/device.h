@@ -36,6 +36,7 @@ class Gpu {
   int multiprocessor_count() const { return multiprocessor_count_; }
 
   /// Kernels are chosen and sized by these, which follow MLX_LIKE_ACT_AS. Card describes them.
+  const Card& card() const { return card_; }
   int compute_capability() const { return card_.compute_capability; }
   uint32_t shared_bytes_per_block() const { return card_.shared_bytes_per_block; }
   uint32_t shared_bytes_per_multiprocessor() const { return card_.shared_bytes_per_multiprocessor; }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cuda/jit/batches.h"
+#include "backend/cuda/jit/binding.h"
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/replay.h"
@@ -14,16 +15,6 @@
 namespace mlx_like::cuda {
 namespace {
 
-template <class T>
-constexpr size_t kWordsOf = sizeof(T) / sizeof(uint64_t);
-
-Axis axis_of(uint64_t extent) {
-  if (extent > uint64_t{1} << 31) return {extent, 0, 0};  // Only 64-bit indices meet it.
-  const auto shift = static_cast<uint32_t>(std::bit_width(extent - 1));
-  const uint64_t multiplier = (((uint64_t{1} << shift) - extent) << 32) / extent + 1;
-  return {extent, static_cast<uint32_t>(multiplier), shift};
-}
-
 class FusedLauncher final : public Launcher {
  public:
   FusedLauncher(const Target& target, const FusedStep& step)
@@ -31,8 +22,7 @@ class FusedLauncher final : public Launcher {
         multiprocessors_(target.multiprocessors),
         step_(step),
         profile_(*step.program),
-        words_(kWordsOf<Frame> + profile_.rank * kWordsOf<Axis> +
-               step.operands.size() * (1 + profile_.rank) + step.scalars.size() + 1) {}
+        words_(word_count(*step.program)) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     if (!profile_.can_split_rows()) return 0;
@@ -59,7 +49,7 @@ class FusedLauncher final : public Launcher {
     const int64_t threads = ceil_div(problem.row_length, int64_t{variant.width} * variant.unroll);
     if (variant.transpose_axis >= 0 || !Batches::can_take(words_.size(), threads)) return false;
     variant.is_batched = true;
-    bind(problem, arguments);
+    bind_operands(problem, words_);
     Frame frame{};
     frame.row_length = static_cast<uint64_t>(problem.row_length);
     std::memcpy(words_.data(), &frame, sizeof(frame));
@@ -72,7 +62,7 @@ class FusedLauncher final : public Launcher {
     const Variant variant = choose_variant(problem);
     Kernel& kernel = kernel_for(variant);
     Grid grid = choose_grid(problem, variant, multiprocessors_);
-    bind(problem, launch.arguments);
+    bind_operands(problem, words_);
 
     Frame frame{.wait = {},
                 .signal = {},
@@ -127,27 +117,6 @@ class FusedLauncher final : public Launcher {
     }
     if (known != known_.begin()) std::iter_swap(known, known_.begin());
     return *known_.front().kernel;
-  }
-
-  /// Fills all of FusedParameters but the frame.
-  void bind(const Problem& problem, const Arguments& arguments) {
-    uint64_t* word = words_.data() + kWordsOf<Frame>;
-    for (int axis = 0; axis < profile_.rank; ++axis, word += kWordsOf<Axis>) {
-      const auto extent = static_cast<uint64_t>(problem.extent(axis));
-      if (*word == extent) continue;  // An Axis starts with its extent, and costs a division.
-      const Axis divisor = axis_of(extent);
-      std::memcpy(word, &divisor, sizeof(divisor));
-    }
-    for (size_t slot = 0; slot < step_.operands.size(); ++slot) {
-      const Profile::Operand& operand = profile_.operands[slot];
-      const int64_t offset = problem.offset(slot);
-      *word++ = operand.use == Instruction::Code::iota
-                    ? offset
-                    : reinterpret_cast<int64_t>(arguments.buffers[step_.operands[slot].buffer] +
-                                                offset * operand.size);
-      for (int axis = 0; axis < profile_.rank; ++axis) *word++ = problem.stride(slot, axis);
-    }
-    for (const Param scalar : step_.scalars) *word++ = arguments[scalar];
   }
 
   Gpu& gpu_;

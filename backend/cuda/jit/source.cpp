@@ -18,25 +18,51 @@ constexpr const char* kReductionNames[] = {"Sum", "Prod", "Max", "Min", "ArgMax"
 /// `at`, or over the rows of the tile `row` if it is per row.
 class BodyWriter {
  public:
-  BodyWriter(const Program& program, const Profile& profile, const Variant& variant)
-      : code_(program.instructions),
+  BodyWriter(const Program& program, const Profile& profile, const Variant& variant,
+             const Embedding* embedding = nullptr)
+      : program_(program),
+        code_(program.instructions),
         profile_(profile),
         variant_(variant),
-        is_written_(code_.size()) {
-    if (profile.reduces()) line("const Team<Variant> team(p);");
-    if (variant.holds_row) line("const auto at = team.tile();");
-    if (variant.early != 0) write_early_loads();
-    early_ = std::exchange(text_, {});
-    if (variant.is_batched)
-      line("take_part<Variant::Index>(p, [](const auto& p, const auto& share) {");
-    if (variant.early == 0) line("await_counter(p.frame.wait);");
-    if (profile.reduces()) line("const auto row = team.row();");
-    for (const Pass& pass : passes_of(program)) write(pass);
-    line(variant.is_batched ? "});" : "raise_signal(p.frame.signal);");
+        embedding_(embedding),
+        is_written_(code_.size()) {}
+
+  /// What a kernel of its own does before it waits. This comes before `body`.
+  std::string early() {
+    if (profile_.reduces()) line("const Team<Variant> team(p);");
+    if (variant_.holds_row) line("const auto at = team.tile();");
+    if (variant_.early != 0) {
+      // The kernel before is often a small one, which leaves the memory idle.
+      line("if (p.frame.is_settled == 0) await_earlier(order);");
+      line("await_counter(p.frame.wait);");
+      write_loads([&](uint16_t slot) { return ((variant_.early >> slot) & 1U) != 0; });
+    }
+    return std::exchange(text_, {});
   }
 
-  const std::string& early() const { return early_; }
-  const std::string& text() const { return text_; }
+  std::string body() {
+    if (variant_.is_batched)
+      line("take_part<Variant::Index>(p, [](const auto& p, const auto& share) {");
+    if (variant_.early == 0) line("await_counter(p.frame.wait);");
+    if (profile_.reduces()) line("const auto row = team.row();");
+    for (const Pass& pass : passes_of(program_)) write(pass);
+    line(variant_.is_batched ? "});" : "raise_signal(p.frame.signal);");
+    return std::exchange(text_, {});
+  }
+
+  std::string warming() {
+    for (const Instruction& i : code_) {
+      if (i.code != Code::load || i.per_row || !embedding_->loads[i.slot].empty()) continue;
+      line("warm_operand<", type_of(i.dtype), ", ", layout(i), ">(at, ", i.slot, ");");
+    }
+    return std::exchange(text_, {});
+  }
+
+  std::string embedded_body() {
+    write_loads([&](uint16_t slot) { return profile_.operands[slot].swept; });
+    for (const Pass& pass : passes_of(program_)) write(pass);
+    return std::exchange(text_, {});
+  }
 
  private:
   template <class... Parts>
@@ -44,13 +70,12 @@ class BodyWriter {
     text_ += concat(in_sweep_ ? "    " : "  ", parts..., '\n');
   }
 
-  /// The kernel before is often a small one, which leaves the memory idle.
-  void write_early_loads() {
-    line("if (p.frame.is_settled == 0) await_earlier(order);");
-    line("await_counter(p.frame.wait);");
+  /// Loads some operands of a held row ahead of all the sweeps.
+  template <class Chosen>
+  void write_loads(const Chosen& is_chosen) {
     in_sweep_ = true;
     for (size_t i = 0; i < code_.size(); ++i) {
-      if (code_[i].code != Code::load || ((variant_.early >> code_[i].slot) & 1U) == 0) continue;
+      if (code_[i].code != Code::load || !is_chosen(code_[i].slot)) continue;
       write(i);
       is_written_[i] = true;
     }
@@ -103,8 +128,10 @@ class BodyWriter {
     if (instruction.code == Code::reduce) {
       line('r', i, ".add(at, ", inputs(instruction), ");");
     } else if (instruction.code == Code::store) {
-      line("store<", layout(instruction), ">(", place(instruction), ", ", inputs(instruction),
-           ");");
+      const std::string call = concat("store<", layout(instruction), ">(", place(instruction), ", ",
+                                      inputs(instruction));
+      if (embedding_ == nullptr) return line(call, ");");
+      for (const std::string& to : embedding_->stores[instruction.slot]) line(call, ", ", to, ");");
     } else {
       line("const auto v", i, " = ", expression(instruction), ';');
     }
@@ -114,6 +141,8 @@ class BodyWriter {
     const std::string type = type_of(instruction.dtype);
     switch (instruction.code) {
       case Code::load:
+        if (embedding_ != nullptr && !embedding_->loads[instruction.slot].empty())
+          return embedding_->loads[instruction.slot];
         return concat("load<", type, ", ", layout(instruction), ">(", place(instruction), ')');
       case Code::gather:
         return concat("gather<", type, ", ", layout(instruction), ">(", place(instruction), ", ",
@@ -154,21 +183,21 @@ class BodyWriter {
     return ((variant_.broadcast >> instruction.slot) & 1U) != 0 ? "kBroadcast" : "kStrided";
   }
 
+  const Program& program_;
   const std::vector<Instruction>& code_;
   const Profile& profile_;
   const Variant& variant_;
+  const Embedding* const embedding_;
   std::vector<bool> is_written_;
-  std::string early_;
   std::string text_;
   bool in_sweep_ = false;
 };
 
-std::string variant_declaration(const Program& program, const Profile& profile,
-                                const Variant& variant) {
+std::string variant_members(const Program& program, const Profile& profile,
+                            const Variant& variant) {
   const char* bits = variant.wide ? "64" : "32";
   // clang-format off
   return concat(
-      "struct Variant {\n"
       "  using Parameters = FusedParameters<", program.rank, ", ", program.operand_count, ", ",
       program.scalar_count, ">;\n"
       "  using Index = uint", bits, "_t;\n"
@@ -179,24 +208,30 @@ std::string variant_declaration(const Program& program, const Profile& profile,
       ", kTransposeAxis = ", variant.transpose_axis, ";\n"
       "  static constexpr bool kAcross = ", variant.across ? "true" : "false",
       ", kHasTail = ", variant.has_tail ? "true" : "false",
-      ", kCanSplit = ", variant.can_split_rows(profile) ? "true" : "false", ";\n"
-      "};\n");
+      ", kCanSplit = ", variant.can_split_rows(profile) ? "true" : "false", ";\n");
   // clang-format on
 }
 
 }  // namespace
 
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant) {
-  const BodyWriter writer(program, profile, variant);
+  BodyWriter writer(program, profile, variant);
   // Unless told that one resident block will do, the assembler delays loads to save registers.
   return KernelText{.header = profile.reduces() ? "fused/rows.cuh" : "fused/transpose.cuh",
-                    .declarations = variant_declaration(program, profile, variant),
+                    .declarations = concat("struct Variant {\n",
+                                           variant_members(program, profile, variant), "};\n"),
                     .bounds = "kMaxBlockThreads, 1",
                     .parameters = variant.is_batched ? "BatchParameters<Variant::Parameters>"
                                                      : "Variant::Parameters",
                     .early = writer.early(),
-                    .body = writer.text()}
+                    .body = writer.body()}
       .source();
+}
+
+EmbeddedSource embedded_source(const Program& program, const Profile& profile,
+                               const Variant& variant, const Embedding& embedding) {
+  BodyWriter writer(program, profile, variant, &embedding);
+  return {variant_members(program, profile, variant), writer.warming(), writer.embedded_body()};
 }
 
 }  // namespace mlx_like::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "backend/cuda/jit/variant.h"
 #include "mlx_like/runtime/program.h"
@@ -13,5 +14,26 @@ inline constexpr const char* kKernelName = "mlx_like_kernel";
 
 /// The kernel takes FusedParameters.
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant);
+
+/// How a program's operands change within another kernel. Both lists go by slot.
+struct Embedding {
+  /// An expression that takes the place of a load, or nothing.
+  std::vector<std::string> loads;
+  /// The destinations to which a store goes (kernels/fused/tile.cuh).
+  std::vector<std::vector<std::string>> stores;
+};
+
+/// The text of a program with an `embedded_variant`. It works on the tile `at`, and if it reduces,
+/// on `row` and with `team`.
+struct EmbeddedSource {
+  /// The members of the struct Variant.
+  std::string variant;
+  /// Calls `warm_operand` for each load.
+  std::string warming;
+  std::string body;
+};
+
+EmbeddedSource embedded_source(const Program& program, const Profile& profile,
+                               const Variant& variant, const Embedding& embedding);
 
 }  // namespace mlx_like::cuda

@@ -229,7 +229,7 @@ std::optional<Variant> small_norm(const Problem& problem) {
 }  // namespace
 
 Problem::Problem(const Profile& profile, const FusedStep& step, const Arguments& arguments)
-    : profile(profile), step_(step), arguments_(arguments) {
+    : profile(profile), step(step), arguments(arguments) {
   for (int axis = 0; axis < profile.rank; ++axis) {
     (axis < profile.kept_rank ? row_count : row_length) *= extent(axis);
   }
@@ -269,6 +269,29 @@ Variant choose_variant(const Problem& problem) {
     if (profile.reduces() && can_hold_row(variant)) hold_row(problem, variant);
   }
   variant.wide = needs_wide_indices(problem);
+  return variant;
+}
+
+Variant embedded_variant(const Problem& problem, int width) {
+  const Profile& profile = problem.profile;
+  const int last = profile.rank - 1;
+  if (profile.operands.size() > kMaxVectorOperands) width = 1;
+  for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
+    if (profile.operands[slot].moves_data() && problem.stride(slot, last) == 1)
+      width = std::min(width, kVectorBytes / profile.operands[slot].size);
+  }
+  while (problem.extent(last) % width != 0) width /= 2;
+  Variant variant{.width = width, .holds_row = true, .wide = needs_wide_indices(problem)};
+  for (size_t slot = 0; width > 1 && slot < profile.operands.size(); ++slot) {
+    const Profile::Operand& operand = profile.operands[slot];
+    if (!operand.moves_data()) continue;
+    const int64_t stride = problem.stride(slot, last);
+    if (stride == 0) variant.broadcast |= uint64_t{1} << slot;
+    if (stride == 1 &&
+        (operand.use == Code::gather || starts_on_vectors(problem, slot, last, width))) {
+      variant.contiguous |= uint64_t{1} << slot;
+    }
+  }
   return variant;
 }
 

@@ -11,18 +11,22 @@ namespace mlx_like::cuda {
 /// variant whatever its layout, so that a growing one compiles nothing new.
 inline constexpr int64_t kSmallProblem = int64_t{1} << 20;
 
-/// A fused step with its parameters bound. It reads no buffer's address.
+/// A fused step with its parameters bound. Kernels are chosen before its buffers are.
 class Problem {
  public:
   Problem(const Profile& profile, const FusedStep& step, const Arguments& arguments);
 
-  int64_t extent(int axis) const { return arguments_[step_.extents[axis]]; }
-  int64_t offset(size_t slot) const { return arguments_[step_.operands[slot].offset]; }
+  int64_t extent(int axis) const { return arguments[step.extents[axis]]; }
+  int64_t offset(size_t slot) const { return arguments[step.operands[slot].offset]; }
   int64_t stride(size_t slot, int axis) const {
-    return axis < profile.operands[slot].rank ? arguments_[step_.operands[slot].strides[axis]] : 0;
+    return axis < profile.operands[slot].rank ? arguments[step.operands[slot].strides[axis]] : 0;
   }
 
+  std::byte* buffer(size_t slot) const { return arguments.buffers[step.operands[slot].buffer]; }
+
   const Profile& profile;
+  const FusedStep& step;
+  const Arguments& arguments;
   int64_t row_count = 1;
   int64_t row_length = 1;
   /// Bytes in an element of the operand that covers the most memory, if the program reduces.
@@ -33,9 +37,6 @@ class Problem {
 
  private:
   void orient();
-
-  const FusedStep& step_;
-  const Arguments& arguments_;
 };
 
 /// All that a kernel's source assumes about a problem.
@@ -77,5 +78,9 @@ struct Variant {
 };
 
 Variant choose_variant(const Problem& problem);
+
+/// For a program that runs within another kernel, in one tile whose vectors lie along the last
+/// axis. They have `width` elements, or fewer if that does not divide the axis.
+Variant embedded_variant(const Problem& problem, int width);
 
 }  // namespace mlx_like::cuda

@@ -24,6 +24,14 @@ __forceinline__ void copy_async(void* shared, const void* global, int valid_byte
   }
 }
 
+/// Copies 16 bytes, and brings the rest of their line into the second-level cache.
+__forceinline__ void copy_async_from_line(void* shared, const void* global, int valid_bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(__cvta_generic_to_global(global)), "r"(valid_bytes)
+               : "memory");
+}
+
 /// Makes one group of the copies that this thread has started since its last commit.
 __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -136,20 +136,30 @@ __forceinline__ Pack<T, N> gather(const At& at, int slot, const Pack<int64_t, N>
   return make_pack<N>([&](int i) { return *address(i); });
 }
 
-template <Layout kLayout, class At, class T, int N>
-__forceinline__ void store(const At& at, int slot, const Pack<T, N>& pack) {
+/// A store's destination says where it goes, given the operand's own place, and whether it is made.
+struct InPlace {
+  static void* place(void* own) { return own; }
+
+  bool stores = true;
+};
+
+template <Layout kLayout, class At, class T, int N, class Destination = InPlace>
+__forceinline__ void store(const At& at, int slot, const Pack<T, N>& pack, Destination to = {}) {
+  const auto address = [&](int lane) {
+    return to.place(at.template address<T, kLayout>(slot, lane));
+  };
   if constexpr (kLayout == kContiguous && At::kWidth > 1) {
 #pragma unroll
     for (int v = 0; v < At::kVectors; ++v) {
       Word<At::kWidth * sizeof(T)> word;
       memcpy(&word, reinterpret_cast<const char*>(&pack) + v * sizeof(word), sizeof(word));
-      T* const to = at.template address<T, kLayout>(slot, v * At::kWidth);
-      if (at.live[v]) *reinterpret_cast<decltype(word)*>(to) = word;
+      auto* const place = reinterpret_cast<decltype(word)*>(address(v * At::kWidth));
+      if (at.live[v] && to.stores) *place = word;
     }
   } else {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (at.live[i / At::kWidth]) *at.template address<T, kLayout>(slot, i) = pack[i];
+      if (at.live[i / At::kWidth] && to.stores) *reinterpret_cast<T*>(address(i)) = pack[i];
     }
   }
 }

@@ -1,0 +1,16 @@
+// The FusedParameters of a step, which the host fills as a row of words.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "backend/cuda/jit/variant.h"
+
+namespace mlx_like::cuda {
+
+size_t word_count(const Program& program);
+
+/// Fills all but the frame. The words are zeros, or what an earlier call left.
+void bind_operands(const Problem& problem, std::span<uint64_t> words);
+
+}  // namespace mlx_like::cuda
