@@ -138,8 +138,12 @@ array cross(const array& a, const array& b, int axis, StreamOrDevice s) {
          " is ambiguous. Count it from the end.");
   }
   broadcast_shapes("cross", x[0].shape(), y[0].shape());
+  const Dtype dtype = promote_types(a.dtype(), b.dtype());
+  const auto product = [&](int i, int j) {
+    return multiply(astype(x[i], is_half(dtype) ? float32 : dtype, s), y[j], s);
+  };
   const auto minor = [&](int i, int j) {
-    return subtract(multiply(x[i], y[j], s), multiply(x[j], y[i], s), s);
+    return astype(subtract(product(i, j), product(j, i), s), dtype, s);
   };
   return concatenate({minor(1, 2), minor(2, 0), minor(0, 1)}, axis, s);
 }

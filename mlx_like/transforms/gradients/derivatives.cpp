@@ -101,8 +101,8 @@ std::optional<array> apply_rule(const array& y, size_t operand, const array& g) 
     case Op::remainder: return of_a ? g : -g * floor_divide(a, b);
     case Op::logaddexp: return g * (of_a ? logaddexp_slope(a, b) : logaddexp_slope(b, a));
     case Op::arctan2:   return g * arctan2_slope(of_a ? b : -a, a, b);
-    // At a = 0, the plain formulas would multiply zero by infinity.
-    case Op::power:     return of_a ? g * b * power(a, where(a == 0 && b == 0, b, b - 1))
+    // At or near a = 0, the plain formulas would multiply zero by infinity.
+    case Op::power:     return of_a ? g * b * power(a, where(b == 0 && !isfinite(1 / a), b, b - 1))
                                     : g * y * log(where(y == 0, y + 1, a));
     // A tie goes to the second operand, so maximum(x, 0) has slope 0 at 0.
     case Op::maximum:   return of_a ? only(a > b) : unless(a > b);

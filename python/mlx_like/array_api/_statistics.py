@@ -1,3 +1,5 @@
+import math
+
 import mlx_like.core as mx
 from mlx_like.core import Dtype, array
 
@@ -28,6 +30,11 @@ def prod(
     return product.astype(dtype or product.dtype)
 
 
+def _unbiasing(x: array, reduced: array, correction: float) -> float:
+    count = x.size / (reduced.size or 1)
+    return count / (count - correction) if count > correction else mx.nan
+
+
 @extends(mx.var)
 def var(
     x: array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
@@ -38,8 +45,7 @@ def var(
     if correction.is_integer():
         return mx.var(x, axis, keepdims, int(correction))
     biased = mx.var(x, axis, keepdims)
-    count = x.size / (biased.size or 1)
-    return biased * (count / (count - correction) if count > correction else mx.nan)
+    return biased * _unbiasing(x, biased, correction)
 
 
 @extends(mx.std)
@@ -47,7 +53,12 @@ def std(
     x: array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> array:
     """The square root of `var`."""
-    return mx.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    if not isinstance(correction, float):
+        return mx.std(x, axis, keepdims, correction=correction)
+    if correction.is_integer():
+        return mx.std(x, axis, keepdims, int(correction))
+    biased = mx.std(x, axis, keepdims)
+    return biased * math.sqrt(_unbiasing(x, biased, correction))
 
 
 def _after(initial: int, scanned: array, axis: int | None) -> array:

@@ -1,5 +1,6 @@
 """The standard's `linalg` extension."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import mlx_like.core as mx
@@ -158,6 +159,8 @@ def vector_norm(x: array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
         return mx.not_equal(sizes, 0).astype(sizes.dtype).sum(axis, keepdims)
     if abs(ord) == mx.inf:
         return (sizes.max if ord > 0 else sizes.min)(axis, keepdims)
-    if ord == 2:
-        return sizes.square().sum(axis, keepdims).sqrt()
-    return mx.power(mx.power(sizes, ord).sum(axis, keepdims), 1 / ord)
+    shape = sizes.sum(axis, keepdims).shape
+    axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
+    summed = [i % x.ndim for i in axes]
+    rows = sizes.transpose([i for i in range(x.ndim) if i not in summed] + summed)
+    return mx.linalg.norm(rows.reshape(*shape, math.prod(x.shape[i] for i in summed)), ord, -1)

@@ -166,9 +166,10 @@ array scatter_subtract(const array& a, const std::vector<array>& indices, const 
 /// Multiplying by reciprocals would round twice.
 array scatter_divide(const array& a, const std::vector<array>& indices, const array& updates,
                      const std::vector<int>& axes, StreamOrDevice s) {
-  const array divisors = scatter_prod(ones_like(a, s), indices, updates, axes, s);
-  return where(equal(divisors, array(1, a.dtype()), s), a,
-               astype(divide(a, divisors, s), a.dtype(), s), s);
+  const Dtype wide = is_half(a.dtype()) ? float32 : a.dtype();
+  const array divisors = scatter_prod(ones(a.shape(), wide, s), indices, updates, axes, s);
+  return where(equal(divisors, array(1, wide), s), a, astype(divide(a, divisors, s), a.dtype(), s),
+               s);
 }
 
 template <Combine kCombine, Selection::Scatter kScatter>

@@ -153,7 +153,7 @@ TEST_CASE("view regroups bytes in little-endian order") {
   CHECK(values(view(words, uint8)) == Values{1, 2, 3, 4, 0, 0, 0, 255});
   CHECK(values(view(view(words, int8), uint32)) == values(words));
   CHECK(values(view(array({1.0f}), bfloat16)) == Values{0, 1});
-  CHECK(values(view(view(array({0, 2}, uint8), bool_), uint8)) == Values{0, 1});
+  CHECK(values(view(view(array({0, 2}, uint8), bool_), uint8)) == Values{0, 2});
 }
 
 TEST_CASE("slices follow Python's rules") {

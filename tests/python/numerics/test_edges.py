@@ -7,6 +7,7 @@ import mlx_like.core as mx
 import numpy as np
 import pytest
 
+import mlx_like.array_api as xp
 import mlx_like.nn as nn
 import mlx_like.optimizers as optim
 from mlx_like.utils import tree_flatten
@@ -60,6 +61,11 @@ def test_only_the_result_must_fit_in_a_half():
     assert nn.losses.cosine_similarity_loss(twelves, twelves).item() == 1
     errors = mx.zeros(100, f16).at[0].add(1000)
     assert nn.losses.mse_loss(errors, mx.zeros_like(errors)).item() == 10000
+    a, b = mx.array([300, 400], f16), mx.array([300, 401], f16)
+    assert mx.linalg.cross(a, b).tolist() == [0, 0, 300]
+    assert mx.array([60000], f16).at[mx.array([0, 0])].divide(a).item() == 0.5
+    assert xp.linalg.vector_norm(a).item() == 500
+    assert xp.std(16 * a).item() == 800
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(60000, f16), (1e30, bf16), (1e30, mx.float32)])
@@ -147,6 +153,7 @@ class TestAnOptimizerOfHalves:
 def test_what_has_no_weight_has_no_slope():
     assert slope(lambda x: mx.logaddexp(x, x), -INF) == 0
     assert slope(lambda x: mx.logaddexp(x, x), INF) == 1
+    assert slope(lambda x: x**0, [0, 1e-40, INF]) == [0, 0, 0]
     assert slope(mx.logsumexp, [-INF, -INF]) == [0, 0]
     assert mx.logsumexp(mx.array([-INF, -INF])).item() == -INF
     assert slope(mx.std, [2.0, 2.0]) == slope(lambda x: mx.linalg.norm(x, 3), [0.0, 0.0]) == [0, 0]

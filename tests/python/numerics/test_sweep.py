@@ -76,9 +76,12 @@ TABLE = (Path(__file__).parents[3] / "mlx_like/base/elementwise.def").read_text(
 OPS = dict(re.findall(r"(?m)^MLX_LIKE_\w*OP\((\w+), +(\d), (?:floating|inexact), +same", TABLE))
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", [*OPS, "power"])
 def test_an_elementwise_op(name, dtype):
-    if OPS[name] == "2":
+    if name == "power":
+        x = finite_values(dtype)
+        case = Case(mx.power, [x, drawn([-2.5, -1.0, 0.0, 0.5, 1.0, 1.5, 4.0], x)], (0, 1))
+    elif OPS[name] == "2":
         case = Case(getattr(mx, name), pairs(dtype), (0, 1))
     else:
         case = Case(getattr(mx, name), [np.append(finite_values(dtype), [np.inf, -np.inf])])
