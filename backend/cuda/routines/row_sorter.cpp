@@ -9,9 +9,9 @@ namespace mlx_like::cuda {
 namespace {
 
 /// The comparisons that a multiprocessor makes while a sorting network goes through its stages.
-constexpr int64_t kCountedComparisons = 1 << 14;
+constexpr int64_t kCountedComparisons = 1 << 11;
 /// One block sorts a row of this length in the time that a merge takes.
-constexpr int64_t kMaxUnmergedRow = 4096;
+constexpr int64_t kMaxUnmergedRow = 2048;
 
 static_assert(RowSorter::kMaxMerged <= kMaxMergedTiles * max_radix_items(8) * kRadixThreads);
 
@@ -113,9 +113,10 @@ void RowSorter::sort_by_merging(const Launch& launch, const RowSortParameters& a
   tiles.blocks_y = checked_blocks(all.rows);
   tiles_->launch_with(launch, tiles, p);
   merge_->launch_with(launch,
-                      {.blocks_x = checked_blocks(ceil_div(all.length, kMergeThreads)),
+                      {.blocks_x = checked_blocks(ceil_div(all.length, kWarpSize)),
                        .blocks_y = tiles.blocks_y,
-                       .threads_x = kMergeThreads},
+                       .threads_x = kWarpSize,
+                       .threads_y = tiles.blocks_x},
                       p);
 }
 

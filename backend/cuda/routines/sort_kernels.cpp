@@ -26,7 +26,7 @@ constexpr Entry kEntries[] = {
     {"network", "sort_by_network", "kShortRowThreads", "RowSortParameters", false},
     {"block_sort", "sort_in_block", kRadixBounds, "RowSortParameters", true},
     {"merge", "sort_tiles", kRadixBounds, "MergeParameters", false},
-    {"merge", "merge_tiles", "kMergeThreads, 4", "MergeParameters", false},
+    {"merge", "merge_tiles", "kMaxMergedTiles * kWarpSize, 4", "MergeParameters", false},
     {"radix_sort", "count_digits", kRadixBounds, "HistogramParameters", false},
     {"radix_sort", "sort_by_digit", kRadixBounds, "RadixPassParameters", true},
     {"select", "select_from_tile", kRadixBounds, "SelectParameters", false},

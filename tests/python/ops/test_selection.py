@@ -38,7 +38,7 @@ def test_every_dtype_is_selected_from(dtype):
 
 @pytest.mark.parametrize("dtype", WIDTHS)
 @pytest.mark.parametrize(
-    ("length", "count"), [(1025, 1), (8192, 2048), (8193, 40), (20_000, 700), (150_000, 2048)]
+    ("length", "count"), [(1025, 1), (8192, 2048), (8193, 192), (20_000, 193), (150_000, 2048)]
 )
 def test_rows_of_one_or_several_rounds_are_selected_from(length, count, dtype):
     reach = 2**62 if dtype == "int64" else 250

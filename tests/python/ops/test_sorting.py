@@ -34,7 +34,7 @@ def test_long_rows_of_every_width_sort_stably(length, dtype):
     assert_sorts(*Random((2, length), dtype, low=-reach, high=reach).make(np.random.default_rng(1)))
 
 
-@pytest.mark.parametrize("length", [1, 2, 8, 32, 33, 256, 1024, 1025, 4096, 4097, 8193, 2**16])
+@pytest.mark.parametrize("length", [1, 2, 8, 32, 33, 256, 1024, 1025, 2048, 2049, 8193, 2**16])
 def test_rows_of_few_distinct_keys_sort_stably(length):
     shape = (max(600 // length, 1), length)
     assert_sorts(*Random(shape, "uint32", high=64).make(np.random.default_rng(2)))

@@ -48,13 +48,18 @@ __forceinline__ void load_and_sort(const T* row, int first, int count) {
   sort_tile<T, kPositions>(count);
 }
 
+/// A result from `start` on, or null if there is no such result.
+template <class Item>
+__forceinline__ Item* part_of(Item* result, int64_t start) {
+  return result == nullptr ? nullptr : result + start;
+}
+
 /// Copies the start of the tile to each result that is not null.
 template <class T>
-__forceinline__ void store_tile(int count, void* values, int64_t values_start, uint32_t* positions,
-                                int64_t positions_start) {
+__forceinline__ void store_tile(int count, T* values, uint32_t* positions) {
   for (int i = threadIdx.x; i < count; i += kRadixThreads) {
-    if (values != nullptr) static_cast<T*>(values)[values_start + i] = RadixTile<T>::values()[i];
-    if (positions != nullptr) positions[positions_start + i] = RadixTile<T>::positions()[i];
+    if (values != nullptr) values[i] = RadixTile<T>::values()[i];
+    if (positions != nullptr) positions[i] = RadixTile<T>::positions()[i];
   }
 }
 
@@ -64,7 +69,8 @@ __forceinline__ void sort_in_block(const RowSortParameters& p) {
   const int length = static_cast<int>(p.length);
   const int64_t start = blockIdx.x * p.length;
   load_and_sort<T, kPositions>(static_cast<const T*>(p.from) + start, 0, length);
-  store_tile<T>(length, p.values, start, kPositions ? p.positions : nullptr, start);
+  store_tile(length, part_of(static_cast<T*>(p.values), start),
+             kPositions ? p.positions + start : nullptr);
 }
 
 }  // namespace mlx_like::cuda

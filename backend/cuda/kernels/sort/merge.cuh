@@ -22,44 +22,42 @@ __forceinline__ void sort_tiles(const MergeParameters& p) {
   }
 }
 
-/// A thread takes an element. Its searches go in step, so that their loads overlap.
+/// How many of a tile's keys are lower than this one, or with `kPassesEquals` no higher.
+template <bool kPassesEquals, class Key>
+__forceinline__ uint32_t count_before(const Key* keys, uint32_t tile, Key key) {
+  const auto passes = [&](uint32_t i) { return kPassesEquals ? keys[i] <= key : keys[i] < key; };
+  uint32_t count = 0;
+#pragma unroll 1
+  for (uint32_t step = tile / 2; step > 0; step /= 2) {
+    if (passes(count + step - 1)) count += step;
+  }
+  return count + passes(count);
+}
+
+/// A block takes a warp's worth of neighbours, whose searches probe much the same places. It has a
+/// warp for each tile, along y.
 template <class T>
 __forceinline__ void merge_tiles(const MergeParameters& p) {
   using Key = scalar::SortKey<T>;
+  __shared__ uint32_t counts[kMaxMergedTiles][kWarpSize];
   const int length = static_cast<int>(p.all.length);
-  const int index = blockIdx.x * kMergeThreads + threadIdx.x;
-  if (index >= length) return;
+  const int index = blockIdx.x * kWarpSize + threadIdx.x;
   const int tiles_start = blockIdx.y * p.tiles_per_row * p.tile;
   const Key* keys = static_cast<const Key*>(p.tile_keys) + tiles_start;
+  const bool stores = threadIdx.y == 0 && index < length;
+  const uint32_t position = stores ? p.tile_positions[tiles_start + index] : 0;
   const Key key = keys[index];
-  const uint32_t position = p.tile_positions[tiles_start + index];
-  const int own_tile = index / p.tile;
+  const int first = threadIdx.y * p.tile;
+  uint32_t before = index - first;
+  if (index < first) before = count_before<false>(keys + first, p.tile, key);
+  if (index >= first + p.tile) before = count_before<true>(keys + first, p.tile, key);
+  counts[threadIdx.y][threadIdx.x] = before;
+  __syncthreads();
 
-  // Each search ends at the first element that does not precede this one. Those for tiles that do
-  // not exist repeat the first tile's.
-  uint32_t ends[kMaxMergedTiles];
-#pragma unroll
-  for (int tile = 0; tile < kMaxMergedTiles; ++tile) {
-    ends[tile] = tile < p.tiles_per_row ? tile * p.tile : 0;
-  }
-#pragma unroll 1
-  for (uint32_t left = p.tile; left > 0; left /= 2) {
-    const uint32_t step = (left + 1) / 2;
-    Key probes[kMaxMergedTiles];
-#pragma unroll
-    for (int tile = 0; tile < kMaxMergedTiles; ++tile) probes[tile] = (keys + step - 1)[ends[tile]];
-#pragma unroll
-    for (int tile = 0; tile < kMaxMergedTiles; ++tile) {
-      if (tile < own_tile ? probes[tile] <= key : probes[tile] < key) ends[tile] += step;
-    }
-  }
-
+  if (!stores) return;
   const int start = blockIdx.y * length;
   int place = start;
-#pragma unroll
-  for (int tile = 0; tile < kMaxMergedTiles; ++tile) {
-    if (tile < p.tiles_per_row) place += (tile == own_tile ? index : ends[tile]) - tile * p.tile;
-  }
+  for (int tile = 0; tile < p.tiles_per_row; ++tile) place += counts[tile][threadIdx.x];
   if (p.all.positions != nullptr) p.all.positions[place] = position;
   if (p.all.values != nullptr) {
     static_cast<T*>(p.all.values)[place] = static_cast<const T*>(p.all.from)[start + position];

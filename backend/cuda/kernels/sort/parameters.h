@@ -39,7 +39,6 @@ struct RowSortParameters {
 
 /// The most sorted tiles that one merge takes.
 inline constexpr int kMaxMergedTiles = 16;
-inline constexpr int kMergeThreads = 128;
 
 /// For the two kernels that sort the tiles of each row, and then merge them.
 struct MergeParameters {

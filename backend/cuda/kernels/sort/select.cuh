@@ -111,12 +111,35 @@ __forceinline__ void list_chosen(const RadixTile<T>& tile, const Key (&keys)[Rad
   __syncthreads();
 }
 
+/// Stores the tile's first `count` values and positions in sorted order. A warp finds an element's
+/// place by comparing it with all others, which for so few takes less than a radix sort's passes.
+template <class T>
+__forceinline__ void store_by_counting(int count, T* values, uint32_t* positions) {
+  using Tile = RadixTile<T>;
+  const int lane = threadIdx.x % kWarpSize;
+  __syncthreads();
+#pragma unroll 1
+  for (int own = threadIdx.x / kWarpSize; own < count; own += kRadixWarps) {
+    const T value = Tile::values()[own];
+    const auto key = scalar::sort_key(value);
+    uint32_t before = 0;
+    for (int i = lane; i < count; i += kWarpSize) {
+      const auto other = scalar::sort_key(Tile::values()[i]);
+      before += other < key || (other == key && i < own);
+    }
+    before = __reduce_add_sync(kWholeWarp, before);
+    if (lane == 0 && values != nullptr) values[before] = value;
+    if (lane == 0 && positions != nullptr) positions[before] = Tile::positions()[own];
+  }
+}
+
 /// Only the last round has dynamic shared memory.
 template <class T>
 __forceinline__ void select_from_tile(const SelectParameters& p) {
   using Tile = RadixTile<T>;
   using Key = scalar::Wrapping<T>;
   constexpr int kCapacity = Tile::kItems * kRadixThreads;
+  constexpr int kMaxCounted = 192;
   static_assert(2 * kMaxChosen <= kCapacity);
   const int64_t row = blockIdx.x / p.tiles_per_row;
   const int64_t earlier_tiles = blockIdx.x % p.tiles_per_row;
@@ -138,10 +161,11 @@ __forceinline__ void select_from_tile(const SelectParameters& p) {
   list_chosen(tile, keys, find_boundary(tile, keys, count, wanted), p.takes_last, indices);
 
   const bool is_last_round = p.tiles_per_row == 1;
-  const int64_t values_start = row * p.values_pitch + earlier_tiles * p.count;
-  const int64_t positions_start = row * p.positions_pitch + earlier_tiles * p.count;
-  T* kept_values = is_last_round ? Tile::values() : static_cast<T*>(p.values) + values_start;
-  uint32_t* kept_positions = is_last_round ? Tile::positions() : p.positions + positions_start;
+  const int64_t earlier = earlier_tiles * p.count;
+  T* const to_values = part_of(static_cast<T*>(p.values), row * p.values_pitch + earlier);
+  uint32_t* const to_positions = part_of(p.positions, row * p.positions_pitch + earlier);
+  T* const kept_values = is_last_round ? Tile::values() : to_values;
+  uint32_t* const kept_positions = is_last_round ? Tile::positions() : to_positions;
   for (int i = threadIdx.x; i < wanted; i += kRadixThreads) {
     const int index = indices[i];
     const T value = from[index];
@@ -150,8 +174,9 @@ __forceinline__ void select_from_tile(const SelectParameters& p) {
     kept_values[i] = value;
   }
   if (!is_last_round) return;
+  if (wanted <= kMaxCounted) return store_by_counting(wanted, to_values, to_positions);
   sort_tile<T, true>(wanted);
-  store_tile<T>(wanted, p.values, values_start, p.positions, positions_start);
+  store_tile(wanted, to_values, to_positions);
 }
 
 }  // namespace mlx_like::cuda
