@@ -5,6 +5,7 @@ import platform
 import sys
 
 import mlx_like.core as mx
+from mlx_like import _adapters
 from mlx_like._check import check
 from mlx_like.compat import _status
 
@@ -19,6 +20,7 @@ def describe() -> None:
                 print(f"  {name}: {value}")
     if not mx.is_available(mx.gpu):
         print(f"\nno GPU: {mx._gpu_unavailable_reason()}")
+    print("\nadapters", *_adapters.describe(), sep="\n  ")
     print("\nlibraries")
     for name, state in mx._libraries().items():
         print(f"  {name}: {state}")

@@ -93,6 +93,7 @@ def install() -> None:
         )
     importlib.import_module("mlx_like.core")
     sys.meta_path.insert(0, _Finder())
+    importlib.import_module("mlx_like._adapters").install()
     # The first entry is the script's folder, and programs count on that.
     sys.path.insert(1, str(Path(__file__).resolve().with_name("_compat_path")))
     for name, module in list(sys.modules.items()):
