@@ -7,6 +7,7 @@
 #include "backend/cpu/threads/thread_pool.h"
 #include "backend/cpu/threads/workspace.h"
 #include "mlx_like/base/integers.h"
+#include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::cpu {
 namespace {
@@ -191,7 +192,10 @@ void run_matmul(const MatmulStep& step, const Arguments& arguments) {
   const int64_t grain =
       blas_is_threaded() ? count : 1 + static_cast<int64_t>(kTaskCycles / product.block_cycles());
   parallel_for(count, grain, [&product](int64_t first, int64_t last) {
-    for (int64_t block = first; block < last; ++block) product.run_block(block);
+    for (int64_t block = first; block < last; ++block) {
+      stop_if_exiting();
+      product.run_block(block);
+    }
   });
 }
 

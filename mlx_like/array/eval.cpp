@@ -20,6 +20,12 @@ Fences fences_of(const std::vector<array>& outputs) {
   return fences;
 }
 
+/// A rolled-back update comes first. Its values could otherwise raise later, when they are saved.
+void await_all(const std::vector<array>& outputs) {
+  for (const array& output : outputs) raise_unread_notice(*output.node());
+  for (const array& output : outputs) await(*output.node());
+}
+
 }  // namespace
 
 Backlog queue_work(const std::vector<array>& outputs) {
@@ -35,7 +41,7 @@ void eval(const std::vector<array>& outputs) {
   // The last is likely to end last, and one long wait spins less than many short ones.
   const Fences fences = fences_of(outputs);
   for (size_t i = fences.size(); i-- > 0;) fences[i]->wait();
-  for (const array& output : outputs) await(*output.node());
+  await_all(outputs);
 }
 
 void when_ready(const std::vector<array>& outputs,
@@ -44,7 +50,7 @@ void when_ready(const std::vector<array>& outputs,
   call_when_settled(fences_of(outputs), [outputs, callback = std::move(callback)] {
     std::exception_ptr failure;
     try {
-      for (const array& output : outputs) await(*output.node());
+      await_all(outputs);
     } catch (...) {
       failure = std::current_exception();
     }

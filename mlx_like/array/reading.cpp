@@ -62,8 +62,16 @@ HostElements packed(const HostElements& strided, const Node& node, const Strides
 
 }  // namespace
 
+void raise_unread_notice(const Node& node) {
+  if (node.is_literal()) return;
+  const IndexStatusRef& notice = node.contents.load(std::memory_order_acquire)->notice;
+  if (notice && notice->wait() && !notice->failure()->was_read()) notice->failure()->raise();
+}
+
 void await(const Node& node) {
   if (node.is_literal()) return;
+  // This also waits for a rollback, which may give the storage another home.
+  raise_unread_notice(node);
   const Contents& contents = *node.contents.load(std::memory_order_acquire);
   contents.storage->home()->wait();
   if (contents.index_status && contents.index_status->wait())

@@ -8,6 +8,8 @@ namespace mlx_like {
 
 /// Blocks until a literal or a scheduled node is computed, and throws if it failed.
 void await(const Node& node);
+/// The part of that which throws the failure of an update that was rolled back, once.
+void raise_unread_notice(const Node& node);
 
 /// Schedules one array and awaits it.
 void compute(const array& x, plan::Destination destination);

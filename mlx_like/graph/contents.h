@@ -17,6 +17,9 @@ struct Contents {
   Strides strides;
   /// On the indices that it depends on; null if they were known to be good when it was queued.
   IndexStatusRef index_status;
+  /// On the updates that it depends on. One that was rolled back spoils nothing, so its failure is
+  /// raised only if nobody has read it yet.
+  IndexStatusRef notice;
   /// If the plan that made it wants to know: the GPU that has read it since.
   std::shared_ptr<std::optional<Device>> gpu_reader;
 

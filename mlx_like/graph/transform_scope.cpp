@@ -26,6 +26,22 @@ ActiveScopes& active() {
 thread_local uint64_t outermost_of_thread = kNone;
 thread_local uint64_t extent_uses = 0;
 
+bool is_spent_tracer(const Node& node) {
+  return node.primitive == &primitives::alias && node.trace < active().oldest &&
+         node.contents.load() == nullptr;
+}
+
+/// A module keeps the tracers that it is given. One that nothing evaluates would otherwise gain a
+/// link on each call.
+NodeRef without_spent_tracers(NodeRef value) {
+  if (!is_spent_tracer(*value)) return value;
+  // Another thread's evaluation could drop the inputs.
+  const auto lock = locked(Lock::scheduling);
+  Node* node = value.get();
+  while (is_spent_tracer(*node) && node->inputs.size() == 1) node = node->inputs[0].get();
+  return NodeRef(node);
+}
+
 }  // namespace
 
 TransformScope::TransformScope() : outer_claim_(claiming_trace()) {
@@ -51,6 +67,7 @@ TransformScope::~TransformScope() {
 }
 
 NodeRef TransformScope::tracer(NodeRef value) const {
+  value = without_spent_tracers(std::move(value));
   const Node& node = *value;
   NodeRef alias =
       make_node(primitives::alias, node.shape, node.dtype, to_stream({}), {std::move(value)});

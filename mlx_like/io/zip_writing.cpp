@@ -5,11 +5,13 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/io/zip.h"
+#include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::zip {
 namespace {
 
-constexpr uint64_t kMaxWriteBytes = uint64_t{1} << 30;
+/// Deflating so much takes a fraction of a second, after which Ctrl-C is answered.
+constexpr uint64_t kMaxWriteBytes = uint64_t{4} << 20;
 constexpr uLong kUtf8Names = 1 << 11;
 constexpr int kMemoryLevel = 8;
 
@@ -57,6 +59,7 @@ struct Builder::State final : Writer {
     for (uint64_t done = 0; done < bytes; done += kMaxWriteBytes) {
       check(zipWriteInFileInZip(archive, static_cast<const char*>(from) + done,
                                 static_cast<unsigned>(std::min(kMaxWriteBytes, bytes - done))));
+      check_for_interrupt();
     }
   }
 

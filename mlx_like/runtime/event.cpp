@@ -11,6 +11,8 @@
 namespace mlx_like {
 namespace {
 
+constexpr std::chrono::milliseconds kLookForOrphansEvery{250};
+
 class EventWait : public Task {
  public:
   EventWait(Worker& worker, std::shared_ptr<EventState> timeline, uint64_t value)
@@ -23,7 +25,12 @@ class EventWait : public Task {
   bool awaits_user() const override { return state_->relayed_value() < value_; }
 
   void hold() override {
-    if (!parks_) state_->wait(value_);
+    while (!parks_ && !state_->wait(value_, Clock::now() + kLookForOrphansEvery)) {
+      if (worker().handles > 0 || state_->can_reach(value_)) continue;
+      // Nobody can release the stream, or give it more work. What it has fails, and it ends.
+      worker().cancel_queued();
+      return;
+    }
   }
 
   void run(const Run& run) override {
@@ -43,11 +50,16 @@ class EventWait : public Task {
 
 }  // namespace
 
-Event::Event() : state_(std::make_shared<EventState>()) {}
+// The copies of an Event have a count of their own, apart from the runtime's references.
+Event::Event() {
+  const auto state = std::make_shared<EventState>();
+  state_ = {state.get(), [state](EventState*) { state->drop(); }};
+}
 
 void Event::wait(uint64_t value, StreamOrDevice s) const {
   const Stream stream = to_stream(s);
-  const FenceRef fence = submit(std::make_unique<EventWait>(Worker::of(stream), state_, value));
+  const FenceRef fence =
+      submit(std::make_unique<EventWait>(Worker::of(stream), state_->shared_from_this(), value));
   if (observers::is_tracing()) observe_wait(state_, value, fence);
 }
 

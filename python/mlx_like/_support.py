@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 Callback = Callable[[BaseException | None], None]
+# The flags of a generator's, a coroutine's and an asynchronous generator's code, as in `inspect`.
+_RESUMABLE = 0x20 | 0x80 | 0x200
 
 
 def package_folders() -> list[bytes]:
@@ -59,6 +61,29 @@ def tuple_like(like: tuple[object, ...], items: list[object]) -> tuple[object, .
     if hasattr(like, "__dict__"):
         vars(twin).update(vars(like))
     return twin
+
+
+def release_frames(error: BaseException) -> None:
+    """Drops the variables of the finished frames of an exception, and of those that led to it."""
+    seen: set[int] = set()
+    left: list[BaseException | None] = [error]
+    while left:
+        cause = left.pop()
+        if cause is None or id(cause) in seen:
+            continue
+        seen.add(id(cause))
+        entry = cause.__traceback__
+        while entry is not None:
+            # A generator's frame may only be suspended, and clearing that would end it.
+            if not entry.tb_frame.f_code.co_flags & _RESUMABLE:
+                try:  # noqa: SIM105, since contextlib is slow to load
+                    entry.tb_frame.clear()
+                except RuntimeError:
+                    pass  # It is still running.
+            entry = entry.tb_next
+        left += [cause.__cause__, cause.__context__]
+        if isinstance(cause, BaseExceptionGroup):
+            left += cause.exceptions
 
 
 async def ready(when_ready: Callable[[Callback], None]) -> None:

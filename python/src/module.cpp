@@ -42,6 +42,7 @@ void bind_compile(nb::module_& m);
 void bind_custom_function(nb::module_& m);
 void bind_graph_tools(nb::module_& m);
 void bind_export(nb::module_& m);
+void bind_commit(nb::module_& m);
 void bind_io(nb::module_& m);
 void bind_printing(nb::module_& m);
 void bind_unsupported(nb::module_& m);
@@ -106,6 +107,7 @@ NB_MODULE(core, m) {
   bind_custom_function(m);
   bind_graph_tools(m);
   bind_export(m);
+  bind_commit(m);
   bind_io(m);
   bind_printing(m);
   bind_unsupported(m);

@@ -16,6 +16,9 @@ namespace {
 constexpr double kTaskCost = 1 << 18;
 /// Enough that a thread which starts late or runs slowly holds the others up for little time.
 constexpr int64_t kTasksPerThread = 8;
+/// Exit waits for the running tasks, so one takes at most so many times the least work.
+constexpr double kLongestTask = 1 << 12;
+constexpr double kMostTasks = 1 << 16;
 
 /// Several threads share each row: they reduce a part each, and then the parts are merged.
 void run_in_parts(const Launch& launch, int64_t pieces_per_part) {
@@ -45,7 +48,9 @@ int64_t task_count(const LoopProgram& loop_program, const Tiling& tiling) {
       as_double(loop_program.cost_per_element) * as_double(tiling.pieces.point_count);
   const double tasks = row_cost * as_double(tiling.rows.point_count) / kTaskCost;
   if (tasks < 2) return 1;
-  return static_cast<int64_t>(std::min(tasks, as_double(kTasksPerThread * thread_count())));
+  const double enough = std::max(as_double(kTasksPerThread * thread_count()),
+                                 std::min(tasks / kLongestTask, kMostTasks));
+  return static_cast<int64_t>(std::min(tasks, enough));
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 
 #include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/host/cores.h"
+#include "mlx_like/runtime/host/interrupts.h"
 #include "mlx_like/runtime/host/wait.h"
 
 namespace mlx_like::cpu {
@@ -40,6 +41,7 @@ struct Job {
   void work() noexcept {
     try {
       for (int64_t first = next.fetch_add(grain); first < count; first = next.fetch_add(grain)) {
+        stop_if_exiting();
         body(context, first, std::min(count, first + grain));
       }
     } catch (...) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
+#include <tuple>
 
 namespace mlx_like::plan {
 namespace {
@@ -10,6 +12,8 @@ namespace {
 constexpr int64_t kBoilingRatio = 8;
 /// Of a buffer's readers that have not run, only the first few are considered.
 constexpr size_t kMaxConsidered = 8;
+/// An order that needs no more bytes than this is good enough.
+constexpr int64_t kNegligiblePeak = 16 * kSmallResult;
 
 class Orderer {
  public:
@@ -20,8 +24,9 @@ class Orderer {
     for (const Result& result : results) lives_[result.buffer].is_result = true;
   }
 
-  std::vector<size_t> order() {
-    for (size_t step = 0; step < steps_.size(); ++step) {
+  /// `base` is an order in which the steps could run. It may be called once.
+  std::vector<size_t> order(const std::vector<size_t>& base) {
+    for (const size_t step : base) {
       if (!vertices_[step].is_placed) place(step);
       for (; !candidates_.empty(); candidates_.pop_front()) {
         if (should_run_now(candidates_.front(), vertices_[step].stretch))
@@ -29,6 +34,54 @@ class Orderer {
       }
     }
     return std::move(order_);
+  }
+
+  /// The most bytes that were alive at once in that order.
+  int64_t peak() const { return peak_; }
+
+  /// A depth-first order that takes each step's longest chain of inputs first. No step leaves its
+  /// stretch, and an action stays at the end of its own.
+  std::vector<size_t> longest_chains_first() const {
+    std::vector<size_t> depths(steps_.size());
+    std::vector<SmallVector<size_t>> inputs(steps_.size());
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      for (const size_t next : vertices_[step].successors) {
+        if (vertices_[next].stretch != vertices_[step].stretch) continue;
+        depths[next] = std::max(depths[next], depths[step] + 1);
+        inputs[next].push_back(step);
+      }
+    }
+    std::vector<size_t> roots(steps_.size());
+    std::iota(roots.begin(), roots.end(), size_t{0});
+    std::ranges::stable_sort(roots, {}, [&](size_t step) {
+      return std::tuple(vertices_[step].stretch,
+                        std::holds_alternative<ActionStep>(steps_[step].step), ~depths[step]);
+    });
+    // They are taken from the back.
+    for (SmallVector<size_t>& list : inputs)
+      std::ranges::sort(list, {}, [&](size_t step) { return std::pair(depths[step], ~step); });
+
+    std::vector<size_t> order;
+    std::vector<size_t> path;
+    std::vector<bool> is_met(steps_.size());
+    const auto meet = [&](size_t step) {
+      if (!is_met[step]) path.push_back(step);
+      is_met[step] = true;
+    };
+    for (const size_t root : roots) {
+      for (meet(root); !path.empty();) {
+        SmallVector<size_t>& left = inputs[path.back()];
+        if (left.empty()) {
+          order.push_back(path.back());
+          path.pop_back();
+        } else {
+          const size_t input = left.back();
+          left.pop_back();
+          meet(input);
+        }
+      }
+    }
+    return order;
   }
 
  private:
@@ -93,9 +146,11 @@ class Orderer {
     Vertex& vertex = vertices_[step];
     vertex.is_placed = true;
     order_.push_back(step);
+    alive_ += vertex.allocated;
+    peak_ = std::max(peak_, alive_);
     for (const BufferId buffer : vertex.reads) {
       Life& life = lives_[buffer];
-      --life.readers_left;
+      if (--life.readers_left == 0 && !life.is_result) alive_ -= bytes_[buffer];
       if (bytes_[buffer] == 0) continue;
       size_t& first = life.first_left;
       while (first < life.readers.size() && vertices_[life.readers[first]].is_placed) ++first;
@@ -134,16 +189,26 @@ class Orderer {
   std::vector<Life> lives_;
   std::deque<Candidate> candidates_;
   std::vector<size_t> order_;
+  int64_t alive_ = 0;
+  int64_t peak_ = 0;
 };
 
 }  // namespace
 
 void reorder(std::vector<PlacedStep>& steps, const std::vector<int64_t>& bytes,
              const std::vector<Result>& results) {
+  std::vector<size_t> order(steps.size());
+  std::iota(order.begin(), order.end(), size_t{0});
+  Orderer as_walked(steps, bytes, results);
+  order = as_walked.order(order);
+  if (as_walked.peak() > kNegligiblePeak) {
+    Orderer by_chains(steps, bytes, results);
+    std::vector<size_t> other = by_chains.order(by_chains.longest_chains_first());
+    if (by_chains.peak() < as_walked.peak() / 3 * 2) order = std::move(other);
+  }
   std::vector<PlacedStep> ordered;
   ordered.reserve(steps.size());
-  for (const size_t step : Orderer(steps, bytes, results).order())
-    ordered.push_back(std::move(steps[step]));
+  for (const size_t step : order) ordered.push_back(std::move(steps[step]));
   steps = std::move(ordered);
 }
 

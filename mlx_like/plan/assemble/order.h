@@ -14,6 +14,9 @@ inline constexpr int64_t kSmallResult = int64_t{1} << 20;
 ///    layer's weight gradient runs with that layer, and its activations can go;
 ///  - small siblings, which read the same value, so that a GPU can run them side by side.
 ///
+/// The walk takes an op's inputs from the left, so in `t = term + t` it meets every term before the
+/// first sum. If starting with the longest chains saves a third of the memory, that order is taken.
+///
 /// `bytes` has the size of each buffer that the plan allocates, and zero for the others.
 void reorder(std::vector<PlacedStep>& steps, const std::vector<int64_t>& bytes,
              const std::vector<Result>& results);

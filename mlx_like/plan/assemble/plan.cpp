@@ -4,10 +4,12 @@
 #include <map>
 
 #include "mlx_like/plan/assemble/order.h"
+#include "mlx_like/plan/assemble/rollback_order.h"
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/stream_overlap.h"
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/lower/product_fusion.h"
+#include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -33,13 +35,17 @@ class Assembler {
       : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)), usages_(draft_.buffers.size()) {}
 
   Plan assemble() {
-    if (!walk_.is_debugged()) fuse_products(draft_, steps_);
+    settle_checks(draft_, steps_);
+    // A product step could join work from the two sides of a commit.
+    const bool reads_commits = reads_committed_values(draft_, steps_);
+    if (!walk_.is_debugged() && !reads_commits) fuse_products(draft_, steps_);
     const std::vector<int64_t> bytes = allocated_bytes();
     if (!walk_.is_debugged()) {
-      reorder(steps_, bytes, draft_.results);
-      overlap_streams(steps_, bytes);
+      try_order(reads_commits, [&] { reorder(steps_, bytes, draft_.results); });
+      try_order(reads_commits, [&] { overlap_streams(steps_, bytes); });
     }
-    const auto segments = cut_into_segments(steps_, bytes);
+    const RollbackOrder rollback_order = RollbackOrder::of(draft_, steps_).value();
+    const auto segments = cut_into_segments(steps_, bytes, rollback_order.of_reader);
     for (size_t segment = 0; segment < segments.size(); ++segment) {
       for (const size_t step : segments[segment]) survey(steps_[step], segment);
     }
@@ -48,13 +54,18 @@ class Assembler {
       usages_[result.buffer].wanted_on_cpu |= walk_.entries[result.node].is(Walk::kForHost);
     }
 
+    for (const Commit& commit : draft_.commits) {
+      for (const Rollback& rollback : commit.rollbacks)
+        usages_[rollback.target].outlives_segment = usages_[rollback.earlier].outlives_segment =
+            true;
+    }
     for (const auto& segment : segments) add_stage(segment);
+    add_rollbacks(segments, rollback_order);
     for (Result result : draft_.results) {
       result.buffer = slot_of(result.buffer);
       plan_.results.push_back(std::move(result));
     }
     for (PlannedCheck check : draft_.checks) {
-      if (!usages_[check.word].is_status_word) continue;
       check.stage = static_cast<uint32_t>(usages_[check.word].segment.value());
       check.word = slot_of(check.word);
       plan_.checks.push_back(check);
@@ -67,6 +78,15 @@ class Assembler {
   }
 
  private:
+  /// Keeps a new order of the steps, unless that reads a value before it can be rolled back.
+  template <class Change>
+  void try_order(bool reads_commits, const Change& change) {
+    if (!reads_commits) return change();
+    std::vector<PlacedStep> before = steps_;
+    change();
+    if (!RollbackOrder::of(draft_, steps_)) steps_ = std::move(before);
+  }
+
   /// The present size of each buffer that the plan allocates. These decide only the steps' order
   /// and cuts, which are right at any size, so one guard on the magnitude of their sum will do.
   std::vector<int64_t> allocated_bytes() {
@@ -139,6 +159,7 @@ class Assembler {
   }
 
   void add_stage(const std::vector<size_t>& step_numbers) {
+    InterruptWatch::poll();
     Plan::Stage& stage = plan_.stages.emplace_back();
     stage.node = steps_[step_numbers[0]].node;
     Segment& segment = stage.segment;
@@ -189,10 +210,37 @@ class Assembler {
     }
   }
 
+  void add_rollbacks(const std::vector<std::vector<size_t>>& segments, const RollbackOrder& order) {
+    for (const Commit& commit : draft_.commits) {
+      const auto number = static_cast<uint32_t>(plan_.commits.size());
+      plan_.commits.push_back(commit.node);
+      for (Rollback rollback : commit.rollbacks) {
+        const auto later =
+            std::ranges::upper_bound(segments, order.of_buffer[rollback.target].value(), {},
+                                     [](const std::vector<size_t>& steps) { return steps[0]; });
+        std::vector<Plan::Rollbacks>& all = plan_.stages[later - segments.begin() - 1].rollbacks;
+        const Stream& stream = draft_.steps[draft_.buffers[rollback.target].writer.value()].stream;
+        Worker& worker = Worker::of(stream);
+        auto group = std::ranges::find_if(all, [&](const Plan::Rollbacks& other) {
+          return other.commit == number && other.worker.get() == &worker;
+        });
+        if (group == all.end()) group = all.insert(group, {number, worker.shared_from_this(), {}});
+        rollback.target = slot_of(rollback.target);
+        rollback.earlier = slot_of(rollback.earlier);
+        plan_.slots[rollback.target].is_tentative = true;
+        group->values.push_back(rollback);
+      }
+    }
+  }
+
   void mark_last_bindings() {
     std::vector<bool> needed(plan_.slots.size());
     for (const Result& result : plan_.results) needed[result.buffer] = true;
     for (size_t stage = plan_.stages.size(); stage-- > 0;) {
+      for (const Plan::Rollbacks& group : plan_.stages[stage].rollbacks) {
+        for (const Rollback& value : group.values)
+          needed[value.target] = needed[value.earlier] = true;
+      }
       for (Plan::Binding& binding : plan_.stages[stage].bindings) {
         binding.is_last = !needed[binding.slot];
         needed[binding.slot] = true;

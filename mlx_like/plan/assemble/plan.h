@@ -21,6 +21,7 @@ struct Plan {
     /// The device that writes it; for a leaf, the one that overwrites it.
     std::optional<Device> writer;
     bool is_status_word = false;
+    bool is_tentative = false;
     /// One kernel writes it and a device of the other type reads it, so it may be best pinned.
     bool crosses_bus = false;
     /// The most points that a GPU's step visits while it touches it.
@@ -35,12 +36,23 @@ struct Plan {
     bool is_last = false;
   };
 
+  /// The values of one commit that one task puts back if the update fails.
+  struct Rollbacks {
+    /// The commit's number in the plan.
+    uint32_t commit;
+    std::shared_ptr<Worker> worker;
+    /// They name slots where the draft named buffers.
+    std::vector<Rollback> values;
+  };
+
   struct Stage {
     Segment segment;
     /// For each of the segment's `uses`.
     std::vector<Binding> bindings;
     /// In the debug mode, the one node of the walk that it computes.
     std::optional<uint32_t> node;
+    /// They are queued after the segment.
+    std::vector<Rollbacks> rollbacks;
   };
 
   Formulas formulas;
@@ -50,6 +62,8 @@ struct Plan {
   /// These two name slots where the draft named buffers.
   std::vector<Result> results;
   std::vector<PlannedCheck> checks;
+  /// The walk's node for each.
+  std::vector<uint32_t> commits;
 
   int in_place_updates = 0;
   Param copied_bytes = 0;

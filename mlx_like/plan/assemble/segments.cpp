@@ -53,8 +53,9 @@ class Regions {
 
 }  // namespace
 
-std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>& steps,
-                                                   const std::vector<int64_t>& bytes) {
+std::vector<std::vector<size_t>> cut_into_segments(
+    const std::vector<PlacedStep>& steps, const std::vector<int64_t>& bytes,
+    const std::vector<std::optional<size_t>>& begins_after) {
   std::vector<bool> waits(steps.size());
   std::vector<bool> signals(steps.size());
   std::vector<std::optional<size_t>> writer(bytes.size());
@@ -82,6 +83,7 @@ std::vector<std::vector<size_t>> cut_into_segments(const std::vector<PlacedStep>
     // An action is a segment by itself, so that its failure spoils nothing else.
     const bool alone = std::holds_alternative<ActionStep>(steps[i].step);
     if (waits[i] || alone || !open.contains(stream) ||
+        segments[open[stream]][0] <= begins_after[i] ||
         steps[segments[open[stream]][0]].node != steps[i].node ||
         segment_bytes[open[stream]] + allocated[i] > kMaxSegmentBytes) {
       open[stream] = segments.size();

@@ -41,7 +41,7 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
   parameters.clear();
   oldest_trace = TransformScope::oldest_active();
   debug_mode = debug::mode();
-  has_work_ = false;
+  has_work_ = has_contiguous_ = false;
   for (Node* root : roots) {
     if (root->is_literal()) continue;
     visit(root);
@@ -81,6 +81,7 @@ void Walk::finish(Node* node) {
     return;
   }
   has_work_ = true;
+  has_contiguous_ |= node->primitive->kind == Kind::contiguous;
   if (node->trace >= oldest_trace) return;
   for (const NodeRef& input : node->inputs) {
     if (!input->is_literal()) ++entries[input->walk_index].edges;
@@ -128,8 +129,12 @@ void Walk::encode_leaf(Entry& entry) {
   } else if (entry.updater != nullptr && !entry.is(kHeld) && can_overwrite(node, *entry.updater)) {
     entry.flags |= kDonatable;
   }
+  if (has_contiguous_ &&
+      2 * element_count(node.shape) * size_of(node.dtype) < contents.storage->home()->bytes()) {
+    entry.flags |= kSmallPart;
+  }
   // Beyond that, a plan does not depend on who holds its leaves.
-  entry.flags &= kLeaf | kStrided | kDonatable;
+  entry.flags &= kLeaf | kStrided | kDonatable | kSmallPart;
   structure.push_back(static_cast<uint64_t>(node.dtype) | node.shape.size() << 8 |
                       uint64_t{entry.flags} << 16);
 }

@@ -19,6 +19,7 @@ struct Walk {
     kForHost = 1 << 2,    ///< a root that the host will read
     kStrided = 1 << 3,    ///< a leaf that is not row-major
     kDonatable = 1 << 4,  ///< a leaf that the update which consumes it may overwrite
+    kSmallPart = 1 << 5,  ///< a leaf that is under half of its storage, if that can matter
   };
 
   /// A node's parameters lie in this order:
@@ -67,6 +68,7 @@ struct Walk {
 
   std::vector<Frame> stack_;
   bool has_work_ = false;
+  bool has_contiguous_ = false;
 };
 
 }  // namespace mlx_like::plan

@@ -125,8 +125,10 @@ bool Draft::would_hold_up_others(size_t step, const SmallVector<BufferId>& sourc
 
 void Draft::append(Stream stream, std::variant<Kernel, Work> work) {
   if (!steps.empty() && steps.back().stream != stream) private_steps_ = steps.size();
-  if (std::get_if<ActionStep>(std::get_if<Work>(&work)) != nullptr)
+  if (std::get_if<ActionStep>(std::get_if<Work>(&work)) != nullptr) {
     private_steps_ = steps.size() + 1;
+    has_actions = true;
+  }
   steps.push_back({std::move(stream), std::move(work), node});
 }
 
@@ -136,6 +138,16 @@ void Draft::add_step(Stream stream, Work step) {
     if (use != Use::read) buffers[access.buffer].writer = steps.size();
   });
   append(stream, std::move(step));
+}
+
+// A store joins no kernel before its sources' writers, so an empty kernel poses as the writer.
+void Draft::seal(BufferId buffer) {
+  std::optional<size_t>& writer = buffers[buffer].writer;
+  const Stream stream = steps[writer.value()].stream;
+  const Kernel* last = std::get_if<Kernel>(&steps.back().work);
+  if (last == nullptr || !last->stores.empty() || steps.back().stream != stream)
+    append(stream, Kernel{{}, 0, {}, /*fusible=*/false});
+  writer = steps.size() - 1;
 }
 
 SmallVector<BufferId> Draft::sources_of(ExprId value) {

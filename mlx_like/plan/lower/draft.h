@@ -32,6 +32,8 @@ struct DraftBuffer {
   /// If one store fills it in row-major order and reduces nothing: what that store computes.
   std::optional<Recipe> recipe;
   bool is_written_in_parts = false;
+  /// A leaf whose storage is much larger than `bytes`.
+  bool is_small_part = false;
   /// Nobody outside the plan can see its present bytes, so an update may overwrite them.
   bool disposable = false;
   /// How many values that are still needed read it.
@@ -87,8 +89,27 @@ struct PlannedCheck {
   Sym extent;
   std::string_view op;
   bool is_unsigned = false;
+  /// The item that holds the indices.
+  std::optional<uint32_t> indices = {};
   /// In a finished plan, the one that writes the word.
   uint32_t stage = 0;
+  /// In a finished plan that has commits, an earlier check that must have the same outcome.
+  std::optional<uint32_t> repeats = {};
+};
+
+/// A tentative value (graph/ties.h): a row-major buffer of its own, and the value to put back.
+struct Rollback {
+  uint32_t node;
+  BufferId target;
+  BufferId earlier;
+  /// In bytes.
+  Sym earlier_offset;
+  bool is_scalar;
+};
+
+struct Commit {
+  uint32_t node;
+  std::vector<Rollback> rollbacks;
 };
 
 struct Draft {
@@ -104,6 +125,8 @@ struct Draft {
   size_t closed_steps = 0;
   std::vector<Result> results;
   std::vector<PlannedCheck> checks;
+  std::vector<Commit> commits;
+  bool has_actions = false;
   /// Buffers that are written although nothing reads them.
   std::vector<BufferId> kept;
   /// Only in the debug mode: the walk's node that new steps belong to. They do not fuse.
@@ -120,6 +143,8 @@ struct Draft {
   void add_store(Stream stream, const Syms& space, AxisMask reduced, Store store, Writes writes);
 
   void add_step(Stream stream, Work step);
+  /// Keeps whatever reads a buffer from now on out of the kernels so far.
+  void seal(BufferId buffer);
 
   /// The buffers that an expression reads.
   SmallVector<BufferId> sources_of(ExprId value);

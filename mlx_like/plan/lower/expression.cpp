@@ -1,6 +1,7 @@
 #include "mlx_like/plan/lower/expression.h"
 
 #include "mlx_like/base/hash.h"
+#include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -62,6 +63,8 @@ ExprId Expressions::reduce(Reduction reduction, ExprId input) {
 }
 
 std::vector<ExprId> Expressions::parts(const SmallVector<ExprId>& roots) {
+  // Every pass over a draft comes by here.
+  InterruptWatch::poll();
   ++traversal_;
   std::vector<ExprId> order;
   for (const ExprId root : roots) collect(root, order);

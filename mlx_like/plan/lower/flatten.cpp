@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/graph/ties.h"
+#include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -17,6 +19,7 @@ class Flattener {
   FlatGraph run(const Walk& walk) {
     std::vector<ItemId> item_of;
     for (const Walk::Entry& entry : walk.entries) {
+      InterruptWatch::poll();
       const auto origin = static_cast<uint32_t>(item_of.size());
       Item item{entry.node, origin, entry.flags};
       Sym next = entry.first_parameter;
@@ -45,6 +48,8 @@ class Flattener {
       item.arguments = item.inputs;
       item.inputs = {add_body(item)};
     }
+    if (!item.is(Walk::kLeaf) && item.node->primitive == &primitives::witnessed)
+      item.inputs.pop_back();
     for (const ItemId input : item.inputs) ++graph_.items[input].uses;
     graph_.items.push_back(std::move(item));
     return static_cast<ItemId>(graph_.items.size() - 1);

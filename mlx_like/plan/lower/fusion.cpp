@@ -144,7 +144,12 @@ bool fuse(Draft& draft, Kernel& host, const Kernel& guest, FusionKind fusion_kin
 int kernel_size(Draft& draft, const std::vector<Store>& stores) {
   SmallVector<ExprId> values;
   for (const Store& store : stores) values.push_back(store.value);
-  return draft.expressions.cost(values).size + kStoreSize * static_cast<int>(values.size());
+  // Of a value and its tentative copy (lower_commits.h), mostly one store is left in the end.
+  std::ranges::sort(values);
+  const auto distinct = static_cast<size_t>(std::ranges::unique(values).begin() - values.begin());
+  values.resize(distinct);
+  const size_t counted = std::max(distinct, (stores.size() + 1) / 2);
+  return draft.expressions.cost(values).size + kStoreSize * static_cast<int>(counted);
 }
 
 }  // namespace mlx_like::plan

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <span>
 
 #include "mlx_like/graph/ties.h"
@@ -6,11 +5,6 @@
 
 namespace mlx_like::plan {
 namespace {
-
-bool runs_users_code(const DraftStep& step) {
-  const Work* work = std::get_if<Work>(&step.work);
-  return work != nullptr && std::holds_alternative<ActionStep>(*work);
-}
 
 /// A copy of the value, by a kernel that also reads an element of `load`, and so waits for it.
 ExprId copied_after(const Lowering& l, const Value& value, const Expr& load) {
@@ -24,6 +18,12 @@ ExprId copied_after(const Lowering& l, const Value& value, const Expr& load) {
 
 Value lower_alias(const Lowering& l) {
   Value value = l.values.on(l.item.inputs[0], l.stream);
+  if (l.node.primitive == &primitives::jointly_dependent) {
+    // The scalar is a constant, unless a kernel has had to wait for the dependencies.
+    const Expr& all = l.expressions[l.values[l.item.inputs[1]].expr];
+    if (all.reads_memory() && l.draft.buffers[all.buffer].writer && !l.values.is_empty(value.shape))
+      value.expr = copied_after(l, value, all);
+  }
   if (l.node.primitive != &primitives::dependent) return value;
   for (const ItemId dependency : std::span(l.item.inputs).subspan(1)) {
     if (l.values.is_empty(l.values[dependency].shape)) continue;
@@ -32,8 +32,7 @@ Value lower_alias(const Lowering& l) {
     // Among our own kernels on one stream nobody can see the order, which is not worth a copy.
     const std::optional<size_t> writer = l.draft.buffers[load.buffer].writer;
     if (!writer || l.values.is_empty(value.shape)) continue;
-    if (l.draft.steps[*writer].stream != l.stream ||
-        std::ranges::any_of(l.draft.steps, runs_users_code)) {
+    if (l.draft.steps[*writer].stream != l.stream || l.draft.has_actions) {
       value.expr = copied_after(l, value, load);
     }
   }

@@ -62,8 +62,15 @@ Value lower_slice(const Lowering& l) {
 }
 
 Value lower_contiguous(const Lowering& l) {
-  l.values.in_row_major(l.item.inputs[0], l.stream);
-  return l.values[l.item.inputs[0]];
+  const Expr& load = l.values.in_row_major(l.item.inputs[0], l.stream);
+  const Value value = l.values[l.item.inputs[0]];
+  const DraftBuffer& buffer = l.draft.buffers[load.buffer];
+  const Sym twice_the_value =
+      l.symbols.multiply(l.symbols.product(value.shape),
+                         l.symbols.constant(2 * static_cast<int64_t>(size_of(load.dtype))));
+  // A small part is copied out, so that it does not keep the whole alive.
+  if (!buffer.is_small_part && !l.symbols.less(twice_the_value, buffer.bytes)) return value;
+  return {value.shape, l.values.store(value.expr, value.shape, l.stream), {}};
 }
 
 }  // namespace mlx_like::plan

@@ -3,6 +3,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/plan/lower/epilogues.h"
+#include "mlx_like/plan/lower/lower_commits.h"
 #include "mlx_like/plan/lower/recompute.h"
 
 namespace mlx_like::plan {
@@ -21,6 +22,7 @@ Value lower_leaf(const Lowering& l) {
   // Only then are `bytes` the size of its storage, and only then are they used.
   buffer.disposable = l.item.is(Walk::kDonatable);
 
+  buffer.is_small_part = l.item.is(Walk::kSmallPart);
   Layout layout = row_major(l.symbols, shape);
   layout.offset = l.item.parameters[rank];
   if (l.item.is(Walk::kStrided)) {
@@ -95,6 +97,7 @@ Draft lower(const Walk& walk) {
   FlatGraph graph = flatten(walk, draft.symbols);
   if (!walk.is_debugged()) fold_epilogues(graph);
   Values values(draft, graph.items);
+  CommitLowering commits(draft, values, graph.items);
   for (const Item& item : graph.items) {
     const Node& node = *item.node;
     const Lowering l{draft, draft.symbols, draft.expressions, values, item, node, node.stream};
@@ -104,11 +107,14 @@ Draft lower(const Walk& walk) {
       draft.node = item.origin;
       if (is_computed) debugged.emplace(l, graph.items, walk.debug_mode);
     }
-    Value value = lower_item(l);
+    std::optional<Value> of_commit = commits.lower(item);
+    Value value = of_commit ? std::move(*of_commit) : lower_item(l);
     if (is_computed) value.stream = node.stream;
     values.define(std::move(value));
     if (debugged) debugged->finish();
+    commits.note_defined(static_cast<ItemId>(&item - graph.items.data()));
   }
+  commits.finish();
   if (!walk.is_debugged()) recompute_instead_of_loading(draft);
   return draft;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <span>
 #include <vector>
 
 #include "mlx_like/plan/key/walk.h"
@@ -8,31 +8,50 @@
 
 namespace mlx_like::plan {
 
-/// The index status of each node of one run: on the checks that the run makes among its ancestors,
-/// and on those of its leaves. So a bad index, which is found late, reaches exactly its dependents.
+/// A status for each node of one run, joined from those of its ancestors. So a failure that is
+/// found late reaches exactly its dependents.
 class IndexStatuses {
  public:
   struct NodeCheck {
     uint32_t node;
     IndexCheck check;
   };
+  struct NodeStatus {
+    uint32_t node;
+    IndexStatusRef status;
+  };
 
-  /// The checks are in the order of their nodes.
-  IndexStatuses(const Walk& walk, std::vector<NodeCheck> checks);
+  /// Of the checks that the run makes, which are in the order of their nodes, and of those of its
+  /// leaves. A tentative node that `is_rolled_back` has the status of its earlier value alone; that
+  /// list may be empty. With `reports`, `synchronize` raises a failed check that nobody has read.
+  static IndexStatuses of_checks(const Walk& walk, std::vector<NodeCheck> checks,
+                                 const std::vector<bool>& is_rolled_back, bool reports);
+  /// Of the run's commits, in their order, and of the notices of its leaves (graph/contents.h).
+  static IndexStatuses of_notices(const Walk& walk, std::span<const NodeStatus> commits);
 
-  /// Null if the node's indices are known to be good.
+  /// Null if the node is known to be good.
   const IndexStatusRef& of(uint32_t node) const {
     return table_[numbers_.empty() ? 0 : numbers_[node]];
   }
+  /// That of all the new values of a commit.
+  IndexStatusRef of_update(const Node& commit);
 
  private:
-  uint32_t of_leaf(const Node& leaf);
-  uint32_t join(uint32_t a, uint32_t b);
-  uint32_t add(IndexStatusRef index_status);
+  explicit IndexStatuses(bool holds_notices) : holds_notices_(holds_notices) {}
 
-  /// Nodes refer to index statuses by number, and number 0 is null.
+  uint32_t of_input(const NodeRef& input) const;
+  uint32_t of_inputs(const Node& node);
+  uint32_t of_leaf(const IndexStatusRef& status);
+  uint32_t join(uint32_t a, uint32_t b);
+  uint32_t add(IndexStatusRef status);
+
+  bool holds_notices_;
+  /// Nodes refer to statuses by number, and number 0 is null.
   std::vector<IndexStatusRef> table_{nullptr};
   std::vector<uint32_t> numbers_;
+  /// Neighbouring leaves, such as a model's weights, mostly share their status.
+  const IndexStatus* last_of_leaf_ = nullptr;
+  uint32_t last_number_ = 0;
 };
 
 }  // namespace mlx_like::plan

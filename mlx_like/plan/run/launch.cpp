@@ -1,13 +1,16 @@
 #include "mlx_like/plan/run/launch.h"
 
+#include <map>
+
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/plan/lower/debugging.h"
-#include "mlx_like/plan/run/index_statuses.h"
+#include "mlx_like/plan/run/run_statuses.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/memory/pinning.h"
 #include "mlx_like/runtime/spill/pressure.h"
 #include "mlx_like/runtime/streams/submission.h"
+#include "mlx_like/runtime/tasks/handoffs.h"
 
 namespace mlx_like::plan {
 
@@ -74,7 +77,7 @@ class Launch {
         params_(std::make_shared<const std::vector<int64_t>>(walk.parameters)),
         storages_(plan->slots.size()),
         tasks_(plan->stages.size()),
-        index_statuses_(walk, checks()) {}
+        statuses_(*plan, walk, checks()) {}
 
   FenceRef push(size_t stage_number) {
     const Plan::Stage& stage = plan_->stages[stage_number];
@@ -82,16 +85,16 @@ class Launch {
     const Device device = segment.worker->device;
     SegmentTask& task = task_of(stage_number);
     if (stage.node) task.set_site(site_of(*walk_.entries[*stage.node].node));
-    SmallVector<Upload> uploads;
     for (size_t i = 0; i < stage.bindings.size(); ++i) {
       const Plan::Binding binding = stage.bindings[i];
       const Plan::Slot& slot = plan_->slots[binding.slot];
-      if (slot.predictor && segment.uses[i] != Use::read) foresee(binding.slot, uploads);
+      if (slot.predictor && segment.uses[i] != Use::read) foresee(binding.slot);
       if (slot.leaf && device.type == Device::gpu) {
         if (const auto& reader = leaf_contents(slot, walk_).gpu_reader) *reader = device;
       }
-      Storage& storage =
-          slot.leaf && !slot.writer ? *leaf_storage(slot, walk_) : *storage_of(binding.slot);
+      const StorageRef& value = present_storage(binding.slot);
+      Storage& storage = *value;
+      if (segment.uses[i] == Use::read) note_handoff(value, task);
       if (segment.uses[i] != Use::read) {
         task.bind(storage.home());
       } else if (is_light(slot, walk_)) {
@@ -102,12 +105,25 @@ class Launch {
       // From here only tasks keep the buffer, so it goes back to its pool as soon as they have run.
       if (binding.is_last) storages_[binding.slot].reset();
     }
-    if (task.runs_user_code()) task.depend_on(index_statuses_.of(segment.action->node));
+    if (task.runs_user_code()) task.depend_on(statuses_.index_status(segment.action->node));
     if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
       follow_last_collective(task);
     }
     FenceRef fence = segment.worker->push(std::move(tasks_[stage_number]));
-    for (const Upload& upload : uploads) storages_[upload.slot]->on(upload.gpu);
+    for (const Plan::Binding binding : stage.bindings) {
+      if (!plan_->slots[binding.slot].is_tentative) upload_if_foreseen(binding.slot);
+    }
+    return fence;
+  }
+
+  FenceRef push(const Plan::Rollbacks& group) {
+    std::unique_ptr<RollbackTask> task = statuses_.next_rollback();
+    for (const Rollback& value : group.values) {
+      task->add(storage_of(value.target), present_storage(value.earlier),
+                (*params_)[value.earlier_offset]);
+    }
+    FenceRef fence = group.worker->push(std::move(task));
+    for (const Rollback& value : group.values) upload_if_foreseen(value.target);
     return fence;
   }
 
@@ -117,20 +133,16 @@ class Launch {
     contents->offset = (*params_)[result.layout.offset];
     for (const Param stride : result.layout.strides)
       contents->strides.push_back((*params_)[stride]);
-    contents->index_status = index_statuses_.of(result.node);
+    contents->index_status = statuses_.index_status(result.node);
+    contents->notice = statuses_.notice(result.node);
     if (const auto& predictor = plan_->slots[result.buffer].predictor)
       contents->gpu_reader = predictor->reader();
     walk_.entries[result.node].node->contents.store(contents.release(), std::memory_order_release);
   }
 
  private:
-  struct Upload {
-    uint32_t slot;
-    Device gpu;
-  };
-
   /// If a GPU will want the result, it is made where it can be uploaded from.
-  void foresee(uint32_t number, SmallVector<Upload>& uploads) {
+  void foresee(uint32_t number) {
     const Plan::Slot& slot = plan_->slots[number];
     const int64_t bytes = walk_.parameters[slot.bytes];
     const std::optional<Device> gpu = slot.predictor->renew(bytes);
@@ -138,7 +150,17 @@ class Launch {
     if (!gpu || !is_spilling_allowed()) return;
     storages_[number] =
         std::make_shared<Storage>(std::make_shared<Buffer>(place_for_crossing(bytes), bytes));
-    uploads.push_back({number, *gpu});
+    uploads_.emplace(number, *gpu);
+  }
+
+  void upload_if_foreseen(uint32_t slot) {
+    if (uploads_.empty()) return;
+    if (const auto upload = uploads_.extract(slot)) storages_[slot]->on(upload.mapped());
+  }
+
+  const StorageRef& present_storage(uint32_t number) {
+    const Plan::Slot& slot = plan_->slots[number];
+    return slot.leaf && !slot.writer ? leaf_storage(slot, walk_) : storage_of(number);
   }
 
   const StorageRef& storage_of(uint32_t slot) {
@@ -173,7 +195,9 @@ class Launch {
   const std::shared_ptr<const std::vector<int64_t>> params_;
   std::vector<StorageRef> storages_;
   std::vector<std::unique_ptr<SegmentTask>> tasks_;
-  const IndexStatuses index_statuses_;
+  /// The results that go to a GPU as soon as their last writer is queued.
+  std::map<uint32_t, Device> uploads_;
+  RunStatuses statuses_;
 };
 
 }  // namespace
@@ -182,7 +206,10 @@ void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& 
   for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
   prefetch_leaves(*plan, walk);
   Launch run(plan, walk);
-  for (size_t stage = 0; stage < plan->stages.size(); ++stage) backlog.add(run.push(stage));
+  for (size_t stage = 0; stage < plan->stages.size(); ++stage) {
+    backlog.add(run.push(stage));
+    for (const Plan::Rollbacks& group : plan->stages[stage].rollbacks) backlog.add(run.push(group));
+  }
   for (const Result& result : plan->results) run.give_contents(result);
   count(Counter::in_place_updates, plan->in_place_updates);
   count(Counter::bytes_copied, walk.parameters[plan->copied_bytes]);

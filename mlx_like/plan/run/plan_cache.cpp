@@ -4,12 +4,15 @@
 
 #include "mlx_like/base/hash.h"
 #include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
 namespace {
 
 constexpr size_t kMaxStructures = 1024;
 constexpr size_t kMaxVariants = 16;
+/// Planning more takes long enough that Ctrl-C must end it.
+constexpr size_t kManyNodes = 4096;
 constexpr size_t kMaxWords = size_t{1} << 21;
 
 }  // namespace
@@ -27,6 +30,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(Walk& walk) {
 
   count(Counter::plan_misses);
   walk.parameters.resize(input_count);
+  std::optional<InterruptWatch> watch;
+  if (walk.entries.size() > kManyNodes) watch.emplace();
   std::shared_ptr<const Plan> plan = make_plan(walk);
   plan->formulas.run(walk.parameters);
   variants.insert(variants.begin(), plan);

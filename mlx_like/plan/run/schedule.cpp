@@ -6,6 +6,7 @@
 #include "mlx_like/plan/run/collective_order.h"
 #include "mlx_like/plan/run/launch.h"
 #include "mlx_like/plan/run/plan_cache.h"
+#include "mlx_like/runtime/host/interrupts.h"
 #include "mlx_like/runtime/host/stopwatch.h"
 
 namespace mlx_like::plan {
@@ -43,9 +44,7 @@ void add_unsubmitted_leaves(const Walk& walk, Backlog& backlog) {
   }
 }
 
-}  // namespace
-
-Backlog schedule(std::span<Node* const> roots, Destination destination) {
+Backlog try_to_schedule(std::span<Node* const> roots, Destination destination) {
   static auto* const scheduler = new Scheduler;
   Walk& walk = scheduler->walk;
   Backlog backlog;
@@ -64,6 +63,18 @@ Backlog schedule(std::span<Node* const> roots, Destination destination) {
   if (walk.entries.size() > kMaxKeptEntries) walk = {};
   stopwatch.lap(Counter::enqueue_ns);
   return backlog;
+}
+
+}  // namespace
+
+Backlog schedule(std::span<Node* const> roots, Destination destination) {
+  while (true) {
+    try {
+      return try_to_schedule(roots, destination);
+    } catch (const InterruptWatch::Interrupted&) {
+      check_for_interrupt();
+    }
+  }
 }
 
 }  // namespace mlx_like::plan

@@ -46,8 +46,7 @@ class Interruptions {
     if (const char* reason = end_reason) fail<std::runtime_error>("wait", reason);
     if (now < next_) return;
     next_ = now + kCheckPeriod;
-    const auto check = interrupt_check.load();
-    if (check != nullptr && interruptible) check();
+    check_for_interrupt();
   }
 
  private:
@@ -68,6 +67,13 @@ int usable_cores() {
 }
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+bool has_interrupt_check() { return interruptible && interrupt_check.load() != nullptr; }
+
+void check_for_interrupt() {
+  const auto check = interrupt_check.load();
+  if (check != nullptr && interruptible) check();
+}
 
 void ignore_interrupts() { interruptible = false; }
 

@@ -17,6 +17,10 @@ int usable_cores();
 /// Sets a function that a user's thread calls about every 50 ms while it waits. An exception from
 /// it ends the wait, and the work goes on. Python answers Ctrl-C with this.
 void set_interrupt_check(void (*check)());
+/// Calls it now, between the parts of some long work. The thread must hold none of our locks.
+void check_for_interrupt();
+/// Whether that would do anything on this thread.
+bool has_interrupt_check();
 
 /// Keeps the interrupt check away from the calling thread, which is the runtime's own.
 void ignore_interrupts();

@@ -169,9 +169,10 @@ std::byte* Pool::allocate(size_t size) {
   void* memory = backend_.allocate(place_, size);
   if (memory == nullptr) {
     await_kept_blocks();
-    clear();
+    free_kept([](const Kept&) { return true; });
     if (place_.kind == Place::Kind::device) {
-      free_spare_slabs();
+      // Steps soon need a slab of each size again.
+      free_idle_slabs(/*spared=*/1);
       poll_until([] { return frees_under_way == 0; });
     }
     memory = backend_.allocate(place_, size);
@@ -241,6 +242,7 @@ void Pool::trim(size_t allowance) {
 
 void Pool::clear() {
   free_kept([](const Kept&) { return true; });
+  free_idle_slabs(/*spared=*/0);
 }
 
 void Pool::trim_unwanted() {
@@ -268,21 +270,21 @@ void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
   free(unused);
 }
 
-/// Frees the slabs that have no block in use, but for one of each size, which steps soon need
-/// again.
-void Pool::free_spare_slabs() {
+/// Frees the slabs that have no block in use, but for so many of each size.
+void Pool::free_idle_slabs(size_t spared) {
+  if (is_lost()) return;
   std::vector<Block> unused;
   {
     const auto lock = locked(Lock::pools);
     const auto slab_of = [&](const Kept& block) { return *slabs_.lower_bound(block.memory); };
     for (auto& [size, blocks] : kept_) {
-      if (size > kLargestSlabBlock || blocks.size() * size < 2 * kSlabSize) continue;
+      if (size > kLargestSlabBlock || blocks.size() * size < (spared + 1) * kSlabSize) continue;
       std::map<std::byte*, size_t> idle;
       for (const Kept& block : blocks) {
         if (std::ranges::all_of(block.uses, allows_freeing)) idle[slab_of(block)] += size;
       }
       std::erase_if(idle, [](const auto& slab) { return slab.second < kSlabSize; });
-      if (!idle.empty()) idle.erase(idle.begin());
+      for (size_t i = 0; i < spared && !idle.empty(); ++i) idle.erase(idle.begin());
       std::erase_if(blocks, [&](const Kept& block) { return idle.contains(slab_of(block)); });
       for (const auto& [slab, bytes] : idle) {
         slabs_.erase(slab);
@@ -290,7 +292,7 @@ void Pool::free_spare_slabs() {
         unused.push_back({slab, bytes});
       }
     }
-    frees_under_way += unused.size();
+    if (place_.kind == Place::Kind::device) frees_under_way += unused.size();
   }
   free(unused);
 }

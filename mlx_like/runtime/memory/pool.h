@@ -55,7 +55,7 @@ class Pool {
   /// Frees kept blocks whose uses are done, until at most `allowance` bytes of them are left. Those
   /// with locked pages stay, since unlocking waits for the GPUs.
   void trim(size_t allowance = 0);
-  /// Frees all kept blocks whose uses are done.
+  /// Frees all kept blocks whose uses are done, and the slabs that have no other blocks.
   void clear();
   /// Frees the blocks that nobody has taken since the last call.
   void trim_unwanted();
@@ -87,7 +87,7 @@ class Pool {
   Block take_fresh(Buffer& holder);
   Block adopt(std::byte* fresh, Buffer& holder);
   void free_kept(const std::function<bool(Kept&)>& should_go);
-  void free_spare_slabs();
+  void free_idle_slabs(size_t spared);
   void free(const std::vector<Block>& blocks);
   void keep(Block block, Fences uses);
   bool fits_limit(size_t size) const;

@@ -1,6 +1,7 @@
 #include "mlx_like/runtime/spill/eviction_policy.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 #include <vector>
 
@@ -27,20 +28,43 @@ struct Candidate {
   std::weak_ptr<Buffer> buffer;
   size_t size;
   uint64_t distance;
+  uint64_t last_use;
 };
+
+/// Among more values than this, one search picks many victims, up to a window's worth of bytes.
+constexpr size_t kManyValues = 1024;
+
+/// The victims that are left of the last search for a block of this size. The best is last.
+std::vector<Candidate>& shortlist_for(const Pool& pool, size_t size) {
+  static auto* const lists = new std::map<std::pair<const Pool*, size_t>, std::vector<Candidate>>;
+  return (*lists)[{&pool, size}];
+}
+
+uint64_t last_use_of(const Buffer& buffer) {
+  return buffer.known_spill_state() != nullptr ? buffer.known_spill_state()->last_use : 0;
+}
 
 /// Among values that are needed about as late as any, a block of the same size saves freeing and
 /// allocating, and the smallest larger one spills no more than it must.
-const Candidate& best_of(const std::vector<Candidate>& candidates, size_t size) {
-  const auto counts = [&](const Candidate& c) { return c.size >= size / kNegligibleRatio; };
+auto merit_among(const std::vector<Candidate>& candidates, size_t size) {
+  const auto counts = [size](const Candidate& c) { return c.size >= size / kNegligibleRatio; };
   uint64_t furthest = 0;
   for (const Candidate& candidate : candidates) {
     if (counts(candidate)) furthest = std::max(furthest, candidate.distance);
   }
-  return *std::ranges::max_element(candidates, {}, [&](const Candidate& c) {
+  return [=](const Candidate& c) {
     const size_t fit = c.size >= size ? SIZE_MAX - c.size : 0;
     return std::tuple(counts(c), c.distance >= furthest / 2, fit, c.distance);
-  });
+  };
+}
+
+std::vector<Candidate> best_few(std::vector<Candidate> candidates, size_t size, uint64_t window) {
+  const auto merit = merit_among(candidates, size);
+  std::ranges::make_heap(candidates, {}, merit);
+  auto first = candidates.end();
+  for (uint64_t bytes = 0; bytes <= window && first != candidates.begin(); bytes += first->size)
+    std::ranges::pop_heap(candidates.begin(), first--, {}, merit);
+  return {first, candidates.end()};
 }
 
 }  // namespace
@@ -100,16 +124,31 @@ uint64_t EvictionPolicy::distance_of(const Buffer& buffer, uint64_t window) cons
 BufferRef EvictionPolicy::choose(Pool& pool, size_t size, std::span<Buffer* const> busy) {
   if (!has_read_queues_) read_queues();
   const uint64_t window = pool.usage().active / kWindowsInMemory;
+  const auto may_go = [&](const Buffer& buffer) {
+    return buffer.is_movable() && std::ranges::find(busy, &buffer) == busy.end();
+  };
+  std::vector<Candidate>& shortlist = shortlist_for(pool, size);
+  for (; !shortlist.empty(); shortlist.pop_back()) {
+    const Candidate& listed = shortlist.back();
+    BufferRef buffer = listed.buffer.lock();
+    if (buffer && buffer->memory() != nullptr && may_go(*buffer) &&
+        last_use_of(*buffer) == listed.last_use &&
+        distance_of(*buffer, window) >= listed.distance / 2) {
+      return buffer;
+    }
+  }
   while (true) {
     std::vector<Candidate> candidates;
     pool.visit_holders([&](Buffer& buffer) {
-      if (!buffer.is_movable() || std::ranges::find(busy, &buffer) != busy.end()) return;
-      candidates.push_back(
-          {buffer.weak_from_this(), Pool::size_class(buffer.bytes()), distance_of(buffer, window)});
+      if (!may_go(buffer)) return;
+      candidates.push_back({buffer.weak_from_this(), Pool::size_class(buffer.bytes()),
+                            distance_of(buffer, window), last_use_of(buffer)});
     });
     if (candidates.empty()) return nullptr;
+    if (candidates.size() > kManyValues) shortlist = best_few(candidates, size, window);
+    const auto best = std::ranges::max_element(candidates, {}, merit_among(candidates, size));
     // It is null if another thread is destroying it.
-    if (BufferRef victim = best_of(candidates, size).buffer.lock()) return victim;
+    if (BufferRef victim = best->buffer.lock()) return victim;
   }
 }
 

@@ -35,8 +35,10 @@ bool TaskRun::attempt(const Step& step) {
     throw;  // An interpreter that is exiting ends the thread of a host call in this way.
   } catch (...) {
     claim();
-    fence_->set_failure(worker_.current_failure());
-    task_.spoil(fence_->failure());
+    const FailureRef failure = worker_.current_failure();
+    // A user's exception may hold the task's inputs, which hold its fence.
+    if (!task_.runs_user_code()) fence_->set_failure(failure);
+    task_.spoil(failure);
     return false;
   }
 }

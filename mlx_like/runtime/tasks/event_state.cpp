@@ -81,6 +81,13 @@ bool EventState::wait(uint64_t value, Clock::time_point deadline) {
   return true;
 }
 
+bool EventState::can_reach(uint64_t value) {
+  if (!is_dropped_) return true;
+  const auto lock = locked(Lock::events);
+  return counter_.value() >= value ||
+         std::ranges::any_of(pending_, [value](const Signal& s) { return s.value >= value; });
+}
+
 const uint64_t* EventState::word_for(const FenceRef& waiter) {
   auto fresh = std::make_shared<Buffer>(Place{Place::Kind::pinned}, sizeof(uint64_t));
   fresh->allocate(nullptr);

@@ -25,6 +25,10 @@ class EventState : public std::enable_shared_from_this<EventState> {
   /// False if the deadline came first. Throws if the value's signaller died.
   bool wait(uint64_t value, Clock::time_point deadline = Clock::time_point::max());
 
+  /// Notes that the last Event has gone, so that only the signals given so far can come.
+  void drop() { is_dropped_ = true; }
+  bool can_reach(uint64_t value);
+
   /// The pinned word, for a task that makes its queue wait on it.
   const uint64_t* word_for(const FenceRef& waiter);
 
@@ -41,6 +45,7 @@ class EventState : public std::enable_shared_from_this<EventState> {
   void publish(uint64_t value);
 
   HostCounter counter_;
+  std::atomic<bool> is_dropped_ = false;
   // The rest needs Lock::events.
   std::vector<Signal> pending_;
   /// Values above `sound_through_` were reached only because this ended their signaller.

@@ -27,6 +27,19 @@ FailureRef failure_of(const IndexCheck& check) {
 
 }  // namespace
 
+IndexStatusRef IndexStatus::of_update(IndexStatusRef indices,
+                                      std::shared_ptr<PossibleFailure> outcome) {
+  auto status = std::make_shared<IndexStatus>(std::move(indices), nullptr, std::nullopt);
+  status->outcome_ = std::move(outcome);
+  return status;
+}
+
+IndexStatusRef IndexStatus::of_notices(IndexStatusRef first, IndexStatusRef second) {
+  auto status = std::make_shared<IndexStatus>(std::move(first), std::move(second), std::nullopt);
+  status->prefers_unread_ = true;
+  return status;
+}
+
 // A chain may be as long as a graph, so it is taken apart without recursion.
 IndexStatus::~IndexStatus() {
   static thread_local std::vector<IndexStatusRef>* doomed = nullptr;
@@ -51,6 +64,9 @@ FenceRef IndexStatus::pending() {
     IndexStatus& index_status = *open.back();
     if (index_status.check_ && !index_status.check_->fence->done())
       return index_status.check_->fence;
+    if (index_status.outcome_) {
+      if (FenceRef fence = index_status.outcome_->pending()) return fence;
+    }
     const size_t depth = open.size();
     for (const IndexStatusRef& earlier : index_status.earlier_) {
       if (earlier && !earlier->known_ && open.size() == depth) open.push_back(earlier.get());
@@ -75,11 +91,14 @@ bool IndexStatus::covers(const IndexStatus& other) {
 void IndexStatus::conclude() {
   if (std::exchange(known_, true)) return;
   for (IndexStatusRef& earlier : earlier_) {
+    if (prefers_unread_ && failure_ && failure_->was_read()) failure_.reset();
     if (earlier && !failure_) failure_ = earlier->failure_;
     earlier.reset();
   }
   if (check_ && !failure_) failure_ = failure_of(*check_);
+  if (outcome_ && !failure_) failure_ = outcome_->failure();
   check_.reset();
+  outcome_.reset();
 }
 
 }  // namespace mlx_like

@@ -28,6 +28,10 @@ class IndexStatus final : public PossibleFailure {
  public:
   IndexStatus(IndexStatusRef first, IndexStatusRef second, std::optional<IndexCheck> check)
       : earlier_{std::move(first), std::move(second)}, check_(std::move(check)) {}
+  /// The status of an update: that of its indices, and then any other failure that undid it.
+  static IndexStatusRef of_update(IndexStatusRef indices, std::shared_ptr<PossibleFailure> outcome);
+  /// Joins the statuses of updates. Its failure is one that nobody had read yet, if there is one.
+  static IndexStatusRef of_notices(IndexStatusRef first, IndexStatusRef second);
   ~IndexStatus() override;
   IndexStatus(const IndexStatus&) = delete;
   IndexStatus& operator=(const IndexStatus&) = delete;
@@ -46,6 +50,8 @@ class IndexStatus final : public PossibleFailure {
 
   IndexStatusRef earlier_[2];
   std::optional<IndexCheck> check_;
+  std::shared_ptr<PossibleFailure> outcome_;
+  bool prefers_unread_ = false;
   bool known_ = false;
   FailureRef failure_;
 };

@@ -5,6 +5,7 @@
 #include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/memory/spill_state.h"
 #include "mlx_like/runtime/streams/parking.h"
+#include "mlx_like/runtime/tasks/handoffs.h"
 #include "mlx_like/runtime/tasks/stepwise.h"
 
 namespace mlx_like {
@@ -32,6 +33,11 @@ void SegmentTask::bind(const BufferRef& buffer) {
 std::string SegmentTask::describe() const {
   if (action_) return concat("the ", mlx_like::describe(*action_->action, worker().on_gpu()));
   return concat(segment_->steps.size(), segment_->steps.size() == 1 ? " kernel" : " kernels");
+}
+
+// A GPU may be parked on a brief task.
+void SegmentTask::hold() {
+  if (worker().on_gpu() || !is_brief()) await_consumers(*this);
 }
 
 void SegmentTask::run(const Run& run) {

@@ -54,6 +54,7 @@ class SegmentTask : public Task {
   std::string describe() const override;
   bool runs_user_code() const override { return action_ && !worker().on_gpu(); }
   std::span<const BufferRef> buffers() const override { return buffers_; }
+  void hold() override;
   void run(const Run& run) override;
   void spoil(const FailureRef& failure) override;
 

@@ -16,8 +16,8 @@ bool belongs_to(const Buffer& buffer, Device device) {
 }  // namespace
 
 const BufferRef* Storage::find(Device device) {
-  if (belongs_to(*home_, device)) return &home_;
-  if (home_->is_shared()) copies_.clear();
+  if (belongs_to(*home(), device)) return &home();
+  if (home()->is_shared()) copies_.clear();
   for (const BufferRef& copy : copies_) {
     if (!belongs_to(*copy, device)) continue;
     if (!copy->ready()->submitted() || !copy->failure()) return &copy;
@@ -29,15 +29,20 @@ const BufferRef* Storage::find(Device device) {
 }
 
 void Storage::set_stays(bool stays) {
-  home_->set_stays(stays);
+  home()->set_stays(stays);
   for (const BufferRef& copy : copies_) copy->set_stays(stays);
+}
+
+bool Storage::take_first_handoff(const Worker& reader) {
+  const FenceRef& writer = home()->ready();
+  return writer && &writer->worker() != &reader && !std::exchange(is_handed_off_, true);
 }
 
 void Storage::prefetch() const {
   constexpr int kCacheLine = 64;
   // A buffer's reference count lies just before it.
   constexpr int kCount = -16;
-  const auto* buffer = reinterpret_cast<const char*>((copies_.empty() ? home_ : copies_[0]).get());
+  const auto* buffer = reinterpret_cast<const char*>((copies_.empty() ? home() : copies_[0]).get());
   for (int at = kCount; at < static_cast<int>(sizeof(Buffer)); at += kCacheLine)
     __builtin_prefetch(buffer + at, 1);
 }
@@ -49,17 +54,17 @@ const BufferRef& Storage::on(Device device) {
 }
 
 BufferRef Storage::fresh_copy(Device device) {
-  if (device.type == Device::cpu) return download(home_, 0, home_->bytes());
-  const bool is_direct = !home_->on_host() && backend_of(device).copies_between_devices();
-  return upload(is_direct ? home_ : on(Device::cpu), device);
+  if (device.type == Device::cpu) return download(home(), 0, home()->bytes());
+  const bool is_direct = !home()->on_host() && backend_of(device).copies_between_devices();
+  return upload(is_direct ? home() : on(Device::cpu), device);
 }
 
 const BufferRef& Storage::within_reach_of(Device device) {
   if (const BufferRef* found = find(device)) return *found;
-  if (home_->place().kind == Place::Kind::pinned && home_->bytes() <= kMaxBytesAcrossBus &&
+  if (home()->place().kind == Place::Kind::pinned && home()->bytes() <= kMaxBytesAcrossBus &&
       reads_across_bus_ < kMaxReadsAcrossBus) {
     ++reads_across_bus_;
-    return home_;
+    return home();
   }
   return on(device);
 }

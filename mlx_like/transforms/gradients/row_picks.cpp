@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "mlx_like/graph/ties.h"
+#include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/ops/views.h"
@@ -54,15 +56,20 @@ std::optional<size_t> axis_of_row_picks(const Node& gather) {
   return rows == element_count(gather.shape) ? along : std::nullopt;
 }
 
-array spread_over_rows(const Node& gather, size_t axis, const array& g) {
-  Shape rows = gather.inputs[0]->shape;
+array spread_over_rows(const array& picked, size_t axis, const array& g) {
+  const Node& gather = *picked.node();
+  const Shape& source = gather.inputs[0]->shape;
+  Shape rows = source;
   const int64_t length = std::exchange(rows[axis], 1);
+  const auto count = [length] { return nodes::positions(length, length, {}); };
   const array positions =
-      nodes::along_axis(nodes::positions(length, length, {}), static_cast<int>(axis),
-                        static_cast<int>(rows.size()), {});
-  const array given = reshape(nodes::input(gather, 1 + axis), rows);
-  array index = astype(given, positions.dtype());
-  if (is_signed(given.dtype())) index = where(index < 0, index + length, index);
+      nodes::along_axis(count(), static_cast<int>(axis), static_cast<int>(rows.size()), {});
+  const NodeRef& given = gather.inputs[1 + axis];
+  const array witnessed(make_node(primitives::witnessed, given->shape, given->dtype, gather.stream,
+                                  {given, picked.node()}));
+  // A gather from 0, 1, 2 … checks the indices. At the source's shape it needs no kernel of its
+  // own.
+  const array index = take(count(), broadcast_to(reshape(witnessed, rows), source), 0);
   return where(positions == index, reshape(g, rows), nodes::literal(0, g.dtype()));
 }
 

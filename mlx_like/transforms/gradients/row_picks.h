@@ -11,7 +11,7 @@ namespace mlx_like {
 /// The axis of the source along which the rows lie, if the gather is seen to be such a one.
 std::optional<size_t> axis_of_row_picks(const Node& gather);
 
-/// The source's cotangent, from the gather's.
-array spread_over_rows(const Node& gather, size_t axis, const array& g);
+/// The source's cotangent, from that of the gather `picked`. A bad index spoils it.
+array spread_over_rows(const array& picked, size_t axis, const array& g);
 
 }  // namespace mlx_like

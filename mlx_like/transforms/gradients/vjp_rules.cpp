@@ -142,7 +142,7 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
       return reduce_vjp(y, g);
     case Kind::gather:
       if (i > 0) return std::nullopt;
-      if (const auto axis = axis_of_row_picks(node)) return spread_over_rows(node, *axis, g);
+      if (const auto axis = axis_of_row_picks(node)) return spread_over_rows(y, *axis, g);
       return Indices(node, 1).summed_into(x.shape(), g);
     case Kind::scatter:
       if (i > 1) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "mlx_like/graph/ties.h"
 #include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like {
@@ -42,6 +43,7 @@ std::optional<Shape> unchecked_shape(const Primitive& primitive, Dtype dtype,
   if (inputs.empty()) return std::nullopt;
   const Shape& first = inputs[0]->shape;
   Shape shape;
+  if (&primitive == &primitives::commit) return Shape{0};
   switch (primitive.kind) {
     case Kind::elementwise:
       return of_elementwise(inputs);

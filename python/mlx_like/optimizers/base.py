@@ -23,6 +23,8 @@ class Optimizer:
 
     # What `_once` has computed in this step. Between steps it keeps nothing.
     _shared: dict[Any, Any] | None = None
+    # Set while a MultiOptimizer takes its step, which fails or succeeds as a whole.
+    _is_part = False
 
     def __init__(self, schedulers: dict[str, Schedule] | None = None) -> None:
         self._initialized = False
@@ -43,18 +45,12 @@ class Optimizer:
         raise NotImplementedError(f"[Optimizer] {type(self).__name__} must define init_single.")
 
     def apply_gradients(self, gradients: Any, parameters: Any) -> Any:
-        """Takes one step, and returns the new parameters in a tree like that of the gradients."""
-        if not self._initialized:
-            self.init(gradients)
-        state = self.state
-        for name, schedule in self._schedulers.items():
-            state[name] = mx.array(schedule(self.step))
-        state["step"] = self.step + 1
-        self._shared = {}
-        try:
-            return self._applied(gradients, parameters, state)
-        finally:
-            self._shared = None
+        """Takes one step, and returns the new parameters in a tree like that of the gradients.
+
+        If a gradient fails, they and the state keep their values, and the error is raised once.
+        """
+        self._complete_state(gradients)
+        return self._committed(lambda: self._stepped(gradients, parameters), parameters)
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
         """The next value of one parameter. It updates the state in place."""
@@ -98,6 +94,33 @@ class Optimizer:
             param = param(self.step)
         self.state[name] = mx.array(param)
 
+    def _complete_state(self, gradients: Any) -> None:
+        if self._initialized:
+            # A parameter that was frozen until now has no state.
+            self._with_states(gradients, self.state)
+        else:
+            self.init(gradients)
+
+    def _committed(self, take_step: Callable[[], Any], parameters: Any) -> Any:
+        """The step's new parameters. They and the state are rolled back if any of them fails."""
+        if self._is_part:
+            return take_step()
+        earlier = mx._snapshot([parameters, self.state])
+        updated = [take_step(), self.state]
+        mx._commit(updated, earlier)
+        return updated[0]
+
+    def _stepped(self, gradients: Any, parameters: Any) -> Any:
+        state = self.state
+        for name, schedule in self._schedulers.items():
+            state[name] = mx.array(schedule(self.step))
+        state["step"] = self.step + 1
+        self._shared = {}
+        try:
+            return self._applied(gradients, parameters, state)
+        finally:
+            self._shared = None
+
     def _once(self, compute: Callable[[mx.Dtype], T], dtype: mx.Dtype) -> T:
         """`compute(dtype)`: scalars that all the parameters of a step share."""
         if self._shared is None:
@@ -117,7 +140,9 @@ class Optimizer:
                 # tree_unflatten reads keys such as "0" as positions.
                 state = {str(i): item for i, item in enumerate(state)}
             for key, child in tree.items():
-                state[key] = self._with_states(child, state.get(key, {}))
+                known = state.get(key, {})
+                if type(child) is not array or not known:
+                    state[key] = self._with_states(child, known)
         elif isinstance(tree, list | tuple):
             if not isinstance(state, list):
                 state = list(state)
@@ -132,20 +157,11 @@ class Optimizer:
         if isinstance(gradients, dict):
             new = {}
             for key, gradient in gradients.items():
-                # A parameter that was frozen until now has no state.
-                if key not in state:
-                    state[key] = self._with_states(gradient, {})
                 apply = self.apply_single if type(gradient) is array else self._applied
                 new[key] = apply(gradient, parameters[key], state[key])
             return new
         if isinstance(gradients, list | tuple):
-            if len(state) < len(gradients):
-                self._with_states(gradients, state)
-            items = []
-            for i, gradient in enumerate(gradients):
-                if not state[i]:
-                    state[i] = self._with_states(gradient, state[i])
-                items.append(self._applied(gradient, parameters[i], state[i]))
+            items = [self._applied(g, parameters[i], state[i]) for i, g in enumerate(gradients)]
             if hasattr(gradients, "_make"):
                 return gradients._make(items)
             return type(gradients)(items)
@@ -186,10 +202,18 @@ class MultiOptimizer(Optimizer):
         for optimizer, share in self._shares(parameters):
             optimizer.init(share)
 
-    def apply_gradients(self, gradients: Any, parameters: Any) -> Any:
+    def _complete_state(self, gradients: Any) -> None:
+        for optimizer, share in self._shares(gradients):
+            optimizer._complete_state(share)
+
+    def _stepped(self, gradients: Any, parameters: Any) -> Any:
         new: dict[str, array] = {}
         for optimizer, share in self._shares(gradients):
-            tree_flatten(optimizer.apply_gradients(share, parameters), destination=new)
+            optimizer._is_part = True
+            try:
+                tree_flatten(optimizer.apply_gradients(share, parameters), destination=new)
+            finally:
+                optimizer._is_part = False
         return tree_map_with_path(lambda path, _: new[path], gradients)
 
     @property

@@ -291,7 +291,8 @@ void bind_array(nb::module_& m) {
         return without_gil([&] { return to_device(self, device, s); });
       });
   def(type, "__copy__(self, /)",
-      "An independent array. It costs no memory, unless a peer shares this one's.",
+      "An independent array. It costs no memory, unless a peer shares this one's, or this one is\n"
+      "a small slice that would keep the rest of its array alive.",
       [](const array& self) { return independent_of(self); });
   def(type, "__deepcopy__(self, memo: object, /)", "The same as a shallow copy.",
       [](const array& self, Argument /*memo*/) { return independent_of(self); });

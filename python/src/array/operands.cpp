@@ -2,9 +2,11 @@
 
 #include <vector>
 
+#include "mlx_like/graph/small_parts.h"
 #include "mlx_like/interop/exchange.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/joining.h"
+#include "mlx_like/ops/views.h"
 #include "python/src/binding/array_object.h"
 #include "python/src/binding/gil.h"
 #include "python/src/interop/foreign.h"
@@ -163,7 +165,8 @@ std::pair<array, array> operands_from(Argument a, Argument b) {
 }
 
 array independent_of(const array& x) {
-  return is_shared(x) ? without_gil([&] { return independent(x); }) : x;
+  if (is_shared(x)) return without_gil([&] { return independent(x); });
+  return is_small_part(*x.node()) ? contiguous(x, /*allow_col_major=*/false, current_stream()) : x;
 }
 
 array construct_independent(Argument argument, std::optional<Dtype> dtype) {

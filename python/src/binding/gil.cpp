@@ -68,6 +68,20 @@ void stop_releases() {
   while (releases_under_way > 0 && Clock::now() < deadline) std::this_thread::yield();
 }
 
+bool ends_by_interrupt = false;
+
+void note_how_python_ends() {
+  PyObject* const error = PySys_GetObject("last_value");
+  ends_by_interrupt =
+      error != nullptr && PyErr_GivenExceptionMatches(error, PyExc_KeyboardInterrupt) != 0;
+}
+
+/// After an uncaught KeyboardInterrupt, Python ends the process by that signal. No library is torn
+/// down then, so no kernel need finish. If it exits after all, the core's own exit function waits.
+void shut_down_unless_interrupted() {
+  if (!ends_by_interrupt) shut_down();
+}
+
 void pause_unless_urgent() {
   constexpr long kPause = 1'000'000;
   constexpr long kSecond = 1'000'000'000;
@@ -127,10 +141,11 @@ void install_process_hooks() {
   interpreter["mlx_like.arrivals"] = nb::capsule(&arriving, wait_for_arrivals);
 
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(stop_releases));
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(note_how_python_ends));
   set_interrupt_check(check_signals);
   // Unlike the atexit module, this runs after every user's exit function, whenever registered. If
   // Python's short table is full, the core still shuts down with the C library's exit functions.
-  static_cast<void>(Py_AtExit(shut_down));
+  static_cast<void>(Py_AtExit(shut_down_unless_interrupted));
 }
 
 ReleasedGil::~ReleasedGil() {

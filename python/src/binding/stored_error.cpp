@@ -15,6 +15,8 @@ StoredError::StoredError(const nb::python_error& error) : exception_(nb::borrow(
     summary += ", whose message cannot be printed";
   }
   summary_ = std::make_shared<const std::string>(std::move(summary));
+  // They would keep the call's inputs, or the object that holds its results, out of Python's sight.
+  call_support("release_frames", nb::make_tuple(error.value()));
 }
 
 void StoredError::restore() const noexcept {

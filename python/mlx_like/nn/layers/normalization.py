@@ -195,6 +195,12 @@ class BatchNorm(Module):
         standardised, mean, variance = _standardised(x, tuple(range(x.ndim - 1)), self.eps)
         if self.track_running_stats and count > 0:
             unbiased = variance * (count / (count - 1))
-            self.running_mean = self._tracked(self.running_mean, mean, x.dtype)
-            self.running_var = self._tracked(self.running_var, unbiased, x.dtype)
+            earlier = [self.running_mean, self.running_var]
+            moved = [
+                self._tracked(running, current, x.dtype)
+                for running, current in zip(earlier, (mean, unbiased), strict=True)
+            ]
+            # A batch that fails leaves them as they were.
+            mx._commit(moved, earlier)
+            self.running_mean, self.running_var = moved
         return _finished(self, standardised, floating_dtype(x))

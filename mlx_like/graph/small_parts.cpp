@@ -1,0 +1,36 @@
+#include "mlx_like/graph/small_parts.h"
+
+#include "mlx_like/graph/contents.h"
+#include "mlx_like/runtime/host/locks.h"
+
+namespace mlx_like {
+namespace {
+
+bool is_view(const Node& node) {
+  using Kind = Primitive::Kind;
+  const Kind kind = node.primitive->kind;
+  return kind == Kind::slice || kind == Kind::reshape || kind == Kind::transpose ||
+         kind == Kind::squeeze || kind == Kind::expand_dims || kind == Kind::alias ||
+         kind == Kind::output;
+}
+
+size_t bytes_of(const Node& node) { return element_count(node.shape) * size_of(node.dtype); }
+
+size_t bytes_behind(const Node& node) {
+  const Contents* contents = node.contents.load();
+  return contents != nullptr ? contents->storage->home()->bytes() : bytes_of(node);
+}
+
+}  // namespace
+
+bool is_small_part(const Node& node) {
+  if (node.contents.load() != nullptr || !is_view(node))
+    return 2 * bytes_of(node) < bytes_behind(node);
+  // Another thread's evaluation could drop the inputs.
+  const auto lock = locked(Lock::scheduling);
+  const Node* whole = &node;
+  while (whole->contents.load() == nullptr && is_view(*whole)) whole = whole->inputs[0].get();
+  return 2 * bytes_of(node) < bytes_behind(*whole);
+}
+
+}  // namespace mlx_like

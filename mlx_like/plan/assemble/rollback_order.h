@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "mlx_like/plan/lower/emit.h"
+
+namespace mlx_like::plan {
+
+/// Drops the checks that no step makes. If there are commits, it marks those that repeat an earlier
+/// check, as the scatter of an embedding's gradient does. A rollback need not wait for them.
+void settle_checks(Draft& draft, const std::vector<PlacedStep>& steps);
+
+/// Whether any step reads a value that may be rolled back.
+bool reads_committed_values(const Draft& draft, const std::vector<PlacedStep>& steps);
+
+/// Where among the steps each value may be rolled back: once it and its earlier value are stored,
+/// and the indices before its commit are checked. That is as soon as can be, so that the earlier
+/// values go one by one. Scalars, such as a count of steps, come last, and so see every failure.
+struct RollbackOrder {
+  /// For each buffer that is a rollback's target, the step that the rollback follows.
+  std::vector<std::optional<size_t>> of_buffer;
+  /// For each step that reads such buffers, the last of those steps.
+  std::vector<std::optional<size_t>> of_reader;
+
+  /// Nothing if a step reads a value too early for that, which never happens in the draft's order.
+  static std::optional<RollbackOrder> of(const Draft& draft, const std::vector<PlacedStep>& steps);
+};
+
+}  // namespace mlx_like::plan

@@ -1,0 +1,126 @@
+#include "mlx_like/runtime/tasks/rollback.h"
+
+#include <array>
+
+#include "mlx_like/base/error.h"
+#include "mlx_like/runtime/counters.h"
+#include "mlx_like/runtime/tasks/task_memory.h"
+
+namespace mlx_like {
+namespace {
+
+enum CopyParam : uint8_t { kBytes, kSourceOffset, kZero, kOne };
+
+/// Copies bytes from buffer 0 to buffer 1. Unlike a queue's copy, it reaches every place.
+const Step& copy_step() {
+  using Code = Instruction::Code;
+  static const Step* const step = [] {
+    const Program program{
+        .operand_count = 2,
+        .instructions = {{.code = Code::load, .dtype = uint8},
+                         {.code = Code::store, .dtype = uint8, .input_count = 1, .slot = 1}}};
+    return new Step(FusedStep{std::make_shared<const Program>(program),
+                              {kBytes},
+                              {{0, kSourceOffset, {kOne}}, {1, kZero, {kOne}}},
+                              {}});
+  }();
+  return *step;
+}
+
+}  // namespace
+
+FailureRef UpdateOutcome::merge(const FailureRef& failure) {
+  const auto lock = locked(Lock::index_statuses);
+  if (!failure_) failure_ = failure;
+  return failure_;
+}
+
+FenceRef UpdateOutcome::pending() {
+  while (!tasks_.empty() && tasks_.back()->submitted()) tasks_.pop_back();
+  return tasks_.empty() ? nullptr : tasks_.back();
+}
+
+RollbackTask::RollbackTask(Worker& worker, IndexStatusRef indices,
+                           std::shared_ptr<UpdateOutcome> outcome)
+    : Task(worker), indices_(std::move(indices)), outcome_(std::move(outcome)) {
+  outcome_->add_task(fence());
+}
+
+void RollbackTask::add(const StorageRef& target, const StorageRef& earlier,
+                       int64_t earlier_offset) {
+  const BufferRef& home = earlier->home();
+  // If the update has read the value, that is within reach. Otherwise it is not worth a transfer.
+  BufferRef source = home->place().kind == Place::Kind::pinned ? home : nullptr;
+  if (const BufferRef* found = earlier->find(worker().device)) source = *found;
+  if (source) source->read_by(*this);
+  target->home()->written_by(*this);
+  wait_for(home->ready());
+  target->allow_stand_in();
+  values_.push_back({target->home(), source, earlier_offset, target, target->stand_in(), home,
+                     earlier->stand_in(), home->ready()});
+}
+
+void RollbackTask::hold() {
+  if (indices_) indices_->wait();
+}
+
+void RollbackTask::run(const Run& run) {
+  FailureRef failure = indices_ ? indices_->failure() : nullptr;
+  for (auto value = values_.begin(); !failure && value != values_.end(); ++value)
+    failure = value->target->failure();
+  failure = outcome_->merge(failure);
+  if (failure) {
+    // A graph that is being captured would repeat the copies on every launch.
+    if (run.capturing) failure->raise();
+    const auto copier = worker().backend().prepare(run.queue, {&copy_step(), 1});
+    for (const Value& value : values_) {
+      if (!value.source || value.source->failure()) {
+        share_earlier_buffer(value, failure);
+        continue;
+      }
+      try {
+        copy_back(value, *copier, run);
+      } catch (const OutOfMemory&) {
+        share_earlier_buffer(value, failure);
+      }
+    }
+  }
+  run.signal();
+}
+
+void RollbackTask::spoil(const FailureRef& failure) {
+  outcome_->merge(failure);
+  for (const Value& value : values_) share_earlier_buffer(value, failure);
+}
+
+void RollbackTask::copy_back(const Value& value, Executable& copier, const Run& run) {
+  const TaskMemory memory(*this, run);
+  const std::array<BufferUse, 2> operands{
+      {{value.source.get(), Use::read}, {value.target.get(), Use::write}}};
+  memory.give(operands);
+  const std::array<int64_t, 4> params{static_cast<int64_t>(value.target->bytes()),
+                                      value.source_offset, 0, 1};
+  const std::array<std::byte*, 2> buffers{value.source->memory(), value.target->memory()};
+  run.queue.run(copier, {params.data(), params.size(), buffers.data(), buffers.size()},
+                {.wait = run.sync.wait, .wait_value = run.sync.wait_value});
+  count(Counter::kernels);
+  memory.note_launched(operands);
+  value.target->spoil(nullptr);
+}
+
+/// Work that is queued already has the buffer itself, and fails.
+void RollbackTask::share_earlier_buffer(const Value& value, const FailureRef& failure) {
+  value.target->spoil(failure);
+  if (value.source_offset != 0) return;
+  const auto lock = locked(Lock::scheduling);
+  const bool is_replaced = value.home_stand_in && value.home_stand_in->is_set;
+  const BufferRef& home = is_replaced ? value.home_stand_in->buffer : value.home;
+  const bool is_overwritten = home == value.home && home->ready() != value.home_writer;
+  if (is_overwritten || value.target_stand_in->is_set) return;
+  home->set_kept();
+  if (const StorageRef storage = value.target_storage.lock()) storage->drop_copies();
+  value.target_stand_in->buffer = home;
+  value.target_stand_in->is_set = true;
+}
+
+}  // namespace mlx_like

@@ -1,0 +1,278 @@
+"""A training step that fails raises once, and leaves the weights and the optimizer as they were."""
+
+import contextlib
+from functools import partial
+
+import mlx_like.core as mx
+import numpy as np
+import pytest
+
+import mlx_like.nn as nn
+import mlx_like.optimizers as optim
+from conftest import eventually, through
+from mlx_like.utils import tree_flatten, tree_map
+
+VOCABULARY, WIDTH, ROWS = 11, 72, 5
+GOOD = [1, 2, 3, 4, 5]
+SCHEDULE = optim.cosine_decay(1e-2, 10)
+OPTIMIZERS = {
+    "SGD": lambda: optim.SGD(1e-2),
+    "AdamW": lambda: optim.AdamW(SCHEDULE, bias_correction=True),
+    "Adafactor": lambda: optim.Adafactor(beta_1=0.9),
+    "Muon": lambda: optim.Muon(SCHEDULE, ns_steps=2),
+    "MultiOptimizer": lambda: optim.MultiOptimizer(
+        [optim.Adam(SCHEDULE), optim.SGD(1e-2, momentum=0.5)], [lambda path, _: "apart" in path]
+    ),
+}
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        # Its gradient depends on no index.
+        self.apart = mx.ones(3)
+        self.embedding = nn.Embedding(VOCABULARY, WIDTH)
+        self.hidden, self.head = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, VOCABULARY)
+
+    def __call__(self, ids, labels):
+        logits = self.head(mx.tanh(self.hidden(self.embedding(ids))))
+        return nn.losses.cross_entropy(logits, labels).mean() + mx.square(self.apart).sum()
+
+
+class Training:
+    def __init__(self, optimizer="AdamW", how="plain"):
+        mx.random.seed(0)
+        self.model, self.optimizer = Model(), OPTIMIZERS[optimizer]()
+        self.on_cpu = how == "cpu"
+        self.state = [self.model.state, self.optimizer.state]
+        compiler = partial(mx.compile, inputs=self.state, outputs=self.state)
+        self._step = compiler(self._update) if how == "compiled" else self._update
+
+    def _update(self, ids, labels):
+        loss, gradients = nn.value_and_grad(self.model, self.model)(ids, labels)
+        with mx.stream(mx.cpu) if self.on_cpu else contextlib.nullcontext():
+            self.optimizer.update(self.model, gradients)
+        return loss
+
+    def step(self, ids=GOOD, labels=GOOD):
+        return self._step(mx.array(ids), mx.array(labels))
+
+    def run(self, steps):
+        for _ in range(steps):
+            mx.eval(self.step(), self.state)
+        return self
+
+
+def values(tree):
+    return {path: np.array(leaf.astype(mx.float32)) for path, leaf in tree_flatten(tree)}
+
+
+def assert_same(tree, expected):
+    np.testing.assert_equal(values(tree), values(expected))
+
+
+BAD = {"id": {"ids": [1, 2, 99, 4, 5]}, "label": {"labels": [1, 2, -100, 4, 5]}}
+HOWS = ["plain", "compiled", "cpu"]
+
+
+@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("bad", BAD)
+def test_training_goes_on_as_if_the_step_had_not_been(device, bad, name, how, tmp_path):
+    training, clean = Training(name, how).run(2), Training(name, how).run(2)
+    with pytest.raises(IndexError, match=r"Index (99|-100) is out of range"):
+        mx.eval(training.step(**BAD[bad]), training.state)
+    training.model.save_weights(str(tmp_path / "model.npz"))
+    assert_same(training.state, clean.state)
+    assert_same(training.run(2).state, clean.run(2).state)
+    mx.synchronize()
+    mx.synchronize(mx.cpu)
+
+
+@pytest.mark.parametrize("how", HOWS)
+def test_the_first_step_may_fail(device, how):
+    training = Training(how=how)
+    with pytest.raises(IndexError):
+        mx.eval(training.step(**BAD["id"]), training.state)
+    assert training.optimizer.step.item() == 0
+    assert_same(training.run(2).state, Training(how=how).run(2).state)
+
+
+@pytest.mark.parametrize("bad", BAD)
+def test_the_failure_is_raised_although_the_loss_is_dropped(device, bad):
+    training = Training().run(1)
+    training.step(**BAD[bad])
+    with pytest.raises(IndexError):
+        mx.eval(training.model.parameters())
+    assert_same(training.state, Training().run(1).state)
+
+
+@pytest.mark.parametrize("bad", BAD)
+@pytest.mark.parametrize("queued", [False, True])
+def test_reading_the_loss_first_is_the_one_time_that_it_is_raised(device, bad, queued):
+    training = Training().run(1)
+    loss = training.step(**BAD[bad])
+    if queued:
+        mx.async_eval(loss, training.state)
+    with pytest.raises(IndexError):
+        loss.item()
+    assert_same(training.state, Training().run(1).state)
+
+
+@pytest.mark.parametrize("how", HOWS)
+def test_steps_that_were_queued_behind_the_failure_count(device, gate, how):
+    training = Training(how=how).run(1)
+    gate.wait(1, device)
+    for batch in ({}, BAD["label"], {}, {}):
+        loss = training.step(**batch)
+        mx.async_eval(loss, training.state)
+    gate.signal(1)
+    # Nobody has read the failed step's own loss.
+    with pytest.raises(IndexError):
+        loss.item()
+    assert np.isfinite(loss.item())
+    assert_same(training.state, Training(how=how).run(4).state)
+
+
+@pytest.mark.parametrize("how", ["plain", "cpu"])
+def test_several_steps_in_one_evaluation_fail_one_by_one(device, how):
+    training = Training(how=how).run(1)
+    for batch in ({}, BAD["id"], {}):
+        training.step(**batch)
+    with pytest.raises(IndexError):
+        mx.eval(training.state)
+    expected = values(Training(how=how).run(3).state)
+    for path, value in values(training.state).items():
+        np.testing.assert_allclose(value, expected[path], rtol=1e-4, atol=1e-6)
+
+
+def test_synchronize_raises_it_if_nobody_else_has(device):
+    training = Training().run(1)
+    mx.async_eval(training.step(**BAD["id"]), training.state)
+    with pytest.raises(IndexError):
+        mx.synchronize()
+    assert_same(training.state, Training().run(1).state)
+
+
+@pytest.mark.parametrize("how", ["plain", "cpu"])
+def test_a_batch_whose_host_call_raises_is_skipped(device, how):
+    def load(_):
+        raise OSError("no such batch")
+
+    training = Training(how=how).run(1)
+    mx.eval(earlier := tree_map(lambda x: x + 0, training.state[1]))
+    with pytest.raises(OSError, match="no such batch"):
+        mx.eval(training.step(ids=through(load, mx.array(GOOD))), training.state)
+    assert_same(training.optimizer.state, earlier)
+    assert_same(training.state, Training(how=how).run(1).state)
+
+
+def test_what_is_made_of_the_new_weights_is_made_of_the_kept_ones(device):
+    training = Training().run(1)
+    expected = tree_map(lambda w: w.astype(mx.bfloat16), training.model.parameters())
+    mx.eval(expected)
+    gradients = nn.value_and_grad(training.model, training.model)(
+        mx.array(GOOD), mx.array(BAD["label"]["labels"])
+    )[1]
+    with mx.stream(mx.cpu):
+        weights = training.optimizer.apply_gradients(gradients, training.model)
+        halves = tree_map(lambda w: w.astype(mx.bfloat16), weights)
+    del gradients, weights
+    with pytest.raises(IndexError):
+        mx.eval(halves)
+    assert_same(halves, expected)
+
+
+def test_an_optimizer_that_assigns_in_place_is_rolled_back_too(device):
+    class InPlace(optim.Optimizer):
+        def init_single(self, parameter, state):
+            state["sums"] = [mx.zeros_like(parameter)]
+
+        def apply_single(self, gradient, parameter, state):
+            state["sums"][0] += gradient
+            parameter -= state["sums"][0]
+            return parameter
+
+    optimizer, table = InPlace(), mx.arange(3.0)
+    weights = optimizer.apply_gradients({"w": (table[mx.array([1, 2])],)}, {"w": (mx.ones(2),)})
+    weights = optimizer.apply_gradients({"w": (table[mx.array([1, 3])],)}, weights)
+    with pytest.raises(IndexError):
+        mx.eval(weights)
+    assert weights["w"][0].tolist() == [0, -1]
+
+
+def test_a_failed_batch_leaves_the_running_statistics(device):
+    norm, table = nn.BatchNorm(1, momentum=0.5), mx.arange(3.0)[:, None]
+    mx.eval(norm(table[mx.array([0, 2])]), norm.state)
+    with pytest.raises(IndexError):
+        mx.eval(norm(table[mx.array([0, 3])]), norm.state)
+    assert (norm.running_mean.item(), norm.running_var.item()) == (0.5, 1.5)
+
+
+@contextlib.contextmanager
+def room_for(size):
+    mx.synchronize()
+    mx.clear_cache()
+    spilling, limit = mx.set_spilling(False), mx.set_memory_limit(mx.get_active_memory() + size)
+    try:
+        yield
+    finally:
+        mx.set_memory_limit(limit)
+        mx.set_spilling(spilling)
+
+
+@pytest.mark.parametrize("room", [0, 1 << 14, 1 << 16, 1 << 20])
+def test_after_a_memory_error_everything_is_readable_and_training_goes_on(device, room):
+    training = Training().run(2)
+    ids = mx.array(GOOD * 2000)
+    with room_for(room):
+        with pytest.raises(MemoryError):
+            mx.eval(training.step(ids, ids), training.state)
+        mx.eval(training.state)
+        with contextlib.suppress(MemoryError):
+            mx.synchronize()
+    assert_same(training.state, Training().run(2).state)
+    assert_same(training.run(1).state, Training().run(3).state)
+
+
+def test_an_earlier_weight_goes_before_the_backward_pass_has_ended(device, latch):
+    """The scatter of the embedding's gradient, which comes last, checks no new index."""
+    size, side = 1 << 20, mx.new_stream(mx.cpu)
+    weights = {"table": mx.ones((4, 1)), "late": mx.ones(size)}
+    optimizer, marker = optim.SGD(0.1), mx.custom_function(lambda x: x)
+    marker.vjp(lambda x, cotangent, output: through(latch, cotangent, side))
+    mx.eval(weights)
+    gradients = mx.grad(lambda w: (marker(w["table"][mx.array([2])]) * w["late"]).sum())(weights)
+    with mx.stream(mx.new_stream(mx.cpu)):
+        weights = optimizer.apply_gradients(
+            {name: gradients.pop(name) for name in ("late", "table")}, weights
+        )
+    mx.async_eval(weights["late"])
+    assert eventually(weights["late"].is_ready)
+
+
+@pytest.mark.parametrize("label", [7, -100])
+@pytest.mark.parametrize("transform", [lambda f: f, mx.compile])
+def test_a_bad_label_spoils_a_gradient_whose_loss_is_not_computed(device, label, transform):
+    gradient = transform(mx.grad(lambda x, y: nn.losses.cross_entropy(x, y).sum()))
+    logits = mx.zeros((2, 3))
+    np.testing.assert_allclose(gradient(logits, mx.array([0, -1]))[1], [1 / 3, 1 / 3, -2 / 3], 1e-6)
+    with pytest.raises(IndexError, match=f"Index {label} is out of range for an axis of extent 3"):
+        mx.eval(gradient(logits, mx.array([0, label])))
+
+
+def test_a_gradient_passes_through_a_step(device):
+    def after_a_step(w):
+        return optim.SGD(0.25).apply_gradients({"w": 2 * w}, {"w": w})["w"].sum()
+
+    assert mx.grad(after_a_step)(mx.ones(2)).tolist() == [0.5, 0.5]
+
+
+def test_a_step_can_be_mapped(device):
+    table, w = mx.arange(3.0), mx.ones(1)
+    step = mx.vmap(lambda i: optim.SGD(1.0).apply_gradients({"w": table[i]}, {"w": w})["w"])
+    assert step(mx.array([[1], [2]])).tolist() == [[0], [-1]]
+    failed = step(mx.array([[1], [3]]))
+    with pytest.raises(IndexError):
+        mx.eval(failed)
+    assert failed.tolist() == [[1], [1]]
