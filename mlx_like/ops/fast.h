@@ -58,6 +58,18 @@ std::vector<array> gated_delta_update(const array& q, const array& k, const arra
                                       const std::optional<array>& initial_state = {},
                                       const std::optional<array>& mask = {}, StreamOrDevice s = {});
 
+/// Mamba-2's selective scan: {output, last state}. At each position the state of a head, (width,
+/// state width), decays by exp(dt a) and gains dt x bᵀ. The output is state c + d x.
+///
+/// x is (batch, length, heads, width), and `dt` (batch, length, heads). b and c are (batch, length,
+/// groups, state width), where consecutive heads share a group. a and d have a number for each
+/// head. The mask and the state are as above.
+std::vector<array> state_space_update(const array& x, const array& dt, const array& a,
+                                      const array& b, const array& c,
+                                      const std::optional<array>& d = {},
+                                      const std::optional<array>& initial_state = {},
+                                      const std::optional<array>& mask = {}, StreamOrDevice s = {});
+
 /// −log softmax(logits)[target] along the last axis, in float32.
 array cross_entropy(const array& logits, const array& targets, StreamOrDevice s = {});
 

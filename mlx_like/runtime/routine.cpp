@@ -15,9 +15,16 @@ Tensor bound(const RoutineStep::Operand& operand, const Arguments& arguments) {
 }  // namespace
 
 std::string_view name_of(Routine routine) {
-  static constexpr std::string_view kNames[] = {
-      "scan",          "sort",      "convolution",         "fourier",
-      "factorisation", "attention", "attention_gradients", "projection"};
+  static constexpr std::string_view kNames[] = {"scan",
+                                                "sort",
+                                                "convolution",
+                                                "fourier",
+                                                "factorisation",
+                                                "attention",
+                                                "attention_gradients",
+                                                "projection",
+                                                "recurrence",
+                                                "recurrence_gradients"};
   return kNames[static_cast<int>(routine)];
 }
 

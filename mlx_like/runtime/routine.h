@@ -24,6 +24,8 @@ enum class Routine : uint8_t {
   attention,
   attention_gradients,
   projection,
+  recurrence,
+  recurrence_gradients,
 };
 
 /// For messages and traces.

@@ -29,6 +29,15 @@ def attention_gradients(q, k, v):
     return mx.vjp(attend, [q, k, v], [q])[1]
 
 
+def delta_rule(length, width, *, by_channel=False):
+    x, each = given(1, length, 2, width), given(1, length, 2, dtype=mx.float32)
+    return x, x, x, x if by_channel else each, each
+
+
+def delta_rule_gradients(*operands):
+    return mx.vjp(lambda *all_: mx.fast.gated_delta_update(*all_)[0], operands, operands[:1])
+
+
 FAMILIES = {
     "elementwise": lambda: mx.tanh(given(1 << 18)) * 3,
     "transpose": lambda: mx.contiguous(given(512, 512).T),
@@ -45,6 +54,9 @@ FAMILIES = {
     "attention in float32": lambda: attend(*attention(256, 256, mx.float32)),
     "attention with a mask": lambda: attend(*attention(256, 128, mx.float32), given(256, 256)),
     "attention's gradients": lambda: attention_gradients(*attention(256, 128)),
+    "recurrence of one token": lambda: mx.fast.gated_delta_update(*delta_rule(1, 128)),
+    "recurrence in chunks": lambda: mx.fast.gated_delta_update(*delta_rule(64, 256)),
+    "recurrence and gradients": lambda: delta_rule_gradients(*delta_rule(64, 256, by_channel=True)),
 }
 
 if __name__ == "__main__":

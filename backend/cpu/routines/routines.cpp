@@ -10,6 +10,10 @@ void run_routine(const RoutineRun& run) {
       return run_sort(run);
     case Routine::convolution:
       return run_convolution(run);
+    case Routine::recurrence:
+      return run_recurrence(run);
+    case Routine::recurrence_gradients:
+      return run_recurrence_gradients(run);
     case Routine::fourier:
       return run_fourier(run);
     case Routine::factorisation:

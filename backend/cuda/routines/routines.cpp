@@ -1,5 +1,6 @@
 #include "backend/cuda/routines/routines.h"
 
+#include "backend/cuda/routines/recurrence.h"
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cuda {
@@ -12,6 +13,10 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep&
       return make_sort_launcher(target, step);
     case Routine::convolution:
       return make_convolution_launcher(target, step);
+    case Routine::recurrence:
+      return make_recurrence_launcher(target, step);
+    case Routine::recurrence_gradients:
+      return make_recurrence_gradients_launcher(target, step);
     case Routine::fourier:
       return make_fourier_launcher(target, step);
     case Routine::factorisation:

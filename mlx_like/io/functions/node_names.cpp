@@ -8,6 +8,7 @@
 #include "mlx_like/runtime/routines/factorisation.h"
 #include "mlx_like/runtime/routines/fourier.h"
 #include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/routines/recurrence.h"
 #include "mlx_like/runtime/routines/scan.h"
 #include "mlx_like/runtime/routines/sort.h"
 
@@ -112,6 +113,10 @@ void name_routine(const RoutineUse& use, NamedNode& named) {
     case Routine::attention:
     case Routine::attention_gradients:
       return name_attention(use, named);
+    case Routine::recurrence:
+    case Routine::recurrence_gradients:
+      named.options = {{"corrects", options_from<RecurrenceOptions>(use.options).corrects}};
+      return;
     case Routine::projection: {
       const auto product = options_from<projection::Options>(use.options);
       named.options = {{"mode", word(kEncodings, product.format.encoding)},

@@ -6,6 +6,7 @@
 #include "mlx_like/ops/nodes/convolution_node.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/nodes/projection.h"
+#include "mlx_like/ops/nodes/recurrence.h"
 #include "mlx_like/ops/parts/codes.h"
 #include "mlx_like/ops/parts/factors.h"
 #include "mlx_like/ops/scans.h"
@@ -168,6 +169,31 @@ Arrays attention_gradients(const Use& use) {
   return gradients;
 }
 
+/// The delta rule's op checks the shapes, which are the same for both rules.
+Recurrence recurrence_of(const Use& use) {
+  fast::gated_delta_update(use[0], use[1], use[2], use[3], use[4], use[5]);
+  const Recurrence r = Recurrence::of(use.inputs, use.flag("corrects"));
+  const Dtype dtype = r.queries.dtype();
+  use.require(dtype != float64 && r.keys.dtype() == dtype && r.values.dtype() == dtype,
+              "queries, keys and values of one dtype, which is not float64");
+  use.require(
+      r.decays.dtype() == float32 && r.rates.dtype() == float32 && r.state.dtype() == float32,
+      "decays, rates and a state of float32");
+  return r;
+}
+
+Arrays recurred(const Use& use) { return recurrence_of(use).apply({}); }
+
+Arrays recurrence_gradients(const Use& use) {
+  const Recurrence r = recurrence_of(use);
+  const auto is_like = [](const array& a, const array& b) {
+    return a.shape() == b.shape() && a.dtype() == b.dtype();
+  };
+  use.require(r.has_routine(), "operands that are neither empty nor too wide");
+  use.require(is_like(use[6], r.values) && is_like(use[7], r.state), "a cotangent for each output");
+  return r.gradients(use[6], use[7], {});
+}
+
 void add_quantized_parts(const Use& use, Projection& p) {
   p.format = codes::checked_format("projection", use.option<std::string>("mode"),
                                    use.small("group_size"), use.small("bits"));
@@ -229,6 +255,8 @@ constexpr Builder kBuilders[] = {{"scan", one<scanned>},
                                  {"factorisation", factorised},
                                  {"attention", one<attended>},
                                  {"attention_gradients", attention_gradients},
+                                 {"recurrence", recurred},
+                                 {"recurrence_gradients", recurrence_gradients},
                                  {"projection", one<projected>}};
 
 }  // namespace

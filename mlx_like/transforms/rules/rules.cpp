@@ -22,6 +22,10 @@ const RoutineRules& rules_of(Routine routine) {
       return kAttentionGradientsRules;
     case Routine::projection:
       return kProjectionRules;
+    case Routine::recurrence:
+      return kRecurrenceRules;
+    case Routine::recurrence_gradients:
+      return kRecurrenceGradientsRules;
   }
   fail<std::logic_error>("transform", "There is no routine number ", static_cast<int>(routine),
                          ".");

@@ -7,6 +7,8 @@ namespace mlx_like {
 extern const RoutineRules kConvolutionRules;
 extern const RoutineRules kFactorisationRules;
 extern const RoutineRules kFourierRules;
+extern const RoutineRules kRecurrenceRules;
+extern const RoutineRules kRecurrenceGradientsRules;
 extern const RoutineRules kScanRules;
 extern const RoutineRules kSortRules;
 extern const RoutineRules kProjectionRules;

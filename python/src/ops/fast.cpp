@@ -63,6 +63,15 @@ void bind_fast(nb::module_& m) {
       "key width. Where the (batch, length) `mask` is false, the state stays and the output is "
       "zero.",
       fast::gated_delta_update);
+  def(fast,
+      "state_space_update(x, dt, A, B, C, D=None, initial_state=None, mask=None, *, stream=None)",
+      "Mamba-2's selective scan. Gives the output, and the last state in float32.\n\n"
+      "At each position a head's state, (width, state width), decays by exp(dt * A) and gains\n"
+      "dt * outer(x, B). The output is state @ C + D * x. x is (batch, length, heads, width),\n"
+      "and dt is (batch, length, heads). B and C are (batch, length, groups, state width), where\n"
+      "consecutive heads share a group. A and D have a number for each head. Where the\n"
+      "(batch, length) `mask` is false, the state stays and the output is zero.",
+      fast::state_space_update);
   def(fast, "cross_entropy(logits, targets, *, stream=None)",
       "-log(softmax(logits)) of each target's class along the last axis, in float32.",
       fast::cross_entropy);
