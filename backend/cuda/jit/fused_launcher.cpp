@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/binding.h"
 #include "backend/cuda/jit/kernel.h"
@@ -19,7 +20,7 @@ class FusedLauncher final : public Launcher {
  public:
   FusedLauncher(const Target& target, const FusedStep& step)
       : gpu_(target.gpu),
-        multiprocessors_(target.multiprocessors),
+        capacity_{target.multiprocessors, target.gpu.threads_per_multiprocessor()},
         step_(step),
         profile_(*step.program),
         words_(word_count(*step.program)) {}
@@ -27,7 +28,7 @@ class FusedLauncher final : public Launcher {
   size_t scratch_bytes(const Arguments& arguments) override {
     if (!profile_.can_split_rows()) return 0;
     const Problem problem(profile_, step_, arguments);
-    return partial_bytes(problem, choose_grid(problem, choose_variant(problem), multiprocessors_));
+    return partial_bytes(problem, choose_grid(problem, choose_variant(problem), capacity_));
   }
 
   void warm(const Arguments& arguments) override {
@@ -39,7 +40,7 @@ class FusedLauncher final : public Launcher {
 
   bool is_one_block(const Arguments& arguments) const override {
     const Problem problem(profile_, step_, arguments);
-    return choose_grid(problem, choose_variant(problem), multiprocessors_).is_one_block();
+    return choose_grid(problem, choose_variant(problem), capacity_).is_one_block();
   }
 
   bool join(Batches& batches, const Arguments& arguments) override {
@@ -47,7 +48,9 @@ class FusedLauncher final : public Launcher {
     const Problem problem(profile_, step_, arguments);
     Variant variant = choose_variant(problem);
     const int64_t threads = ceil_div(problem.row_length, int64_t{variant.width} * variant.unroll);
-    if (variant.transpose_axis >= 0 || !Batches::can_take(words_.size(), threads)) return false;
+    if (variant.transpose_axis >= 0 || variant.sweeps_lines(profile_) ||
+        !Batches::can_take(words_.size(), threads))
+      return false;
     variant.is_batched = true;
     bind_operands(problem, words_);
     Frame frame{};
@@ -61,7 +64,7 @@ class FusedLauncher final : public Launcher {
     const Problem problem(profile_, step_, launch.arguments);
     const Variant variant = choose_variant(problem);
     Kernel& kernel = kernel_for(variant);
-    Grid grid = choose_grid(problem, variant, multiprocessors_);
+    Grid grid = choose_grid(problem, variant, capacity_);
     bind_operands(problem, words_);
 
     Frame frame{.wait = {},
@@ -120,7 +123,7 @@ class FusedLauncher final : public Launcher {
   }
 
   Gpu& gpu_;
-  const int multiprocessors_;
+  const Capacity capacity_;
   const FusedStep& step_;
   const Profile profile_;
   std::vector<Known> known_;

@@ -15,7 +15,6 @@ constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxThreadsZ = 64;
 constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kElementwiseBlockThreads = 128;
-constexpr int64_t kThreadsPerMultiprocessor = 2048;
 constexpr int64_t kSectorBytes = 32;
 /// Up to this many elements of a row for each thread, a second launch costs more than splitting
 /// rows saves.
@@ -43,6 +42,14 @@ Grid elementwise_grid(const Problem& problem, const Variant& variant) {
       .threads_x = kElementwiseBlockThreads};
 }
 
+Grid grid_of_lines(const Problem& problem, const Variant& variant) {
+  const int64_t length = problem.extent(problem.profile.rank - 1);
+  const int64_t warps = problem.row_length / length *
+                        shift_up(length / variant.width, int64_t{kWarpSize} * variant.unroll);
+  return {.blocks_x = checked_blocks(shift_up(warps, kElementwiseBlockThreads / kWarpSize)),
+          .threads_x = kElementwiseBlockThreads};
+}
+
 Grid transposing_grid(const Problem& problem, const Variant& variant) {
   int64_t blocks = 1;
   for (int axis = 0; axis < problem.profile.rank; ++axis) {
@@ -55,12 +62,14 @@ Grid transposing_grid(const Problem& problem, const Variant& variant) {
 /// Shares a reduction out. Rows and their lengths count vectors here.
 class RowGrid {
  public:
-  RowGrid(const Problem& problem, const Variant& variant, int64_t multiprocessors)
+  RowGrid(const Problem& problem, const Variant& variant, const Capacity& capacity)
       : problem_(problem),
         variant_(variant),
-        multiprocessors_(multiprocessors),
+        multiprocessors_(capacity.multiprocessors),
+        resident_threads_(multiprocessors_ * capacity.threads_per_multiprocessor),
         rows_(shift_up(problem.row_count, variant.rows_per_thread())),
-        length_(shift_up(problem.row_length, variant.across ? 1 : variant.width)),
+        length_(problem.row_length >>
+                std::countr_zero(static_cast<unsigned>(variant.across ? 1 : variant.width))),
         team_(power_of_two_from(shift_up(length_, variant.unroll))) {
     if (problem.across) {
       spread_across();
@@ -91,9 +100,7 @@ class RowGrid {
   }
 
  private:
-  bool fills_device(int64_t team) const {
-    return rows_ * team >= multiprocessors_ * kThreadsPerMultiprocessor;
-  }
+  bool fills_device(int64_t team) const { return rows_ * team >= resident_threads_; }
 
   /// Splitting lets a warp read whole lines again.
   bool has_many_narrow_columns() const {
@@ -102,7 +109,10 @@ class RowGrid {
   }
 
   void spread_along() {
-    if (variant_.holds_row) return;
+    if (variant_.holds_row) {
+      if (variant_.has_edges) team_ = std::max(team_, int64_t{2} * variant_.width);
+      return;
+    }
     // Smaller teams exchange less. A row that is swept again keeps its large team, so that few
     // enough rows are under way to stay in the caches.
     const bool is_revisited = problem_.profile.sweep_count > 1;
@@ -132,7 +142,7 @@ class RowGrid {
     }
     // Several rows to a thread take enough registers to halve the blocks that fit.
     const int64_t resident_blocks =
-        multiprocessors_ * kThreadsPerMultiprocessor / kMaxBlockThreads / (variant_.across ? 2 : 1);
+        resident_threads_ / kMaxBlockThreads / (variant_.across ? 2 : 1);
     splits_ = std::clamp<int64_t>(resident_blocks / ceil_div(rows_, abreast_), 1,
                                   ceil_div(length_, 2 * team_ * variant_.unroll));
   }
@@ -140,6 +150,7 @@ class RowGrid {
   const Problem& problem_;
   const Variant& variant_;
   const int64_t multiprocessors_;
+  const int64_t resident_threads_;
   const int64_t rows_;
   const int64_t length_;
   int64_t team_;
@@ -157,10 +168,11 @@ uint32_t checked_blocks(int64_t blocks) {
   return static_cast<uint32_t>(blocks);
 }
 
-Grid choose_grid(const Problem& problem, const Variant& variant, int multiprocessors) {
+Grid choose_grid(const Problem& problem, const Variant& variant, const Capacity& capacity) {
   if (variant.transpose_axis >= 0) return transposing_grid(problem, variant);
+  if (variant.sweeps_lines(problem.profile)) return grid_of_lines(problem, variant);
   if (!problem.profile.reduces()) return elementwise_grid(problem, variant);
-  return RowGrid(problem, variant, multiprocessors).grid();
+  return RowGrid(problem, variant, capacity).grid();
 }
 
 size_t partial_bytes(const Problem& problem, const Grid& grid) {

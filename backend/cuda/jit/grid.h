@@ -18,12 +18,18 @@ struct Grid {
   bool operator==(const Grid&) const = default;
 };
 
+/// What a device, or a partition of one, runs at once.
+struct Capacity {
+  int multiprocessors;
+  int threads_per_multiprocessor;
+};
+
 /// A count of blocks along x. Throws DeviceError if a launch cannot have so many.
 uint32_t checked_blocks(int64_t blocks);
 
 /// For a program that reduces, kernels/fused/rows.cuh gives the dimensions' meaning: `blocks_y`
 /// above 1 splits each row.
-Grid choose_grid(const Problem& problem, const Variant& variant, int multiprocessors);
+Grid choose_grid(const Problem& problem, const Variant& variant, const Capacity& capacity);
 
 /// Room for the partial results of split rows.
 size_t partial_bytes(const Problem& problem, const Grid& grid);

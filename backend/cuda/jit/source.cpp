@@ -119,6 +119,7 @@ class BodyWriter {
   const char* sweeper() const {
     if (profile_.reduces()) return "team.sweep(";
     if (variant_.transpose_axis >= 0) return "sweep_squares<Variant>(p, ";
+    if (variant_.sweeps_lines(profile_)) return "sweep_lines<Variant>(p, ";
     if (variant_.is_batched) return "sweep_row<Variant>(p, {}, share, ";
     return "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ";
   }
@@ -180,6 +181,7 @@ class BodyWriter {
     if (variant_.width == 1) return "kStrided";
     if (((variant_.transposed >> instruction.slot) & 1U) != 0) return "kTransposed";
     if (((variant_.contiguous >> instruction.slot) & 1U) != 0) return "kContiguous";
+    if (((variant_.unaligned >> instruction.slot) & 1U) != 0) return "kUnaligned";
     return ((variant_.broadcast >> instruction.slot) & 1U) != 0 ? "kBroadcast" : "kStrided";
   }
 
@@ -196,18 +198,21 @@ class BodyWriter {
 std::string variant_members(const Program& program, const Profile& profile,
                             const Variant& variant) {
   const char* bits = variant.wide ? "64" : "32";
+  const int kept_rank = variant.sweeps_lines(profile) ? profile.rank - 1 : profile.kept_rank;
+  const int anchor_size = variant.anchor < 0 ? 1 : profile.operands[variant.anchor].size;
   // clang-format off
   return concat(
       "  using Parameters = FusedParameters<", program.rank, ", ", program.operand_count, ", ",
       program.scalar_count, ">;\n"
       "  using Index = uint", bits, "_t;\n"
       "  using Offset = int", bits, "_t;\n"
-      "  static constexpr int kRank = ", program.rank, ", kKeptRank = ", profile.kept_rank,
+      "  static constexpr int kRank = ", program.rank, ", kKeptRank = ", kept_rank,
       ", kStateSize = ", profile.state_size, ";\n"
       "  static constexpr int kWidth = ", variant.width, ", kUnroll = ", variant.unroll,
       ", kTransposeAxis = ", variant.transpose_axis, ";\n"
+      "  static constexpr int kAnchor = ", variant.anchor, ", kAnchorSize = ", anchor_size, ";\n"
       "  static constexpr bool kAcross = ", variant.across ? "true" : "false",
-      ", kHasTail = ", variant.has_tail ? "true" : "false",
+      ", kHasEdges = ", variant.has_edges ? "true" : "false",
       ", kCanSplit = ", variant.can_split_rows(profile) ? "true" : "false", ";\n");
   // clang-format on
 }

@@ -31,6 +31,9 @@ constexpr int kMaxRegistersInFlight = 32;
 /// Along a shorter axis, most of a square block of threads would be idle.
 constexpr int64_t kMinTransposedExtent = 32;
 constexpr int64_t kLongRow = 512;
+/// A shorter row would leave most of a warp idle while a few threads take its edges.
+constexpr int64_t kMinVectorsWithEdges = 32;
+constexpr int kMinUnalignedBytes = 8;
 
 /// Long, dense rows, such as a weight matrix's, gain from vectors sooner.
 bool is_small_problem(const Problem& problem) {
@@ -68,12 +71,37 @@ int width_along(const Problem& problem, int lane_axis) {
   return width;
 }
 
-bool starts_on_vectors(const Problem& problem, size_t slot, int lane_axis, int width) {
-  int64_t steps = problem.offset(slot);
+/// Whether the operand's vectors are aligned wherever those of another are, or with no other,
+/// wherever the lane axis is at a multiple of the width.
+bool starts_on_vectors(const Problem& problem, size_t slot, int lane_axis, int width,
+                       int other = -1) {
+  int64_t steps = problem.offset(slot) - (other < 0 ? 0 : problem.offset(other));
   for (int axis = 0; axis < problem.profile.rank; ++axis) {
-    if (axis != lane_axis && problem.extent(axis) > 1) steps |= problem.stride(slot, axis);
+    if (axis == lane_axis || problem.extent(axis) == 1) continue;
+    steps |= problem.stride(slot, axis) - (other < 0 ? 0 : problem.stride(other, axis));
   }
   return (steps & (width - 1)) == 0;
+}
+
+/// The first store that is made at every element, unless it is aligned as it is.
+int anchor_of(const Problem& problem, int lane_axis, int width) {
+  for (size_t slot = 0; slot < problem.profile.operands.size(); ++slot) {
+    const Profile::Operand& operand = problem.profile.operands[slot];
+    if (operand.use != Code::store || !operand.swept) continue;
+    return starts_on_vectors(problem, slot, lane_axis, width) ? -1 : static_cast<int>(slot);
+  }
+  return -1;
+}
+
+bool is_long_enough_for_edges(const Problem& problem, const Variant& variant) {
+  return problem.extent(problem.profile.rank - 1) >= kMinVectorsWithEdges * variant.width;
+}
+
+bool can_have_edges(const Problem& problem, const Variant& variant) {
+  const Profile& profile = problem.profile;
+  if (variant.across || (profile.reduces() && profile.rank - profile.kept_rank > 1)) return false;
+  return (variant.anchor < 0 && !variant.sweeps_lines(profile)) ||
+         is_long_enough_for_edges(problem, variant);
 }
 
 /// A variant with vectors, or the general one where they would not pay.
@@ -83,25 +111,40 @@ Variant vectorised(const Problem& problem) {
   const int lane_axis = (problem.across ? profile.kept_rank : profile.rank) - 1;
   const int width = width_along(problem, lane_axis);
   if (width == 1 || problem.extent(lane_axis) < width) return {};
-  const bool has_tail = (problem.extent(lane_axis) & (width - 1)) != 0;
-  if (has_tail && (problem.across || profile.rank - profile.kept_rank > 1)) return {};
 
-  Variant variant{.width = width, .across = problem.across, .has_tail = has_tail};
+  Variant variant{.width = width, .across = problem.across};
+  variant.anchor = anchor_of(problem, lane_axis, width);
+  variant.has_edges = variant.anchor >= 0 || problem.extent(lane_axis) % width != 0;
+  if (variant.has_edges && !can_have_edges(problem, variant)) return {};
+
+  bool has_vectors = false;
   for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
     const Profile::Operand& operand = profile.operands[slot];
-    if (!operand.moves_data()) continue;
+    // Across rows, what is loaded or stored once a row comes in vectors too.
+    const bool is_side_by_side =
+        variant.across && (operand.use == Code::load || operand.use == Code::store);
+    if (!operand.moves_data() && !is_side_by_side) continue;
     const int64_t stride = problem.stride(slot, lane_axis);
     // A gather learns its alignment on the device.
-    if (stride == 1 &&
-        (operand.use == Code::gather || starts_on_vectors(problem, slot, lane_axis, width))) {
-      variant.contiguous |= uint64_t{1} << slot;
+    const bool is_aligned =
+        operand.use == Code::gather
+            ? !variant.has_edges
+            : starts_on_vectors(problem, slot, lane_axis, width, variant.anchor);
+    const uint64_t bit = uint64_t{1} << slot;
+    if (stride == 1 && is_aligned) {
+      variant.contiguous |= bit;
+    } else if (!operand.swept) {
+      continue;
     } else if (operand.use == Code::store) {
       return {};  // Stored lane by lane, a warp's writes would not coalesce.
+    } else if (stride == 1 && operand.size * width >= kMinUnalignedBytes) {
+      variant.unaligned |= bit;
     } else if (stride == 0) {
-      variant.broadcast |= uint64_t{1} << slot;
+      variant.broadcast |= bit;
     }
+    has_vectors |= operand.swept && ((variant.contiguous | variant.unaligned) & bit) != 0;
   }
-  return variant.contiguous != 0 ? variant : Variant{};
+  return has_vectors ? variant : Variant{};
 }
 
 /// For one vector of each operand that is read.
@@ -172,12 +215,13 @@ int unroll_for(const Profile& profile, int width, int cost, int max_cost) {
   return unroll;
 }
 
-bool can_hold_row(const Variant& variant) {
-  return variant.width > 1 && !variant.across && !variant.has_tail;
+bool can_hold_row(const Problem& problem, const Variant& variant) {
+  return variant.width > 1 && !variant.across &&
+         (!variant.has_edges || is_long_enough_for_edges(problem, variant));
 }
 
 bool fits_team(const Problem& problem, int unroll, int width) {
-  return problem.row_length <= int64_t{kMaxBlockThreads} * unroll * width;
+  return problem.row_length / width <= int64_t{kMaxBlockThreads} * unroll;
 }
 
 /// Makes a team hold its row, if that fits. Very many rows that are swept once go faster in a loop.
@@ -215,7 +259,7 @@ std::optional<Variant> small_norm(const Problem& problem) {
       std::ranges::none_of(profile.operands, &Profile::Operand::is_late))
     return {};
   Variant variant = vectorised(problem);
-  if (!can_hold_row(variant)) return {};
+  if (variant.has_edges || !can_hold_row(problem, variant)) return {};
   hold_row(problem, variant);
   if (!variant.holds_row) return {};
   while (variant.unroll > 1 && fits_team(problem, variant.unroll / 2, variant.width))
@@ -240,10 +284,13 @@ void Problem::orient() {
   int64_t most_bytes = 0;
   for (size_t slot = 0; slot < profile.operands.size(); ++slot) {
     if (!profile.operands[slot].moves_data()) continue;
-    int64_t bytes = profile.operands[slot].size;
+    int64_t count = 1;
     for (int axis = 0; axis < profile.rank; ++axis) {
-      if (stride(slot, axis) != 0) bytes *= extent(axis);
+      if (stride(slot, axis) != 0) count *= extent(axis);
     }
+    // Along the other axes, a gather of slices moves by its indices.
+    if (profile.operands[slot].use == Code::gather && count > 1) count = row_count * row_length;
+    const int64_t bytes = count * profile.operands[slot].size;
     if (bytes <= most_bytes) continue;
     most_bytes = bytes;
     main_size = profile.operands[slot].size;
@@ -266,7 +313,10 @@ Variant choose_variant(const Problem& problem) {
     variant = vectorised(problem);
     const int max_cost = profile.sweep_count > 1 ? kMaxRowCost : kMaxUnrolledCost;
     variant.unroll = unroll_for(profile, variant.width, profile.cost, max_cost);
-    if (profile.reduces() && can_hold_row(variant)) hold_row(problem, variant);
+    if (profile.reduces() && can_hold_row(problem, variant)) hold_row(problem, variant);
+    if (getenv("T_LOOP")) variant.holds_row = false, variant.early = 0;  // TUNE
+    if (const char* u = getenv("T_UNROLL")) variant.unroll = atoi(u);    // TUNE
+    if (getenv("T_SCALAR")) variant = {.unroll = 4};                     // TUNE
   }
   variant.wide = needs_wide_indices(problem);
   return variant;

@@ -48,8 +48,11 @@ struct Variant {
   int unroll = 1;
   /// Whether vectors lie along the last kept axis instead of the last axis.
   bool across = false;
-  /// Whether a row, which then has one axis, ends in less than a vector.
-  bool has_tail = false;
+  /// Whether the last axis has elements outside its vectors, at either end.
+  bool has_edges = false;
+  /// If not negative, the slot of a store whose rows start anywhere. A row's vectors then start at
+  /// the first element that is aligned in that operand.
+  int anchor = -1;
   /// Whether a team holds its whole row in registers: no loop, and no work repeated in later
   /// sweeps.
   bool holds_row = false;
@@ -60,8 +63,10 @@ struct Variant {
   bool is_batched = false;
   /// Whether positions and offsets need 64 bits.
   bool wide = false;
-  /// Operands, a bit each, whose vectors are aligned blocks of memory, or one repeated element.
+  /// Operands, a bit each, whose vectors are aligned blocks of memory, other blocks, or one
+  /// repeated element.
   uint64_t contiguous = 0;
+  uint64_t unaligned = 0;
   uint64_t broadcast = 0;
   uint64_t transposed = 0;
   /// Those of a held row that are likely to be weights, which are loaded before all else.
@@ -69,6 +74,11 @@ struct Variant {
 
   /// The rows that one thread reduces side by side.
   int rows_per_thread() const { return across ? width : 1; }
+
+  /// Whether a program that reduces nothing takes each line along its last axis as a row.
+  bool sweeps_lines(const Profile& profile) const {
+    return has_edges && !profile.reduces() && profile.rank > 1;
+  }
 
   bool can_split_rows(const Profile& profile) const {
     return profile.can_split_rows() && !holds_row;

@@ -12,6 +12,8 @@ constexpr int64_t kMaxLoneRow = 16384;
 constexpr int64_t kManyRows = 128;
 /// A larger sum over columns is long enough to hide a launch, and has no registers to spare.
 constexpr int64_t kMaxColumnsWithEpilogue = int64_t{1} << 23;
+/// Unless its columns are this short, so that its result is a good part of its traffic.
+constexpr int64_t kMaxShortColumn = 32;
 
 Syms kept_extents(Symbols& symbols, const Kernel& kernel) {
   return pick(kernel.space, axes_without(kernel.reduced, kernel.space.size()), symbols.one());
@@ -70,7 +72,9 @@ bool align_with_rows(Draft& draft, Kernel& host, Kernel& guest) {
     return false;
   }
   if (!row_extents(host) &&
-      symbols.less(symbols.constant(kMaxColumnsWithEpilogue), symbols.product(host.space))) {
+      symbols.less(symbols.constant(kMaxColumnsWithEpilogue), symbols.product(host.space)) &&
+      symbols.less(symbols.multiply(symbols.product(kept), symbols.constant(kMaxShortColumn)),
+                   symbols.product(host.space))) {
     return false;
   }
   const AxisMap axes = axes_with_new(host.reduced, host.space.size());

@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace testing;
 
-constexpr int kH100Multiprocessors = 132;
+constexpr Capacity kH100{.multiprocessors = 132, .threads_per_multiprocessor = 2048};
 
 /// What a launch on an H100 chooses.
 struct Choice {
@@ -33,7 +33,7 @@ struct Choice {
     const Arguments arguments = bound.unplaced_arguments();
     const Problem problem(profile, step, arguments);
     variant = choose_variant(problem);
-    grid = choose_grid(problem, variant, kH100Multiprocessors);
+    grid = choose_grid(problem, variant, kH100);
     source = fused_source(*step.program, profile, variant);
   }
 

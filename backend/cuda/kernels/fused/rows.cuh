@@ -45,12 +45,19 @@ class Team {
     sweep_row(p_, origin_, {threadIdx.y, blockDim.y, blockIdx.y, gridDim.y}, body);
   }
 
-  /// The thread's part of a row that the team holds.
+  /// The thread's part of a row that the team holds. A team has a member for each edge.
   __forceinline__ auto tile() const {
-    const bool exists = threadIdx.y < static_cast<Index>(p_.frame.row_length) / kStep<Variant>;
-    auto part = tile_at(p_, origin_, Index{exists ? threadIdx.y : 0}, Index{blockDim.y});
+    const RowParts<Variant> parts(p_, origin_);
+    const bool exists = threadIdx.y < parts.vectors;
+    auto part = tile_at < Variant::kHasEdges
+                    ? 1
+                    : 0 > (p_, origin_, Index{exists ? threadIdx.y : 0}, Index{blockDim.y});
 #pragma unroll
     for (bool& live : part.live) live &= exists;
+    if constexpr (Variant::kHasEdges) {
+      const bool has_edge = threadIdx.y < parts.edges;
+      place(part, Variant::kUnroll, origin_, has_edge ? parts.edge(threadIdx.y) : 0, has_edge);
+    }
     return part;
   }
 

@@ -66,6 +66,10 @@ struct Running {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) rows[r].merge(at.live[v] ? vector.rows[r] : Row::empty());
     }
+    if constexpr (At::kEdges == 1) {
+      const Row edge = Row::of(values[N - 1], at.positions[At::kVectors]);
+      rows[0].merge(at.live[At::kVectors] ? edge : Row::empty());
+    }
   }
 
   __forceinline__ void merge(const Running& other) {

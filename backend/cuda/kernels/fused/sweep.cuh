@@ -27,17 +27,50 @@ __forceinline__ void place(At& tile, int vector, const Point<Variant>& row,
 template <class Variant>
 inline constexpr int kStep = Variant::kAcross ? 1 : Variant::kWidth;
 
-/// The row's vectors `first`, which exists, `first + stride` and so on.
-template <class Variant, class Index>
+/// How a row divides into whole vectors and the edges before and after them.
+template <class Variant>
+struct RowParts {
+  using Index = typename Variant::Index;
+
+  __forceinline__ RowParts(const typename Variant::Parameters& p, const Point<Variant>& row) {
+    // A row with edges has one axis.
+    const auto length = static_cast<Index>(Variant::kHasEdges ? p.axes[Variant::kRank - 1].extent
+                                                              : p.frame.row_length);
+    if constexpr (Variant::kAnchor >= 0) {
+      const auto& anchor = p.operands[Variant::kAnchor];
+      auto start =
+          static_cast<uint32_t>(reinterpret_cast<uint64_t>(anchor.origin) / Variant::kAnchorSize);
+#pragma unroll
+      for (int axis = 0; axis < Variant::kKeptRank; ++axis) {
+        start += static_cast<uint32_t>(row.coordinates[axis]) *
+                 static_cast<uint32_t>(anchor.strides[axis]);
+      }
+      head = -start % Variant::kWidth;
+    }
+    vectors = (length - head) / kStep<Variant>;
+    edges = length - vectors * kStep<Variant>;
+  }
+
+  // Both give a position along the row.
+  Index vector(Index i) const { return head + i * kStep<Variant>; }
+  Index edge(Index i) const { return i < head ? i : i + vectors * kStep<Variant>; }
+
+  /// The edges before the first vector.
+  Index head = 0;
+  Index vectors, edges;
+};
+
+/// The row's vectors `first`, which exists, `first + stride` and so on. An edge is left unplaced.
+template <int kEdges = 0, class Variant, class Index>
 __forceinline__ auto tile_at(const typename Variant::Parameters& p, const Point<Variant>& row,
                              Index first, Index stride) {
-  const Index vectors = static_cast<Index>(p.frame.row_length) / kStep<Variant>;
-  Tile<Variant, Variant::kUnroll, Variant::kWidth> tile{p};
+  const RowParts<Variant> parts(p, row);
+  Tile<Variant, Variant::kUnroll, Variant::kWidth, kEdges> tile{p};
 #pragma unroll
   for (int v = 0; v < Variant::kUnroll; ++v) {
     const Index vector = first + v * stride;
-    const bool live = v == 0 || vector < vectors;
-    place(tile, v, row, (live ? vector : first) * kStep<Variant>, live);
+    const bool live = v == 0 || vector < parts.vectors;
+    place(tile, v, row, parts.vector(live ? vector : first), live);
   }
   return tile;
 }
@@ -48,24 +81,38 @@ template <class Variant, class Body>
 __forceinline__ void sweep_row(const typename Variant::Parameters& p, const Point<Variant>& row,
                                const Share<typename Variant::Index>& share, const Body& body) {
   using Index = typename Variant::Index;
-  const auto length = static_cast<Index>(p.frame.row_length);
-  const Index vectors = length / kStep<Variant>;
+  const RowParts<Variant> parts(p, row);
   const Index crew_share = share.crew_size * Variant::kUnroll;
 #pragma unroll 1
-  for (Index first = share.crew * crew_share + share.member; first < vectors;
+  for (Index first = share.crew * crew_share + share.member; first < parts.vectors;
        first += share.crew_count * crew_share) {
     body(tile_at(p, row, first, share.crew_size));
   }
 
-  if constexpr (Variant::kHasTail) {
+  if constexpr (Variant::kHasEdges) {
     if (share.crew != 0) return;
 #pragma unroll 1
-    for (Index i = vectors * kStep<Variant> + share.member; i < length; i += share.crew_size) {
+    for (Index i = share.member; i < parts.edges; i += share.crew_size) {
       Tile<Variant, 1, 1> tile{p};
-      place(tile, 0, row, i, true);
+      place(tile, 0, row, parts.edge(i), true);
       body(tile);
     }
   }
+}
+
+/// For a program that reduces nothing, and whose last axis has edges. Each line along that axis is
+/// a row, with a warp for every tile's worth of it.
+template <class Variant, class Body>
+__forceinline__ void sweep_lines(const typename Variant::Parameters& p, const Body& body) {
+  using Index = typename Variant::Index;
+  constexpr Index kSpan = kWarpSize * Variant::kUnroll;
+  const auto vectors = static_cast<Index>(p.axes[Variant::kRank - 1].extent) / Variant::kWidth;
+  const Index warps = (vectors + kSpan - 1) / kSpan;
+  const Index warp = Index{blockIdx.x} * (blockDim.x / kWarpSize) + threadIdx.x / kWarpSize;
+  Point<Variant> line{};
+  line.template unravel<0, Variant::kKeptRank>(p.axes, warp / warps);
+  if (line.coordinates[0] >= static_cast<Index>(p.axes[0].extent)) return;
+  sweep_row(p, line, {threadIdx.x % kWarpSize, kWarpSize, warp % warps, warps}, body);
 }
 
 /// In a program that reduces nothing, each block is a crew, and the whole space is the row.

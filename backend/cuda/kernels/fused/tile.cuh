@@ -1,14 +1,15 @@
 // Where a thread's elements are, and the instructions that touch operands there.
 #pragma once
 
-#include "backend/cuda/kernels/common/pack.cuh"
 #include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/kernels/fused/vectors.cuh"
 #include "mlx_like/base/scalar_functions.h"
 
 namespace mlx_like::cuda {
 
-/// How an operand's elements lie along a vector. Transposed ones are dense from vector to vector.
-enum Layout { kStrided, kContiguous, kBroadcast, kTransposed };
+/// How an operand's elements lie along a vector. Contiguous and unaligned ones are both dense, and
+/// transposed ones are dense from vector to vector.
+enum Layout { kStrided, kContiguous, kUnaligned, kBroadcast, kTransposed };
 
 template <class Index>
 __forceinline__ Index quotient(Index n, const Axis& axis) {
@@ -39,14 +40,16 @@ struct Point {
 };
 
 /// Several vectors of adjacent points. A vector that is not live repeats one that exists, so it is
-/// safe to read, and only stores and reductions need to skip it.
-template <class Variant, int kVectorCount, int kVectorWidth>
+/// safe to read, and only stores and reductions need to skip it. After the vectors may come an
+/// edge: one element of those that a row has outside its vectors.
+template <class Variant, int kVectorCount, int kVectorWidth, int kEdgeCount = 0>
 struct Tile {
   using Index = typename Variant::Index;
   using Offset = typename Variant::Offset;
   static constexpr int kVectors = kVectorCount;
   static constexpr int kWidth = kVectorWidth;
-  static constexpr int kLanes = kVectors * kWidth;
+  static constexpr int kEdges = kEdgeCount;
+  static constexpr int kLanes = kVectors * kWidth + kEdges;
   static constexpr int kLaneAxis = (Variant::kAcross ? Variant::kKeptRank : Variant::kRank) - 1;
 
   /// In elements, from the operand's origin.
@@ -59,7 +62,7 @@ struct Tile {
       auto stride = static_cast<Offset>(p.operands[slot].strides[axis]);
       if (axis == kLaneAxis) {
         coordinate += lane % kWidth;
-        if (kLayout != kStrided) stride = kLayout == kContiguous ? 1 : 0;
+        if (kLayout != kStrided) stride = kLayout == kBroadcast ? 0 : 1;
       }
       sum += coordinate * stride;
     }
@@ -72,33 +75,36 @@ struct Tile {
   }
 
   const typename Variant::Parameters& p;
-  Point<Variant> points[kVectors];
+  Point<Variant> points[kVectors + kEdges];
   /// Of each vector's first element, along the row.
-  Index positions[kVectors];
-  bool live[kVectors];
+  Index positions[kVectors + kEdges];
+  bool live[kVectors + kEdges];
 };
 
-/// The type that moves this many aligned bytes in one instruction.
-template <int kBytes>
-using Word = scalar::Choose<
-    kBytes == 16, uint4,
-    scalar::Choose<kBytes == 8, uint2, scalar::Choose<kBytes == 4, uint32_t, uint16_t>>>;
-
-template <int kWidth, class T, int N>
-__forceinline__ void load_vector(Pack<T, N>& pack, int vector, const T* from) {
-  const auto word = *reinterpret_cast<const Word<kWidth * sizeof(T)>*>(from);
-  memcpy(reinterpret_cast<char*>(&pack) + vector * sizeof(word), &word, sizeof(word));
+template <class T, Layout kLayout, class At, class Address>
+__forceinline__ Pack<T, At::kLanes> load_vectors(const Address& address) {
+  Pack<T, At::kLanes> pack;
+#pragma unroll
+  for (int v = 0; v < At::kVectors; ++v) {
+    if constexpr (kLayout == kUnaligned) {
+      load_unaligned_vector<At::kWidth>(pack, v, address(v * At::kWidth));
+    } else {
+      load_vector<At::kWidth>(pack, v, address(v * At::kWidth));
+    }
+  }
+  if constexpr (At::kEdges == 1) pack.set(At::kLanes - 1, *address(At::kLanes - 1));
+  return pack;
 }
+
+template <Layout kLayout, class At>
+inline constexpr bool kMovesVectors =
+    (kLayout == kContiguous || kLayout == kUnaligned) && At::kWidth > 1;
 
 template <class T, Layout kLayout, class At>
 __forceinline__ Pack<T, At::kLanes> load(const At& at, int slot) {
-  if constexpr (kLayout == kContiguous && At::kWidth > 1) {
-    Pack<T, At::kLanes> pack;
-#pragma unroll
-    for (int v = 0; v < At::kVectors; ++v) {
-      load_vector<At::kWidth>(pack, v, at.template address<T, kLayout>(slot, v * At::kWidth));
-    }
-    return pack;
+  const auto address = [&](int i) { return at.template address<T, kLayout>(slot, i); };
+  if constexpr (kMovesVectors<kLayout, At>) {
+    return load_vectors<T, kLayout, At>(address);
   } else if constexpr (kLayout == kTransposed) {
     constexpr int kSide = At::kWidth;
     Pack<T, At::kLanes> pack;
@@ -108,30 +114,25 @@ __forceinline__ Pack<T, At::kLanes> load(const At& at, int slot) {
     }
     return make_pack<At::kLanes>([&](int i) { return pack[i % kSide * kSide + i / kSide]; });
   } else {
-    return make_pack<At::kLanes>([&](int i) { return *at.template address<T, kLayout>(slot, i); });
+    return make_pack<At::kLanes>([&](int i) { return *address(i); });
   }
 }
 
 template <class T, Layout kLayout, class At, int N>
 __forceinline__ Pack<T, N> gather(const At& at, int slot, const Pack<int64_t, N>& shifts) {
   const auto address = [&](int i) { return at.template address<T, kLayout>(slot, i) + shifts[i]; };
-  if constexpr (kLayout == kContiguous && At::kWidth > 1) {
+  if constexpr (kMovesVectors<kLayout, At>) {
     // Where whole rows are gathered, the shifts of a vector are one value and the compiler knows.
     bool are_vectors = true;
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      are_vectors &= i % At::kWidth == 0
-                         ? reinterpret_cast<uint64_t>(address(i)) % (At::kWidth * sizeof(T)) == 0
-                         : shifts[i] == shifts[i - i % At::kWidth];
-    }
-    if (are_vectors) {
-      Pack<T, N> pack;
-#pragma unroll
-      for (int v = 0; v < At::kVectors; ++v) {
-        load_vector<At::kWidth>(pack, v, address(v * At::kWidth));
+    for (int i = 0; i < At::kVectors * At::kWidth; ++i) {
+      if (i % At::kWidth != 0) {
+        are_vectors &= shifts[i] == shifts[i - i % At::kWidth];
+      } else if (kLayout == kContiguous) {
+        are_vectors &= reinterpret_cast<uint64_t>(address(i)) % (At::kWidth * sizeof(T)) == 0;
       }
-      return pack;
     }
+    if (are_vectors) return load_vectors<T, kLayout, At>(address);
   }
   return make_pack<N>([&](int i) { return *address(i); });
 }
@@ -155,6 +156,9 @@ __forceinline__ void store(const At& at, int slot, const Pack<T, N>& pack, Desti
       memcpy(&word, reinterpret_cast<const char*>(&pack) + v * sizeof(word), sizeof(word));
       auto* const place = reinterpret_cast<decltype(word)*>(address(v * At::kWidth));
       if (at.live[v] && to.stores) *place = word;
+    }
+    if constexpr (At::kEdges == 1) {
+      if (at.live[At::kVectors] && to.stores) *reinterpret_cast<T*>(address(N - 1)) = pack[N - 1];
     }
   } else {
 #pragma unroll

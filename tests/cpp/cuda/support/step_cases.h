@@ -83,6 +83,18 @@ inline BoundStep centred(const Shape& shape, const View& view) {
   return b.finish();
 }
 
+/// The weighted sum of a few rows of a table for each row of the result, with a residual.
+inline BoundStep mixed_rows(int64_t count, int64_t width, int64_t terms) {
+  FusedBuilder b({count, width, terms}, 1);
+  const auto row = b.index(b.load(int32, {{terms, 0, 1}}, {3, 0, 9, 4, 4, 1, 7}), 10);
+  const auto shift = b.apply(Op::multiply, {row, b.scalar(int64, static_cast<double>(width))});
+  const auto term = b.apply(Op::multiply, {b.gather(bfloat16, {{0, 1, 0}}, shift, 9 * width),
+                                           b.load(bfloat16, {{terms, 0, 1}})});
+  const auto sum = b.reduce(Reduction::sum, b.cast(term, float32));
+  b.store(b.apply(Op::add, {sum, b.load_per_row(float32)}));
+  return b.finish();
+}
+
 /// Zeros, but for the value in the middle, a little later, and at the end.
 inline std::vector<double> planted(size_t count, double value) {
   std::vector<double> values(count);
@@ -106,7 +118,7 @@ inline std::vector<StepCase> elementwise_cases() {
       {"a tail of complex numbers", "2 along", sum_of({kLarge}, complex64, {{}})},
       {"misaligned, reversed and repeated inputs", "8 along",
        sum_of({kLarge + 2}, bfloat16, {{{1}, 1}, {{-1}}, {{0}}})},
-      {"a misaligned output", "general", sum_of({kLarge}, float32, {{}}, {{1}, 1})},
+      {"a misaligned output", "4 along", sum_of({kLarge}, float32, {{}}, {{1}, 1})},
       {"a row, a column and a transpose", "general, transposed",
        sum_of({1031, 1020}, float32, {{{0, 1}}, {{1, 0}}, {{1, 1031}}, {{-1024, 1}}})},
       {"a transpose", "4 along, transposed",
@@ -115,7 +127,7 @@ inline std::vector<StepCase> elementwise_cases() {
        sum_of({3, 520, 5, 136}, bfloat16, {{{353600, 1, 70720, 520}}})},
       {"a misaligned transpose", "2 along, transposed",
        sum_of({1030, 1100}, float32, {{{1, 1031}}})},
-      {"rows that vectors do not divide", "general", sum_of({1031, 1021}, float32, {{{0, 1}}})},
+      {"rows that vectors do not divide", "4 along", sum_of({1031, 1021}, float32, {{{0, 1}}})},
       {"an output with gaps", "2 along",
        sum_of({3, 600, 600}, int64, {{{601, 1803, 1}}}, {{400000, 602, 1}})},
       {"mixed sizes", "4 along", mixed_sizes(kLarge + 1)},
@@ -156,11 +168,11 @@ inline std::vector<StepCase> reduction_cases() {
       {"columns", "general", all({777, 300}, 1, float32, {{1, 777}})},
       {"split columns", "general, split", all({5, 50001}, 1, float32, {{1, 5}})},
       {"five axes", "general", all({7, 9, 3, 5, 11}, 3, int32, {{55, 1, -4000, 400, 9}})},
-      {"long rows with tails", "4 along", all({300, 4003}, 1, float32, {{4004, 1}})},
+      {"long rows with tails", "4 along, held", all({300, 4003}, 1, float32, {{4004, 1}})},
       {"many short rows", "4 along, held", all({20001, 64}, 1, float32)},
       {"a warp to each of many rows", "4 along, held", all({9001, 768}, 1, float32)},
       {"more rows than are held", "4 along", all({40001, 64}, 1, float32)},
-      {"misaligned rows", "general", all({300, 4003}, 1, float32)},
+      {"misaligned rows", "4 along, held", all({300, 4003}, 1, float32)},
       {"a row of two axes", "8 along", all({50, 41, 520}, 2, float16, {{520, 26000, 1}})},
       {"everything", "4 along, split", all({1, kLarge + 2}, 1, float32)},
       {"everything in bytes", "16 along, split", all({1, 2 * kLarge + 3}, 1, int8)},
@@ -195,6 +207,10 @@ inline std::vector<StepCase> reduction_cases() {
       {"three sweeps of one vector", "4 along, held", centred({270001, 4}, {})},
       {"three sweeps of long rows", "4 along", centred({9, 50304}, {})},
       {"three sweeps with tails", "4 along", centred({70, 16383}, {{16384, 1}})},
+      {"three sweeps of misaligned rows", "4 along, held", centred({1001, 773}, {})},
+      {"three sweeps of long, misaligned rows", "4 along", centred({9, 50257}, {})},
+      {"a softmax of odd width", "8 along, held", softmax({300, 4097}, bfloat16), Match::close},
+      {"a weighted sum of gathered rows", "8 across", mixed_rows(300, 1024, 7)},
       {"three sweeps of columns", "4 across", centred({1204, 1001}, {{1, 1204}})},
   };
 }
