@@ -23,7 +23,7 @@ BatchAxes merged_batch_axes(const MatmulStep& step, const Arguments& arguments) 
     BatchAxis axis{arguments[step.batch[i]], arguments[step.a.strides[i]],
                    arguments[step.b.strides[i]], arguments[step.out.strides[i]]};
     if (axis.extent == 1) continue;
-    // The output is row-major, so it never keeps two axes apart.
+    // Only the output's rows are padded, so it never keeps two axes apart.
     if (!axes.empty() && axes.back().a == axis.a * axis.extent &&
         axes.back().b == axis.b * axis.extent) {
       axis.extent *= axes.back().extent;
@@ -90,7 +90,7 @@ MatmulLayout layout_of(const MatmulStep& step, const Arguments& arguments) {
   product.k = arguments[step.k];
   product.a = matrix_of(step.a, arguments, product.k);
   product.b = matrix_of(step.b, arguments, product.n);
-  product.out.leading = product.n;
+  product.out.leading = arguments[step.out.strides[step.batch.size()]];
   stack_rows(product, axes);
   product.a.alignment = alignment_of(arguments[step.a.offset], axes, &BatchAxis::a, step.dtype);
   product.b.alignment = alignment_of(arguments[step.b.offset], axes, &BatchAxis::b, step.dtype);

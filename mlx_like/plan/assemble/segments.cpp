@@ -41,7 +41,7 @@ class Regions {
   std::vector<Sym> offsets() {
     std::vector<Sym> offsets{symbols_.zero()};
     for (const Sym size : sizes_)
-      offsets.push_back(symbols_.add(offsets.back(), symbols_.align(size)));
+      offsets.push_back(symbols_.add(offsets.back(), symbols_.round_up(size, kBufferAlignment)));
     return offsets;
   }
 

@@ -9,6 +9,7 @@ int64_t Formulas::compute(const Entry& entry, const int64_t* values) {
   if (entry.operation == Operation::constant) return entry.constant;
   const auto a = static_cast<uint64_t>(values[entry.a]);
   const auto b = static_cast<uint64_t>(values[entry.b]);
+  const auto constant = static_cast<uint64_t>(entry.constant);
   switch (entry.operation) {
     case Operation::add:
       return static_cast<int64_t>(a + b);
@@ -17,9 +18,9 @@ int64_t Formulas::compute(const Entry& entry, const int64_t* values) {
     case Operation::max:
       return std::max(values[entry.a], values[entry.b]);
     case Operation::remainder:
-      return static_cast<int64_t>(a % static_cast<uint64_t>(entry.constant));
+      return static_cast<int64_t>(a % constant);
     default:
-      return static_cast<int64_t>((a + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment);
+      return static_cast<int64_t>((a + constant - 1) & ~(constant - 1));
   }
 }
 

@@ -26,7 +26,10 @@ Sym Symbols::multiply(Sym a, Sym b) {
 
 Sym Symbols::max(Sym a, Sym b) { return a == b ? a : apply(Operation::max, a, b); }
 
-Sym Symbols::align(Sym a) { return apply(Operation::align, a, a); }
+Sym Symbols::round_up(Sym a, int64_t power_of_two) {
+  const Formulas::Entry entry{Operation::round_up, a, a, power_of_two};
+  return is_constant(a) ? constant(Formulas::compute(entry, values_.data())) : define(entry);
+}
 
 // From the back, as strides are made, so that both find the same symbols.
 Sym Symbols::product(const Syms& factors) {

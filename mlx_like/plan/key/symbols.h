@@ -26,8 +26,7 @@ class Symbols {
   Sym add(Sym a, Sym b);
   Sym multiply(Sym a, Sym b);
   Sym max(Sym a, Sym b);
-  /// Rounds a number of bytes up to kBufferAlignment.
-  Sym align(Sym a);
+  Sym round_up(Sym a, int64_t power_of_two);
   Sym product(const Syms& factors);
 
   bool equal(Sym a, Sym b);

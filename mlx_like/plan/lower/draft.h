@@ -112,6 +112,15 @@ struct Commit {
   std::vector<Rollback> rollbacks;
 };
 
+/// A copy of a matrix with padded lines (padding.h).
+struct PaddedCopy {
+  ExprId load;
+  Syms space;
+  /// That of the source at the time, since an update may overwrite it.
+  std::optional<size_t> writer;
+  BufferId buffer;
+};
+
 struct Draft {
   Draft(std::vector<int64_t> parameters, size_t gpu_limit)
       : symbols(std::move(parameters)), gpu_limit_(gpu_limit) {}
@@ -129,6 +138,7 @@ struct Draft {
   bool has_actions = false;
   /// Buffers that are written although nothing reads them.
   std::vector<BufferId> kept;
+  std::vector<PaddedCopy> padded_copies;
   /// Only in the debug mode: the walk's node that new steps belong to. They do not fuse.
   std::optional<uint32_t> node;
 

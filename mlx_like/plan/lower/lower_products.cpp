@@ -1,4 +1,5 @@
 #include "mlx_like/plan/lower/lowering.h"
+#include "mlx_like/plan/lower/padding.h"
 #include "mlx_like/runtime/routines/projection.h"
 
 namespace mlx_like::plan {
@@ -192,6 +193,8 @@ Value lower_matmul(const Lowering& l) {
   const bool projects = is_on_gpu && has_few_rows(l.symbols, step);
   if (!projects) {
     if (std::optional<Value> sum = lower_with_biases(l, step, shape)) return *sum;
+    if (std::optional<Value> product = lower_with_padding(l, step, shape))
+      return with_vector(l, *product, dtype);
   }
   add_output(l, step, shape);
   l.draft.add_step(l.stream, projects ? Step(as_projection(step)) : Step(step));
