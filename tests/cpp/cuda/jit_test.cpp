@@ -11,6 +11,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/libraries/split_product.h"
 #include "backend/cuda/routines/scatter_kernels.h"
 #include "backend/cuda/routines/sort_kernels.h"
 #include "mlx_like/base/integers.h"
@@ -126,6 +127,12 @@ TEST_CASE("each kernel of a sort compiles for the oldest devices") {
     sources.insert(sort_source(static_cast<SortKernel>(kernel), kDtypes[kernel % 3], true));
   }
   check_compiles(sources, 80);
+}
+
+TEST_CASE("the kernels of a split float32 product compile for the cards that have them") {
+  const int compute_capability = GENERATE(80, 90);
+  check_compiles({splitting_source(), split_product_source(compute_capability)},
+                 compute_capability);
 }
 
 TEST_CASE("packed half arithmetic compiles for the oldest devices and for newer ones") {

@@ -1,0 +1,55 @@
+// Float32 products on tensor cores. One kernel splits each element of both factors into three
+// bfloat16 parts, whose sum is exact, and another multiplies the parts.
+#pragma once
+
+#include "mlx_like/base/numeric_types.h"
+
+namespace mlx_like::cuda::split {
+
+inline constexpr int kParts = 3;
+/// A panel holds the parts of this many lines, for one step along k. The rest of a last panel is
+/// zeros. A block's tile of the output is kLines square.
+inline constexpr int kLines = 128;
+inline constexpr int kStepDepth = 32;
+/// A panel is indexed by part, vector along k, line and element, so that eight lines' vectors are
+/// one of the 8 × 8 matrices that tensor cores read.
+inline constexpr int kVectorElements = 8;
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kStepVectors = kStepDepth / kVectorElements;
+inline constexpr int kPanelBytes = kParts * kStepVectors * kLines * kVectorBytes;
+
+inline constexpr int kSplittingThreads = kLines * kStepVectors;
+inline constexpr int kProductThreads = 256;
+
+/// Steps whose two panels a block has in its shared memory.
+constexpr int stages_for(int compute_capability) { return compute_capability == 90 ? 4 : 3; }
+
+/// The lines of a are its rows, and those of b its columns. Strides count elements.
+struct Factor {
+  const float* elements;
+  int64_t matrix_stride, line_stride, k_stride;
+  /// By matrix, panel and step.
+  char* panels;
+  /// One, if the whole batch shares it.
+  uint32_t matrices;
+  uint32_t lines;
+  uint32_t panel_count;
+  /// Whether the lines lie along k, and each starts on a vector.
+  uint32_t has_vectors;
+};
+
+struct Parameters {
+  Factor a, b;
+  float* out;
+  int64_t out_matrix_stride, out_row_stride;
+  /// Null, or what is added to the product: a bias with strides of zero, or `out` itself.
+  const float* addend;
+  int64_t addend_matrix_stride, addend_row_stride;
+  uint32_t batch;
+  uint32_t depth;
+  uint32_t steps;
+  /// Whether the rows of `out` start on pairs of floats.
+  uint32_t has_pairs;
+};
+
+}  // namespace mlx_like::cuda::split
