@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import mlx_like.nn as nn
+import mlx_like.optimizers as optim
 from conftest import through
 from op_cases import CASES
 from op_cases.case import to_numpy
@@ -160,6 +161,15 @@ def test_several_recordings_share_their_constants(path):
     assert path.stat().st_size < 1.1 * model.weight.nbytes
     for rows in (1, 2):
         assert_same(mx.import_function(path)(wave(rows * 256)), model(wave(rows, 256)))
+
+
+def test_a_training_step_gives_the_same_from_a_file(round_trip):
+    def step(x, weight):
+        gradient = mx.grad(lambda w: nn.losses.cross_entropy(x @ w, mx.array([0, 1])).sum())(weight)
+        return optim.Adam(0.1).apply_gradients({"w": gradient}, {"w": weight})["w"]
+
+    arguments = wave(2, 4), wave(4, 3)
+    assert_same(round_trip(step, *arguments)(*arguments), step(*arguments), 1e-6)
 
 
 def test_an_exporter_that_is_dropped_writes_its_file(path):
