@@ -1,6 +1,6 @@
 """Times mlx_like beside the installed peers, and checks every result.
 
-The exit status is 1 if a workload threw or gave a wrong result. A missed target is only reported.
+The exit status is 1 if a workload threw or gave a wrong result.
 """
 
 import argparse
@@ -22,8 +22,11 @@ from benchmarks import (
     layers,
     llama,
     offload,
+    products,
+    selection,
     streams,
     training,
+    zoo,
 )
 from benchmarks.harness import Report
 from benchmarks.sides import PEERS as SIDES
@@ -35,6 +38,11 @@ ON_THE_GPU: dict[str, Workload] = {
     "small-ops": kernels.small_ops,
     "gelu": kernels.gelu_on_gpu,
     "matmul": kernels.matmul_on_gpu,
+    "vocabulary": products.vocabulary,
+    "float32": products.float32,
+    "fp8": products.beside_fp8,
+    "low-bit": products.low_bit,
+    "experts": products.experts,
     "edges": streams.edges,
     "pipeline": streams.pipeline,
     "idle": streams.idle,
@@ -43,13 +51,18 @@ ON_THE_GPU: dict[str, Workload] = {
     "round-trip": interop.round_trip,
     "token": decoding.token,
     "one-kernel": bandwidth.one_kernel,
+    "odd-rows": bandwidth.odd_rows,
     "reductions": bandwidth.reductions,
+    "top-k": selection.top_k,
+    "scatter": selection.scatter_add,
     "attention": layers.attention,
+    "attention-shapes": layers.attention_shapes,
     "convolution": layers.convolution,
     "decode": llama.decode,
     "decode-batch": llama.decode_batch,
     "prefill": llama.prefill,
     "first-token": llama.first_token,
+    **zoo.WORKLOADS,
     "train": training.gpt,
     "first-step": training.first_step,
     "vit": training.vit,
@@ -87,7 +100,7 @@ def main() -> int:
     report = Report(peers)
     for name in arguments.names or WORKLOADS:
         if name in ON_THE_GPU and not has_gpu:
-            report.skip(name, "there is no GPU")
+            print(f"{name} is skipped: there is no GPU")
             continue
         with report.attempt(name), mx.stream(mx.gpu if name in ON_THE_GPU else mx.cpu):
             WORKLOADS[name](report)

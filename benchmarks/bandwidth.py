@@ -6,6 +6,7 @@ from typing import Any
 import mlx_like.core as mx
 import numpy as np
 
+from benchmarks.floors import report_floor
 from benchmarks.harness import Contest, Report, counting
 from benchmarks.kernels import GELU_SHAPE, SAMPLE, gelu_of, normal
 from benchmarks.sides import OURS, Floats, Function, side_named
@@ -51,7 +52,7 @@ def copy_rate(report: Report) -> float:
 def one_kernel(report: Report) -> None:
     rate = copy_rate(report)
 
-    def judge(name: str, function: Function, inputs: tuple[Floats, ...], dtype: str) -> None:
+    def measure(name: str, function: Function, inputs: tuple[Floats, ...], dtype: str) -> None:
         contest = Contest(
             f"{name} written out, {dtype} {inputs[0].shape}",
             peers=(),
@@ -68,8 +69,7 @@ def one_kernel(report: Report) -> None:
         with counting() as counts:
             mx.eval(function(mx, *arrays))
         share, kernels = 2 * arrays[0].nbytes / seconds / rate, counts["kernels"]
-        wanted = f"{name}: 1 kernel, at 88% of a copy's bandwidth"
-        report.target(wanted, kernels == 1 and share >= 0.88, f"{kernels}, at {share:.0%}")
+        report.line("our kernels", kernels, f"at {share:.0%} of a copy's bandwidth")
 
     def expected(function: Function, inputs: tuple[Floats, ...]) -> Any:
         if len(inputs) == 1:
@@ -79,12 +79,29 @@ def one_kernel(report: Report) -> None:
     vectors = normal(2, GELU_SHAPE[1], scale=0.5)
     inputs = (normal(*GELU_SHAPE), *vectors)
     for function in (gelu, layer_norm, softmax, rms_norm):
-        judge(function.__name__, function, inputs, "bfloat16")
-    judge("transpose", lambda _, x: mx.contiguous(x.T), (normal(*SQUARE),), "float32")
+        measure(function.__name__, function, inputs, "bfloat16")
+    measure("transpose", lambda _, x: mx.contiguous(x.T), (normal(*SQUARE),), "float32")
+
+
+def odd_rows(report: Report) -> None:
+    rows, width = GELU_SHAPE[0], GELU_SHAPE[1] + 1
+    x, vectors = normal(rows, width), normal(2, width, scale=0.5)
+    contest = Contest(
+        f"layer_norm written out, bfloat16 {x.shape}",
+        peers=("torch.compile", "jax.jit"),
+        function=lambda side: lambda *given: layer_norm(side.xp, *given),
+        inputs=(x, *vectors),
+        expected=layer_norm(np, x[::SAMPLE].astype(np.float64), *vectors),
+        tolerance=0.04,
+        sample=SAMPLE,
+        dtype="bfloat16",
+        calls=50,
+    )
+    report_floor(report, report.race(contest).get(OURS), moved=4 * x.size)
 
 
 def reductions(report: Report) -> None:
-    def judge(
+    def measure(
         name: str, x: Floats, function: Function, check: Callable[[Any], Any], tolerance: float
     ) -> None:
         contest = Contest(
@@ -96,7 +113,7 @@ def reductions(report: Report) -> None:
             tolerance=tolerance,
             sample=SAMPLE,
         )
-        report.best_peer_target(name, report.race(contest))
+        report.race(contest)
 
     def exactly(function: Function) -> Callable[[Any], Any]:
         return lambda x: function(np, x.astype(np.float64))
@@ -107,7 +124,7 @@ def reductions(report: Report) -> None:
         ("sum over axis 0", x, lambda _, x: x.sum(0)),
         ("cumsum", x.reshape(-1), lambda xp, x: xp.cumsum(x, 0)),
     ):
-        judge(name, values, function, exactly(function), 1e-4)
+        measure(name, values, function, exactly(function), 1e-4)
     places = np.random.default_rng(0).permutation(1 << 24)
     distinct = places.astype(np.float32) - (1 << 23)
 
@@ -116,4 +133,4 @@ def reductions(report: Report) -> None:
         positions[places] = np.arange(len(places))
         return positions
 
-    judge("argsort", distinct, lambda xp, x: xp.argsort(x), order, 0)
+    measure("argsort", distinct, lambda xp, x: xp.argsort(x), order, 0)

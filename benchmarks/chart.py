@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import Outcome, duration
 
-# The targets to show, by the start of their names, and what to call them.
+# The headlines to show, and what to call them.
 SHOWN = {
     "mlx-lm": "decoding Llama 1B through mlx-lm",
     "decode": "decoding Llama 1B",

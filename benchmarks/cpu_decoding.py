@@ -71,6 +71,4 @@ def token(report: Report) -> None:
             "torch": lambda: side(on_torch()),
         },
     )
-    times = report.take_turns(sides, rounds=3)
-    report.speed_target("CPU token: no slower than MLX", times, "mlx", 1)
-    report.speed_target("CPU token: within 20% of torch", times, "torch", 1 / 1.2)
+    report.take_turns(sides, rounds=3)

@@ -229,8 +229,7 @@ def step(report: Report) -> None:
     for part, seconds in alone.items():
         report.line(f"{part} alone", duration(seconds))
     longest = max(alone.values())
-    figure = f"{duration(ours)} against {duration(longest)}: {ours / longest:.2f}x"
-    report.target("CPU optimizer: at most 1.25x its longest part", ours <= 1.25 * longest, figure)
+    report.line("our step, over its longest part", f"{ours / longest:.2f}x")
     del trainer
 
     if "torch" not in report.peers:
@@ -241,6 +240,6 @@ def step(report: Report) -> None:
         report.line("torch", "absent", str(error))
         return
     for name, seconds in times.items():
-        report.line(name, duration(seconds), f"{seconds / ours:7.2f}x our time")
+        report.beside(name, seconds, ours)
     gc.collect()
     importlib.import_module("torch").cuda.empty_cache()

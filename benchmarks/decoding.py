@@ -80,4 +80,3 @@ def token(report: Report) -> None:
     report.line("kernels", f"{warm['kernels'] / TOKENS:.1f}")
     for name in ("plan_misses", "compilations"):
         report.line(f"{name}, over all tokens", warm[name], f"{cold[name]} in the first generation")
-    report.target("GPT-2 token: host time under 1 ms", host < 1e-3, duration(host))

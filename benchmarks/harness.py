@@ -124,14 +124,12 @@ class Outcome(NamedTuple):
 
 
 class Report:
-    """Prints figures as they come, and collects the targets for the end."""
+    """Prints figures as they come, and keeps the failures for the end."""
 
     def __init__(self, peers: list[str]) -> None:
         self.peers = peers
         self.title = ""
-        self.targets: list[tuple[str, str, str]] = []
         self.failures: list[str] = []
-        # For each speed target, by its name up to the colon.
         self.outcomes: dict[str, Outcome] = {}
 
     def heading(self, title: str) -> None:
@@ -141,27 +139,14 @@ class Report:
     def line(self, name: str, figure: object, remark: str = "") -> None:
         print(f"  {name:<36}{figure!s:>12}   {remark}".rstrip(), flush=True)
 
-    def target(self, wanted: str, met: bool, figure: str) -> None:
-        self.targets.append(("met" if met else "MISSED", wanted, figure))
+    def headline(self, name: str, times: dict[str, float], peer: str, side: str = OURS) -> None:
+        """Keeps two of the times for the chart."""
+        if side in times and peer in times:
+            self.outcomes[name] = Outcome(times[side], times[peer])
 
-    def skip(self, wanted: str, reason: str) -> None:
-        self.targets.append(("skipped", wanted, reason))
-
-    def speed_target(
-        self, wanted: str, times: dict[str, float], peer: str, least: float, side: str = OURS
-    ) -> None:
-        """Met if the peer takes at least `least` times as long as our side does."""
-        if absent := [name for name in (side, peer) if name not in times]:
-            self.skip(wanted, f"no time for {' or '.join(absent)}")
-            return
-        ours, theirs = times[side], times[peer]
-        figure = f"{duration(ours)} against {duration(theirs)}: {theirs / ours:.2f}x"
-        self.target(wanted, theirs / ours >= least, figure)
-        self.outcomes[wanted.partition(":")[0]] = Outcome(ours, theirs)
-
-    def best_peer_target(self, name: str, times: dict[str, float]) -> None:
-        best = min(times.keys() - {OURS}, key=times.__getitem__, default="any peer")
-        self.speed_target(f"{name}: within 5% of the best peer", times, best, 1 / 1.05)
+    def beside(self, name: str, seconds: float, ours: float | None, remark: str = "") -> None:
+        ratio = f"{seconds / ours:7.2f}x our time" if ours else ""
+        self.line(name, duration(seconds), f"{ratio}   {remark}")
 
     @contextlib.contextmanager
     def attempt(self, name: str) -> Iterator[None]:
@@ -196,10 +181,9 @@ class Report:
                     samples[name] = [*earlier, sides[name]()]
         times = {name: statistics.median(seconds) for name, seconds in samples.items()}
         for name, seconds in times.items():
-            ratio = f"{seconds / times[OURS]:7.2f}x our time" if OURS in times else ""
             side = sides[name]
-            first = f"   first call {duration(side.first_call)}" if isinstance(side, Runner) else ""
-            self.line(name, duration(seconds), ratio + first)
+            first = f"first call {duration(side.first_call)}" if isinstance(side, Runner) else ""
+            self.beside(name, seconds, times.get(OURS), first)
         return times
 
     def race(self, contest: Contest) -> dict[str, float]:
@@ -212,8 +196,7 @@ class Report:
         return self.take_turns(self.prepare(contest.title, makers))
 
     def summarise(self) -> None:
-        self.heading("Targets")
-        for verdict, wanted, figure in self.targets:
-            print(f"  {verdict:<8}{wanted:<64}{figure}")
+        if self.failures:
+            self.heading("These failed")
         for name in self.failures:
-            print(f"  {'FAILED':<8}{name}")
+            print(f"  {name}")

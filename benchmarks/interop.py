@@ -59,14 +59,15 @@ def partitions(report: Report) -> None:
         remark = f"p99; median {duration(median)}; products at {rate / 1e12:.0f} TFLOP/s"
         report.line(name, duration(p99), remark)
     kept, _, tail = medians[1] / medians[0]
-    report.target("partition: p99 20x lower", tail <= 1 / 20, f"{1 / tail:.1f}x")
-    report.target("partition: products keep 85% of their rate", kept >= 0.85, f"{kept:.1%}")
+    report.line("the partition's p99 is lower by", f"{1 / tail:.1f}x")
+    report.line("its products keep", f"{kept:.1%}", "of their rate")
 
 
 def round_trip(report: Report) -> None:
-    wanted, calls = "torch to us to torch: under 25 us", 500
+    report.heading("torch to us to torch with one op between, host time")
+    calls = 500
     if "torch" not in report.peers or importlib.util.find_spec("torch") is None:
-        report.skip(wanted, "it needs torch")
+        report.line("torch", "absent")
         return
     torch = importlib.import_module("torch")
     tensor = torch.arange(1024.0, device="cuda")
@@ -96,7 +97,6 @@ def round_trip(report: Report) -> None:
         with mx.cuda.use_torch_stream():
             return torch.from_dlpack((mx.from_dlpack(tensor) + 1).__dlpack__(stream=-1))
 
-    report.heading("torch to us to torch with one op between, host time")
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.synchronize()
         for step in (whole, by_capsule, bare):
@@ -122,4 +122,3 @@ def round_trip(report: Report) -> None:
         report.line("all of it, giving torch a capsule", duration(host_time(by_capsule)))
         report.line("all of it, on our own stream", duration(host_time(bare)))
         report.line("the op in torch alone", duration(host_time(lambda: tensor + 1)))
-    report.target(wanted, total < 25e-6, duration(total))

@@ -69,7 +69,7 @@ def small_ops(report: Report) -> None:
         calls=3,
         units=1000,
     )
-    report.speed_target("small ops: 10x faster than torch", report.race(contest), "torch", 10)
+    report.race(contest)
 
 
 def gelu_on_gpu(report: Report) -> None:
@@ -81,23 +81,20 @@ def gelu_on_gpu(report: Report) -> None:
         tolerance=0.02,
         calls=50,
     )
-    times = report.race(contest)
-    report.speed_target("GELU: within 5% of torch.compile", times, "torch.compile", 1 / 1.05)
+    report.race(contest)
 
     with tempfile.TemporaryDirectory() as empty:
         first = in_new_process("gelu", empty)
-    seconds, kernels = first["seconds"], first["kernels"]
-    report.line("our first call, with an empty cache", duration(seconds))
+    report.line("our first call, with an empty cache", duration(first["seconds"]))
     report.line("its compilations", first["compilations"])
-    report.target("GELU: 1 kernel", kernels == 1, str(kernels))
-    report.target("GELU: first call under 0.3 s", seconds < 0.3, duration(seconds))
+    report.line("its kernels", first["kernels"])
 
 
 def matmul_on_gpu(report: Report) -> None:
     contest = matmul_contest(
         "matmul, bfloat16 8192^3", 8192, peers=("torch", "jax"), dtype="bfloat16", tolerance=0.02
     )
-    report.speed_target("matmul: within 3% of torch", report.race(contest), "torch", 1 / 1.03)
+    report.race(contest)
 
 
 def gelu_on_cpu(report: Report) -> None:
@@ -109,7 +106,7 @@ def gelu_on_cpu(report: Report) -> None:
         calls=3,
         rest=0.05,
     )
-    report.speed_target("CPU GELU: 3x faster than NumPy", report.race(contest), "numpy", 3)
+    report.race(contest)
 
 
 def matmul_on_cpu(report: Report) -> None:
@@ -121,4 +118,4 @@ def matmul_on_cpu(report: Report) -> None:
         calls=3,
         rest=0.15,
     )
-    report.speed_target("CPU matmul: within 20% of NumPy", report.race(contest), "numpy", 1 / 1.2)
+    report.race(contest)

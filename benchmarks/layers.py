@@ -1,42 +1,39 @@
 """Attention and convolution beside torch's cuDNN, which also gives the results to check."""
 
-import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx_like.core as mx
-import numpy as np
 
-from benchmarks.harness import Report, timed
-from benchmarks.sides import OURS
+from benchmarks.beside_torch import normal, race
+from benchmarks.harness import Report
 
 ATTENTION = (4, 32, 4096, 128)
 
 
-def normal(*shape: int, scale: float = 1) -> mx.array:
-    x = mx.random.normal(shape, scale=scale).astype(mx.bfloat16)
-    mx.eval(x)
-    return x
+class Attention(NamedTuple):
+    name: str
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    width: int
+    # "causal", "array" for the same as an array, or none.
+    mask: str = ""
 
 
-def race(
-    report: Report, name: str, ours: Callable[[], Any], theirs: Callable[[Any], Callable[[], Any]]
-) -> None:
-    """Each side gives a list of arrays. `theirs` is given the module of torch's models."""
-
-    def peer_side() -> Callable[[], float]:
-        peer = importlib.import_module("benchmarks.models.in_torch")
-        run = theirs(peer)
-        for our, their in zip(ours(), run(), strict=True):
-            actual, expected = np.array(our[0].astype(mx.float32)), their[0].detach().float().cpu()
-            np.testing.assert_allclose(actual, expected, rtol=0.05, atol=0.05)
-        return lambda: timed(run, 20, peer.torch.cuda.synchronize)
-
-    def own_side() -> Callable[[], float]:
-        return lambda: timed(lambda: mx.async_eval(ours()), 20, mx.synchronize)
-
-    sides = report.prepare(name, {OURS: own_side, "torch": peer_side})
-    report.best_peer_target(name.partition(",")[0], report.take_turns(sides))
+SHAPES = (
+    Attention("a causal prompt", 1, 32, 8, 2048, 2048, 128, "causal"),
+    Attention("a causal prompt of odd length", 1, 32, 8, 4001, 4001, 128, "causal"),
+    Attention("a causal prompt with wide heads", 1, 16, 4, 4096, 4096, 256, "causal"),
+    Attention(
+        "a causal mask as an array, which torch is spared", 1, 32, 8, 4096, 4096, 128, "array"
+    ),
+    Attention("a chunk on a long cache", 1, 32, 8, 2048, 16384, 128),
+    Attention("an image", 2, 24, 24, 4429, 4429, 64),
+    Attention("a step of 32 sequences", 32, 32, 8, 1, 4096, 128),
+)
 
 
 def attention(report: Report) -> None:
@@ -72,6 +69,41 @@ def attention(report: Report) -> None:
         lambda: mx.vjp(attend, inputs, [cotangent])[1],
         lambda peer: in_torch(peer, backward=True),
     )
+
+
+def attend_in_shape(report: Report, shape: Attention) -> None:
+    q = normal(shape.batch, shape.heads, shape.queries, shape.width)
+    k, v = (normal(shape.batch, shape.key_heads, shape.keys, shape.width) for _ in "kv")
+    mask: Any = shape.mask or None
+    if mask == "array":
+        mask = mx.tri(shape.queries, shape.keys, dtype=mx.bool_)
+        mx.eval(mask)
+
+    def in_torch(peer: Any) -> Callable[[], Any]:
+        given, kernels = [peer.copied(x) for x in (q, k, v)], peer.torch.nn.attention
+        backends = [kernels.SDPBackend.CUDNN_ATTENTION, kernels.SDPBackend.FLASH_ATTENTION]
+
+        def run() -> Any:
+            with kernels.sdpa_kernel(backends, set_priority=True):
+                attend = peer.F.scaled_dot_product_attention
+                return [attend(*given, is_causal=bool(shape.mask), enable_gqa=True)]
+
+        return run
+
+    race(
+        report,
+        f"Attention: {shape.name}, bfloat16 {q.shape} on {k.shape}",
+        lambda: [mx.fast.scaled_dot_product_attention(q, k, v, scale=shape.width**-0.5, mask=mask)],
+        in_torch,
+        moved=2 * (q.nbytes + k.nbytes),
+        operations=q.size * shape.keys * (2 if shape.mask else 4),
+    )
+
+
+def attention_shapes(report: Report) -> None:
+    mx.random.seed(0)
+    for shape in SHAPES:
+        attend_in_shape(report, shape)
 
 
 def convolution(report: Report) -> None:

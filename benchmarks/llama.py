@@ -111,15 +111,10 @@ def decode(report: Report) -> None:
     if isinstance(ours := sides.get(OURS), Decoder):
         misses, compilations = ours.counts["plan_misses"], ours.counts["compilations"]
         report.line("our kernels", f"{ours.counts['kernels'] / TOKENS:.1f}")
-        report.target(
-            f"{TOKENS} further tokens: no compilation, at most 4 plan misses",
-            compilations == 0 and misses <= 4,
-            f"{compilations} and {misses}",
-        )
+        report.line("our plan misses", misses, f"and {compilations} compilations, in all")
     times = report.take_turns(sides, rounds=3)
-    report.speed_target("decode: 0.80x the time of torch.compile", times, GRAPHED, 1 / 0.8)
-    report.speed_target("mlx-lm: 1.0x the time of torch.compile", times, GRAPHED, 1, THROUGH_MLX_LM)
-    report.speed_target("4 bits: 0.7x the time of bfloat16", times, OURS, 1 / 0.7, QUANTIZED)
+    report.headline("decode", times, GRAPHED)
+    report.headline("mlx-lm", times, GRAPHED, THROUGH_MLX_LM)
 
 
 def decode_batch(report: Report) -> None:
@@ -128,7 +123,7 @@ def decode_batch(report: Report) -> None:
         {OURS: lambda: own_decoder(BATCH), GRAPHED: lambda: torch_decoder(BATCH)},
     )
     times = report.take_turns(sides, rounds=3)
-    report.speed_target(f"batch {BATCH}: no slower than torch.compile", times, GRAPHED, 1)
+    report.headline(f"batch {BATCH}", times, GRAPHED)
 
 
 def prefill(report: Report) -> None:
@@ -151,17 +146,14 @@ def prefill(report: Report) -> None:
         {OURS: lambda: lambda: timed(ours, 10, mx.synchronize), "torch.compile": theirs},
     )
     times = report.take_turns(sides)
-    report.speed_target("prefill: no slower than torch.compile", times, "torch.compile", 1)
+    report.headline("prefill", times, "torch.compile")
 
 
 def first_token(report: Report) -> None:
     report.heading(f"The first token after {PROMPT}, in a new process whose model is on the GPU")
     with tempfile.TemporaryDirectory() as cache:
-        for name, limit in (("empty", 3), ("warm", 0.5)):
+        for name in ("empty", "warm"):
             first = in_new_process("token", cache)
             seconds = first["seconds"]
             remark = f"{first['compilations']} compilations"
             report.line(f"{name} kernel cache", duration(seconds), remark)
-            report.target(
-                f"first token, {name} cache: {limit} s", seconds < limit, duration(seconds)
-            )

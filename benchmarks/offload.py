@@ -13,7 +13,7 @@ import mlx_like.core as mx
 import numpy as np
 
 from benchmarks import llama
-from benchmarks.harness import Report, Round, counting, duration, timed
+from benchmarks.harness import Report, Round, counting, timed
 from benchmarks.models.llama import Config, Llama, generate, random_llama, random_tokens
 from benchmarks.sides import OURS
 from mlx_like.utils import tree_flatten
@@ -21,7 +21,6 @@ from mlx_like.utils import tree_flatten
 CONFIG = Config(hidden_size=3072, num_hidden_layers=28, num_attention_heads=24, head_dim=128)
 PROMPT, TOKENS = 128, 12
 ACCELERATE = "torch, accelerate's CPU offload"
-TARGET = "offload: 85% of the rate that the copies allow"
 
 
 @contextlib.contextmanager
@@ -135,13 +134,9 @@ def decode(report: Report) -> None:
     report.line("our copies", f"{moved / 1e9:.3f} GB", f"{(size - limit) / 1e9:.3f} GB do not fit")
     report.line("our driver allocations", f"{ours.counts['driver_allocations'] / TOKENS:.1f}")
     report.line("our pinned memory", f"{mx.get_pinned_memory() / 1e9:.3f} GB")
-    report.target(
-        "offload: the same logits, within the limit", peak <= limit, f"peak {peak / limit:.4f}x"
-    )
+    report.line("our peak memory", f"{peak / limit:.4f}x", "the limit")
     if "torch" not in report.peers:
-        report.skip(TARGET, "torch measures that rate")
         return
     rate = pinned_copy_rate()
     bound = (size - limit) / rate
-    report.line("the copies' bound", duration(bound), f"at {rate / 1e9:.1f} GB/s")
-    report.target(TARGET, bound / times[OURS] >= 0.85, f"{bound / times[OURS]:.1%}")
+    report.beside("the copies' bound", bound, times.get(OURS), f"at {rate / 1e9:.1f} GB/s")

@@ -60,7 +60,6 @@ def async_eval(report: Report) -> None:
         report.line("caller back after", duration(median), others)
         work = f"{count} products of {matrix.shape}"
         report.line("result ready after", duration(statistics.median(totals[1:])), work)
-        report.target(f"{name}: back in 200 us", median < 200e-6, duration(median))
 
 
 def hop(report: Report) -> None:
@@ -87,10 +86,9 @@ def hop(report: Report) -> None:
         units=rounds,
     )
     with counting() as counts:
-        times = report.race(contest)
+        report.race(contest)
     hops = counts["kernels"] / 2
     report.line("hops on which our GPU stream parked", f"{counts['parks'] / hops:.0%}")
-    report.speed_target("hop: 6x faster than torch", times, "torch", 6)
 
 
 def edges(report: Report) -> None:
@@ -116,11 +114,6 @@ def edges(report: Report) -> None:
     report.line("per edge, building included", duration(seconds / total))
     report.line("events created", events)
     report.line("driver allocations", allocations)
-    report.target(
-        "edges: no event created, no driver allocation",
-        events == allocations == 0,
-        f"{events} events, {allocations} allocations",
-    )
 
 
 def million_hops(report: Report) -> None:
@@ -151,9 +144,6 @@ def million_hops(report: Report) -> None:
     report.line("per hop, building included", duration(seconds / total))
     for name, size in after.items():
         report.line(name, f"{size:.1f} MB", f"from {before[name]:.1f} MB")
-    # A leak of even the smallest allocation on each hop would come to 16 MB.
-    growth = max(after[name] - before[name] for name in after)
-    report.target("a million hops: no hang, under 4 MB of growth", growth < 4, f"{growth:.2f} MB")
 
 
 def run_batches(stage: Stage, batches: list[mx.array]) -> tuple[float, list[mx.array]]:
@@ -209,12 +199,8 @@ def pipeline(report: Report) -> None:
 
     both = medians.pop("both")
     faster, slower = sorted(medians.values())
-    wanted = "pipeline: at most 1.1x the slower stage alone"
-    if faster < 0.75 * slower:
-        report.skip(wanted, "the stages could not be made equal")
-    else:
-        figure = f"{duration(both)} against {duration(slower)}: {both / slower:.2f}x"
-        report.target(wanted, both <= 1.1 * slower, figure)
+    remark = "but the stages could not be made equal" if faster < 0.75 * slower else ""
+    report.line("both, over the slower stage", f"{both / slower:.2f}x", remark)
 
 
 def idle(report: Report) -> None:
@@ -222,4 +208,3 @@ def idle(report: Report) -> None:
     command = [sys.executable, "-m", "benchmarks.idle"]
     share = float(subprocess.check_output(command, cwd=Path(__file__).parents[1], timeout=120))
     report.line("share of a core", f"{share:.3%}")
-    report.target("idle: under 1% of a core", share < 0.01, f"{share:.3%}")

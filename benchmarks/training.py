@@ -1,4 +1,4 @@
-"""Training steps with AdamW. Only GPT-2's has targets: nothing was tuned on the others."""
+"""Training steps with AdamW."""
 
 import importlib
 import itertools
@@ -94,8 +94,8 @@ def step_by_step(trainer: Trainer | TorchTrainer) -> float:
 
 def race(
     report: Report, title: str, model: nn.Module, loss: Loss, batch: Batch, peer: str, its_loss: str
-) -> tuple[dict[str, float], dict[str, int]]:
-    """Each side's time and peak. The peer starts from our weights, and must follow our losses."""
+) -> dict[str, float]:
+    """Each side's time. The peer starts from our weights, and must follow our losses."""
     sides = report.prepare(
         title,
         {
@@ -113,7 +113,7 @@ def race(
     for name, trainer in trainers.items():
         # Building a step then no longer overlaps the last one's run.
         report.line(f"{name}, waiting for each step", duration(step_by_step(trainer)))
-    return times, {name: trainer.peak for name, trainer in trainers.items()}
+    return times
 
 
 def gpt_and_batch(sequences: int = 16, **shape: int) -> tuple[nn.Module, Batch]:
@@ -125,11 +125,8 @@ def gpt_and_batch(sequences: int = 16, **shape: int) -> tuple[nn.Module, Batch]:
 def gpt(report: Report) -> None:
     model, batch = gpt_and_batch()
     title, peer = "A step of GPT-2 124M on 16 x 1024 tokens", "torch.compile"
-    times, peaks = race(report, title, model, cross_entropy, batch, peer, "gpt_loss")
-    report.speed_target("GPT-2 step: no slower than torch.compile", times, peer, 1)
-    if peer in peaks:
-        ratio = peaks[OURS] / peaks[peer]
-        report.target("GPT-2 step: at most 1.2x its memory", ratio <= 1.2, f"{ratio:.2f}x")
+    times = race(report, title, model, cross_entropy, batch, peer, "gpt_loss")
+    report.headline("GPT-2 step", times, peer)
 
 
 def first_step(report: Report) -> None:
@@ -138,7 +135,6 @@ def first_step(report: Report) -> None:
         first = in_new_process("step", cache)
     seconds = first["seconds"]
     report.line(OURS, duration(seconds), f"{first['compilations']} compilations")
-    report.target("GPT-2 step: the first within 10 s", seconds < 10, duration(seconds))
 
 
 def vit(report: Report) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.harness import Contest, Report
+from benchmarks.models.published import Weights
 from benchmarks.sides import NumPy
 
 
@@ -33,8 +34,15 @@ def test_a_side_that_fails_is_reported_and_the_rest_go_on(ours):
     assert report.failures == ["double: mlx_like"]
 
 
-@pytest.mark.parametrize(("theirs", "verdict"), [(3.1, "met"), (2.9, "MISSED")])
-def test_a_target_compares_the_peers_time_with_ours(theirs, verdict):
-    report = Report([])
-    report.speed_target("3x", {"mlx_like": 1.0, "numpy": theirs}, "numpy", 3)
-    assert report.targets[0][0] == verdict
+def test_a_time_is_printed_beside_ours(capsys):
+    Report([]).take_turns({"mlx_like": lambda: 2.0, "numpy": lambda: 3.0})
+    assert capsys.readouterr().out.splitlines()[1].split() == [
+        *("numpy", "3.000", "s", "1.50x", "our", "time")
+    ]
+
+
+def test_a_floor_counts_the_experts_that_the_tokens_reach():
+    weights = Weights(shared=100, of_experts=800, chosen_share=0.25)
+    assert weights.read_by(1) == 300
+    assert weights.read_by(2) == 450
+    assert weights.read_by(2048) == pytest.approx(900)
