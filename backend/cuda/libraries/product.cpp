@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kProductsInGeneration = 2048;
 
 std::shared_ptr<const Product> make_product(Gpu& gpu, const ProductShape& shape) {
-  std::shared_ptr<const Product> split = allows_tf32() ? nullptr : make_split_product(gpu, shape);
+  std::shared_ptr<const Product> split = make_split_product(gpu, shape);
   return split ? split : make_cublaslt_product(gpu, shape);
 }
 

@@ -2,10 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cuda/jit/kernel.h"
-#include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/split/parameters.h"
-#include "mlx_like/base/error.h"
+#include "backend/cuda/libraries/split_kernels.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
@@ -15,16 +12,6 @@ using split::kLines;
 using split::kPanelBytes;
 using split::kStepDepth;
 
-constexpr int64_t kMaxWorkspaceBytes = int64_t{512} << 20;
-/// In a shorter sum, plain float32 rounds too seldom to be the less accurate.
-constexpr int64_t kMinDepth = 128;
-
-// Costs, in the time that one multiprocessor takes for a step of a tile in plain float32.
-constexpr double kStepCost = 0.42;
-constexpr double kTileCost = 0.6;
-constexpr double kPanelCost = 0.8;
-constexpr double kLaunchCost = 2;
-
 /// The extents of a product, or of the piece of one whose panels are in the workspace together.
 struct Extents {
   int64_t batch, m, n, k;
@@ -33,16 +20,15 @@ struct Extents {
   int64_t tiles() const { return batch * ceil_div(m, kLines) * ceil_div(n, kLines); }
 };
 
-/// How a shape is cut into pieces, and what that costs.
+/// How a shape is cut into pieces.
 class Division {
  public:
-  Division(const ProductShape& shape, int multiprocessors)
+  explicit Division(const ProductShape& shape)
       : shares_a_(shape.a.batch_stride == 0),
         shares_b_(shape.b.batch_stride == 0),
-        multiprocessors_(multiprocessors),
         whole_{shape.batch, shape.m, shape.n, shape.k},
         piece_(whole_) {
-    while (panels(piece_) * kPanelBytes > kMaxWorkspaceBytes) {
+    while (panels(piece_) * kPanelBytes > split::kMaxWorkspaceBytes) {
       if (piece_.batch > 1) {
         piece_.batch = ceil_div(piece_.batch, 2);
         continue;
@@ -62,17 +48,7 @@ class Division {
     return panels_of_a(e) + (shares_b_ ? 1 : e.batch) * ceil_div(e.n, kLines) * e.steps();
   }
 
-  int64_t blocks(const Extents& e) const { return std::min(e.tiles(), multiprocessors_); }
-
-  bool pays() const {
-    const auto real = [](int64_t count) { return static_cast<double>(count); };
-    const double plain = real(piece_.batch * piece_.m * piece_.n) * real(piece_.k) /
-                         real(multiprocessors_ * kLines * kLines * kStepDepth);
-    const double tile = real(piece_.steps()) * kStepCost + kTileCost;
-    return real(ceil_div(piece_.tiles(), multiprocessors_)) * tile + kLaunchCost +
-               real(panels(piece_)) * kPanelCost / real(multiprocessors_) <
-           plain;
-  }
+  split::Work work(const Extents& e) const { return {panels(e), e.tiles(), e.steps()}; }
 
   /// Calls `visit` with where each piece starts, and its extents.
   template <class Visit>
@@ -96,14 +72,8 @@ class Division {
   }
 
   bool shares_a_, shares_b_;
-  int64_t multiprocessors_;
   Extents whole_, piece_;
 };
-
-bool has_aligned_lines(const void* first, const MatrixLayout& layout, int64_t bytes) {
-  const int64_t strides = (layout.leading | layout.batch_stride) * int64_t{sizeof(float)};
-  return (reinterpret_cast<int64_t>(first) | strides) % bytes == 0;
-}
 
 /// A piece of a factor, with no panels yet. `line` is the one of its extents that counts lines.
 split::Factor factor_of(const void* origin, const MatrixLayout& layout, bool lies_along_k,
@@ -112,7 +82,8 @@ split::Factor factor_of(const void* origin, const MatrixLayout& layout, bool lie
   const int64_t k_stride = lies_along_k ? 1 : layout.leading;
   const float* const first = static_cast<const float*>(origin) + start.batch * layout.batch_stride +
                              start.*line * line_stride + start.k * k_stride;
-  const bool has_vectors = lies_along_k && has_aligned_lines(first, layout, split::kVectorBytes);
+  const bool has_vectors =
+      lies_along_k && split::starts_on_vectors(first, layout.leading | layout.batch_stride);
   return {.elements = first,
           .matrix_stride = layout.batch_stride,
           .line_stride = line_stride,
@@ -121,17 +92,15 @@ split::Factor factor_of(const void* origin, const MatrixLayout& layout, bool lie
           .matrices = static_cast<uint32_t>(layout.batch_stride == 0 ? 1 : piece.batch),
           .lines = static_cast<uint32_t>(piece.*line),
           .panel_count = static_cast<uint32_t>(ceil_div(piece.*line, kLines)),
+          .depth = static_cast<uint32_t>(piece.k),
+          .steps = static_cast<uint32_t>(piece.steps()),
           .has_vectors = has_vectors ? 1U : 0U};
 }
 
 class SplitProduct final : public Product {
  public:
-  SplitProduct(Gpu& gpu, const ProductShape& shape, const Division& division)
-      : Product(shape),
-        division_(division),
-        shared_bytes_(split::stages_for(gpu.compute_capability()) * 2 * kPanelBytes),
-        splitting_(Kernel::find(gpu, splitting_source())),
-        multiplying_(Kernel::find(gpu, split_product_source(gpu.compute_capability()))) {}
+  SplitProduct(const ProductShape& shape, const Division& division, split::Kernels kernels)
+      : Product(shape), division_(division), kernels_(std::move(kernels)) {}
 
   size_t workspace_bytes() const override {
     return division_.panels(division_.piece()) * kPanelBytes;
@@ -142,23 +111,14 @@ class SplitProduct final : public Product {
     const Arguments none;
     const Launch launch{stream, none};
     division_.for_each_piece([&](const Extents& start, const Extents& piece) {
-      const split::Parameters parameters = parameters_of(operands, start, piece);
-      splitting_->launch_with(launch,
-                              {.blocks_x = checked_blocks(division_.panels(piece)),
-                               .threads_x = split::kSplittingThreads},
-                              parameters);
-      multiplying_->launch_with(launch,
-                                {.blocks_x = checked_blocks(division_.blocks(piece)),
-                                 .threads_x = split::kProductThreads,
-                                 .shared_bytes = shared_bytes_},
-                                parameters);
+      kernels_.launch(launch, division_.work(piece), parameters_of(operands, start, piece));
     });
   }
 
-  split::Parameters parameters_of(const Operands& operands, const Extents& start,
-                                  const Extents& piece) const {
+  split::MatrixParameters parameters_of(const Operands& operands, const Extents& start,
+                                        const Extents& piece) const {
     const ProductShape& s = shape();
-    split::Parameters p{};
+    split::MatrixParameters p{};
     p.a = factor_of(operands.a, s.a, !s.a.column_major, start, piece, &Extents::m);
     p.b = factor_of(operands.b, s.b, s.b.column_major, start, piece, &Extents::n);
     p.a.panels = static_cast<char*>(operands.workspace);
@@ -174,52 +134,26 @@ class SplitProduct final : public Product {
     } else if (s.adds_bias) {
       p.addend = static_cast<const float*>(operands.bias) + start.n;
     }
-    p.batch = static_cast<uint32_t>(piece.batch);
-    p.depth = static_cast<uint32_t>(piece.k);
-    p.steps = static_cast<uint32_t>(piece.steps());
-    p.has_pairs = has_aligned_lines(p.out, s.out, 2 * sizeof(float)) ? 1 : 0;
+    p.tiling = {static_cast<uint32_t>(piece.batch), p.a.panel_count, p.b.panel_count, p.b.steps};
     return p;
   }
 
   const Division division_;
-  const uint32_t shared_bytes_;
-  const std::shared_ptr<Kernel> splitting_, multiplying_;
+  const split::Kernels kernels_;
 };
-
-/// On other cards, six products of bfloat16 take as long as one of float32, or longer.
-bool has_fast_tensor_cores(const Gpu& gpu) {
-  return gpu.compute_capability() == 80 || gpu.compute_capability() == 90;
-}
 
 }  // namespace
 
 std::shared_ptr<const Product> make_split_product(Gpu& gpu, const ProductShape& shape) {
-  if (getenv("T_PLAIN")) return nullptr;  // TUNE
-  if (shape.dtype != float32 || shape.k < kMinDepth || !has_fast_tensor_cores(gpu)) return nullptr;
-  const Division division(
-      shape, shape.multiprocessors > 0 ? shape.multiprocessors : gpu.multiprocessor_count());
-  if (getenv("T_SPLIT")) return std::make_shared<SplitProduct>(gpu, shape, division);  // TUNE
-  return division.pays() ? std::make_shared<SplitProduct>(gpu, shape, division) : nullptr;
-}
-
-std::string splitting_source() {
-  return KernelText{.header = "split/splitting.cuh",
-                    .bounds = "split::kSplittingThreads",
-                    .parameters = "split::Parameters",
-                    .body = "  split::make_panels(p);\n"}
-      .source();
-}
-
-std::string split_product_source(int compute_capability) {
-  const bool is_hopper = compute_capability == 90 && !getenv("T_WARP");  // TUNE
-  return KernelText{.header = is_hopper ? "hopper/split_pipeline.cuh" : "split/product.cuh",
-                    .bounds = "split::kProductThreads, 1",
-                    .parameters = "split::Parameters",
-                    .body = concat("  split::multiply_panels<split::", is_hopper ? "Group" : "Warp",
-                                   "Pipeline<", split::stages_for(compute_capability),
-                                   is_hopper && getenv("T_FREE") ? ", false" : "",  // TUNE
-                                   ">>(p);\n")}
-      .source();
+  if (shape.dtype != float32 || !split::is_suitable(gpu, shape.k)) return nullptr;
+  const int multiprocessors =
+      shape.multiprocessors > 0 ? shape.multiprocessors : gpu.multiprocessor_count();
+  const Division division(shape);
+  const Extents& piece = division.piece();
+  const auto multiplications = static_cast<double>(piece.batch * piece.m * piece.n * piece.k);
+  if (!division.work(piece).beats(multiplications, multiprocessors)) return nullptr;
+  return std::make_shared<SplitProduct>(
+      shape, division, split::Kernels(gpu, multiprocessors, split::Form::matrices));
 }
 
 }  // namespace mlx_like::cuda

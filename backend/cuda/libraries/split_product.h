@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "backend/cuda/libraries/product.h"
 
@@ -10,8 +9,5 @@ namespace mlx_like::cuda {
 
 /// Null unless the shape is float32, and on this card faster so than by plain multiplication.
 std::shared_ptr<const Product> make_split_product(Gpu& gpu, const ProductShape& shape);
-
-std::string splitting_source();
-std::string split_product_source(int compute_capability);
 
 }  // namespace mlx_like::cuda

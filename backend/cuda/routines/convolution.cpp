@@ -8,6 +8,7 @@
 #include "backend/cuda/kernels/convolution/parameters.h"
 #include "backend/cuda/libraries/cudnn_plan.h"
 #include "backend/cuda/routines/routines.h"
+#include "backend/cuda/routines/split_convolution.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
 
@@ -99,16 +100,22 @@ Grid grid_of(int64_t threads) {
   return {.blocks_x = checked_blocks(ceil_div(threads, kBlockThreads)), .threads_x = kBlockThreads};
 }
 
-/// cuDNN does what it can of all but the light convolutions, and generated kernels the rest.
+/// Large float32 convolutions are split for tensor cores. cuDNN does what it can of all others but
+/// the light ones, and generated kernels the rest.
 class ConvolutionLauncher final : public Launcher {
  public:
-  ConvolutionLauncher(Gpu& gpu, const RoutineStep& step)
-      : gpu_(gpu),
+  ConvolutionLauncher(const Target& target, const RoutineStep& step)
+      : gpu_(target.gpu),
+        multiprocessors_(target.multiprocessors),
         step_(step),
         is_light_(options_from<Convolution::Options>(step.options).is_light) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     const Convolution c({step_, arguments});
+    if (const auto method = split_for(c)) {
+      split_kernels();
+      return method->scratch_bytes();
+    }
     if (const auto plan = plan_for(c)) return plan->workspace_bytes();
     const ConvolutionParameters p = parameters_of(c);
     sums_kernel(c);
@@ -125,6 +132,10 @@ class ConvolutionLauncher final : public Launcher {
 
   bool launch(const Launch& launch) override {
     const Convolution c({step_, launch.arguments});
+    if (const auto method = split_for(c)) {
+      method->launch(launch, split_kernels());
+      return false;
+    }
     const std::array<void*, 3> operands{c.image, c.filter, c.result};
     std::byte* const scratch = launch.arguments.scratch;
     if (const auto plan = plan_for(c)) {
@@ -144,6 +155,15 @@ class ConvolutionLauncher final : public Launcher {
   }
 
  private:
+  std::optional<SplitConvolution> split_for(const Convolution& c) const {
+    return is_light_ ? std::nullopt : SplitConvolution::of(gpu_, multiprocessors_, c);
+  }
+
+  const split::Kernels& split_kernels() {
+    if (!split_kernels_) split_kernels_.emplace(gpu_, multiprocessors_, split::Form::convolution);
+    return *split_kernels_;
+  }
+
   std::shared_ptr<CudnnPlan> plan_for(const Convolution& c) const {
     return is_light_ ? nullptr : cudnn_plan(gpu_, c);
   }
@@ -161,15 +181,17 @@ class ConvolutionLauncher final : public Launcher {
   }
 
   Gpu& gpu_;
+  const int multiprocessors_;
   const RoutineStep& step_;
   const bool is_light_;
   std::shared_ptr<Kernel> narrow_sums_, wide_sums_, add_shares_;
+  std::optional<split::Kernels> split_kernels_;
 };
 
 }  // namespace
 
 std::unique_ptr<Launcher> make_convolution_launcher(const Target& target, const RoutineStep& step) {
-  return std::make_unique<ConvolutionLauncher>(target.gpu, step);
+  return std::make_unique<ConvolutionLauncher>(target, step);
 }
 
 }  // namespace mlx_like::cuda

@@ -11,7 +11,7 @@
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
-#include "backend/cuda/libraries/split_product.h"
+#include "backend/cuda/libraries/split_kernels.h"
 #include "backend/cuda/routines/scatter_kernels.h"
 #include "backend/cuda/routines/sort_kernels.h"
 #include "mlx_like/base/integers.h"
@@ -131,7 +131,8 @@ TEST_CASE("each kernel of a sort compiles for the oldest devices") {
 
 TEST_CASE("the kernels of a split float32 product compile for the cards that have them") {
   const int compute_capability = GENERATE(80, 90);
-  check_compiles({splitting_source(), split_product_source(compute_capability)},
+  const split::Form form = GENERATE(split::Form::matrices, split::Form::convolution);
+  check_compiles({split::splitting_source(form), split::product_source(form, compute_capability)},
                  compute_capability);
 }
 

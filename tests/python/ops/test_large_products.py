@@ -186,3 +186,46 @@ class TestFloat32:
     def test_a_product_of_any_size_takes_a_bias(self, m, n, k):
         x, w, bias = normal(m, k), normal(n, k), normal(n)
         check_sample(x @ w.T + bias, x, w.T, bias)
+
+
+@needs_cuda
+class TestFloat32Convolutions:
+    @pytest.mark.parametrize(
+        ("image", "weights", "options"),
+        [
+            ((2, 9001, 128), (256, 7, 128), {"padding": 9, "kernel_dilation": 3}),
+            ((1, 30000, 93), (251, 5, 93), {"padding": ([4], [-1])}),
+            ((7, 64, 64, 128), (128, 3, 3, 128), {"padding": 1}),
+            ((3, 70, 83, 126), (250, 3, 5, 126), {"padding": (0, 3), "kernel_dilation": (2, 1)}),
+            ((1, 12, 40, 44, 128), (128, 3, 3, 3, 128), {"padding": 1, "flip": True}),
+        ],
+    )
+    def test_a_result_and_its_gradients_equal_those_of_halves(self, image, weights, options):
+        def everything(dtype):
+            inputs = [integers(*shape, dtype=dtype) for shape in (image, weights)]
+            result = mx.conv_general(*inputs, **options)
+            seed = integers(*result.shape, dtype=dtype)
+            return result, *mx.vjp(lambda *x: mx.conv_general(*x, **options), inputs, [seed])[1]
+
+        for ours, expected in zip(everything(mx.float32), everything(mx.float16), strict=True):
+            assert mx.array_equal(ours, expected)
+
+    def test_an_image_may_be_larger_than_the_workspace(self):
+        x, w = normal(1, 900, 900, 128).round(), normal(128, 3, 3, 128).round()
+        halves = mx.conv2d(x.astype(mx.float16), w.astype(mx.float16), padding=1)
+        assert mx.array_equal(mx.conv2d(x, w, padding=1), halves)
+
+    def test_it_is_as_accurate_as_a_plain_sum(self):
+        x, w = mx.abs(normal(1, 20000, 128)), mx.abs(normal(256, 5, 128))
+        actual = np.array(mx.conv1d(x, w)[0, :16])
+        windows = np.stack([np.array(x[0, i : i + 5]).ravel() for i in range(16)])
+        matrix = np.array(w).reshape(256, -1).T
+        exact = windows.astype(np.float64) @ matrix
+        assert error_of(actual, exact) <= 1.05 * error_of(by_plain_float32(windows, matrix), exact)
+
+    def test_infinities_and_nans_reach_only_their_windows(self):
+        x, w = integers(7, 64, 64, 128, dtype=mx.float32), integers(128, 3, 3, 128)
+        x[0, 0, 63, 5], x[3, 63, 0, 127], x[1, 7, 7, 0] = np.inf, np.nan, -np.inf
+        with mx.stream(mx.cpu):
+            expected = mx.conv2d(x, w, padding=1)
+        np.testing.assert_array_equal(np.array(mx.conv2d(x, w, padding=1)), np.array(expected))

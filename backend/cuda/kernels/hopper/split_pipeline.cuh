@@ -29,10 +29,10 @@ __forceinline__ void start_term(float (*c)[4], const uint32_t (&a)[4], uint64_t 
 #undef MLX_LIKE_SIXTEEN
 #undef MLX_LIKE_FOUR
 
-template <int kStages, bool kTurns = true>  // TUNE
+template <class Form, int kStages, bool kTurns = true>  // TUNE
 class GroupPipeline {
  public:
-  __forceinline__ explicit GroupPipeline(const Parameters& p)
+  __forceinline__ explicit GroupPipeline(const typename Form::Parameters& p)
       : feed_(p),
         warp_(__shfl_sync(warp::kAllLanes, warp::number(), 0)),
         group_(warp_ / kGroupWarps) {
@@ -49,8 +49,8 @@ class GroupPipeline {
   __forceinline__ void multiply_step(Sums& sums) {
     const uint32_t stage = step_ % kStages;
     barriers().full[stage].wait(step_ / kStages);
-    Rows rows(panels_of(stage));
-    const uint64_t columns = descriptor_of(panels_of(stage) + kPanelBytes);
+    Rows rows(stage_at(stage));
+    const uint64_t columns = descriptor_of(stage_at(stage) + kPanelBytes);
     await_turn();
     warp::begin_products();
 #pragma unroll
@@ -83,7 +83,7 @@ class GroupPipeline {
     return all;
   }
 
-  static char* panels_of(uint32_t stage) {
+  static char* stage_at(uint32_t stage) {
     return reinterpret_cast<char*>(stages) + stage * kStageBytes;
   }
 
@@ -112,13 +112,18 @@ class GroupPipeline {
     if (warp::is_elected()) {
       PhasedBarrier& full = barriers().full[stage];
       full.arrive_and_expect(kStageBytes);
-      full.start_copy(panels_of(stage), feed_.a, kPanelBytes);
-      full.start_copy(panels_of(stage) + kPanelBytes, feed_.b, kPanelBytes);
+      constexpr int kRuns = Form::Cursor::kAdjacentRuns;
+#pragma unroll
+      for (int run = 0; run < kPanelRuns; run += kRuns) {
+        full.start_copy(stage_at(stage) + run * kRunBytes, feed_.cursor.run_of_a(run),
+                        kRuns * kRunBytes);
+      }
+      full.start_copy(stage_at(stage) + kPanelBytes, feed_.cursor.b, kPanelBytes);
     }
     feed_.advance();
   }
 
-  Feed feed_;
+  Feed<Form> feed_;
   const int warp_, group_;
   uint32_t step_ = 0;
 };
