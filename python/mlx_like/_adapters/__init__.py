@@ -17,7 +17,8 @@ def _is_on() -> bool:
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        ADAPTERS[self.name].apply(module)
+        for adapter in ADAPTERS[self.name]:
+            adapter.apply(module)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -40,4 +41,4 @@ def describe() -> list[str]:
     """A line for each adapter."""
     if not _is_on():
         return ["off, since MLX_LIKE_ADAPTERS is 0"]
-    return [f"{module}: {adapter.function}" for module, adapter in ADAPTERS.items()]
+    return [f"{module}: {each.function}" for module, all_ in ADAPTERS.items() for each in all_]

@@ -2,8 +2,6 @@
 
 import builtins
 import functools
-import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
@@ -11,9 +9,7 @@ from typing import Any
 
 import mlx_like
 import mlx_like.core as mx
-
-Function = Callable[..., Any]
-Arguments = dict[str, Any]
+from mlx_like._adapters.adapter import Adapter, Arguments, Function
 
 
 def _view(module: ModuleType, **changes: object) -> SimpleNamespace:
@@ -57,35 +53,15 @@ def _with_derivatives_of(fallback: Function, kernel: Function) -> Function:
 
 
 @dataclass(frozen=True)
-class MetalAdapter:
-    function: str
-    """The fallback, as a name in its module or in a class there."""
+class MetalAdapter(Adapter):
     kernel: str
     """The function of that module that launches the kernel."""
-    parameters: tuple[str, ...]
-    """Those that both take. The fallback may have `self`, and others whose default is None."""
     prepare: Callable[..., Arguments | None]
-    """Takes those, and completes them for the kernel, or gives None where it does not serve."""
+    """Completes the arguments for the kernel, or gives None where it does not serve."""
     sample: Callable[[], Arguments]
     """Small arguments, on which the two are compared."""
     finish: Callable[..., tuple[mx.array, ...]] = lambda *outputs: outputs
     """Gives the kernel's outputs the fallback's shapes."""
-
-    def apply(self, module: ModuleType) -> None:
-        *path, name = self.function.split(".")
-        try:
-            owner = functools.reduce(getattr, path, module)
-            setattr(owner, name, self._replace(module, getattr(owner, name)))
-        except (AttributeError, TypeError) as error:
-            self._give_up(module, error)
-
-    def _give_up(self, module: ModuleType, reason: Exception) -> None:
-        warnings.warn(
-            f"[compat] {module.__name__}.{self.function} keeps its slower form in plain ops. "
-            f"Its adapter met this: {reason}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
 
     def _checked_kernel(self, module: ModuleType, fallback: Function) -> Function | None:
         def kernel(**arguments: Any) -> tuple[mx.array, ...]:
@@ -105,22 +81,14 @@ class MetalAdapter:
             return None
         return kernel
 
-    def _replace(self, module: ModuleType, original: Function) -> Function:
-        signature = inspect.signature(original)
-        receiver = {"self": None} if "self" in signature.parameters else {}
-        signature.bind(**receiver, **dict.fromkeys(self.parameters))
-        fallback = functools.partial(original, **receiver)
+    def _substitute(self, module: ModuleType, fallback: Function) -> Function:
         # Not on import, which must leave the GPU alone for a program that forks afterwards.
         checked_kernel = functools.cache(lambda: self._checked_kernel(module, fallback))
 
-        @functools.wraps(original)
-        def adapted(*args: Any, **kwargs: Any) -> Any:
-            given = signature.bind(*args, **kwargs).arguments | receiver
-            shared = {name: given.pop(name, None) for name in self.parameters}
-            is_known = all(value is None for value in given.values())
-            ready = self.prepare(**shared) if is_known and mx.default_device() == mx.gpu else None
+        def substitute(**arguments: Any) -> Any:
+            ready = self.prepare(**arguments) if mx.default_device() == mx.gpu else None
             if ready is None or (kernel := checked_kernel()) is None:
-                return original(*args, **kwargs)
+                return None
 
             arrays = {name: value for name, value in ready.items() if _is_float(value)}
 
@@ -131,7 +99,7 @@ class MetalAdapter:
 
             return _with_derivatives_of(positional(fallback), positional(kernel))(*arrays.values())
 
-        return adapted
+        return substitute
 
 
 def _is_float(value: object) -> bool:

@@ -1,13 +1,17 @@
-"""The recurrences whose fallbacks loop over a prompt's tokens in Python.
+"""The recurrent layers that packages compute in plain ops where Metal is not available."""
 
-For one token the fallbacks are as fast as the kernels, which read whole rows of 32 elements, do not
-broadcast, and count elements in 32 bits.
-"""
-
-import math
+import dataclasses
+from types import ModuleType
 
 import mlx_like.core as mx
-from mlx_like._adapters.metal import Arguments, MetalAdapter
+from mlx_like._adapters.adapter import Adapter, Arguments, waves
+from mlx_like._adapters.metal import MetalAdapter
+from mlx_like._adapters.routine import RoutineAdapter
+
+Outputs = tuple[mx.array, mx.array] | None
+
+# Beyond it, mx.fast goes token by token in plain ops too.
+_MAX_WIDTH = 256
 
 
 def _suit(*arrays: mx.array) -> bool:
@@ -15,49 +19,69 @@ def _suit(*arrays: mx.array) -> bool:
     return all(array.dtype in floats and 0 < array.size < 2**31 for array in arrays)
 
 
-def _samples(**shapes: tuple[int, ...]) -> Arguments:
-    """Values from -0.3 to 0.3, which leave the random state alone."""
-    return {
-        name: 0.3 * mx.sin(mx.arange(math.prod(shape)) * (index + 1.5)).reshape(shape)
-        for index, (name, shape) in enumerate(shapes.items())
-    }
+def _have_kernels(state: mx.array | None, *rows: mx.array) -> bool:
+    fit = all(row.ndim == 4 and row.shape[3] <= _MAX_WIDTH for row in rows)
+    return fit and _suit(*rows) and (state is None or _suit(state))
 
 
-def _prepare_gated_delta(
+def _gated_delta(
+    module: ModuleType,
     q: mx.array,
     k: mx.array,
     v: mx.array,
     g: mx.array,
     beta: mx.array,
     state: mx.array | None,
-    mask: mx.array | None,
-) -> Arguments | None:
-    if q.ndim != 4 or v.ndim != 4 or q.shape[1] < 2 or not _suit(q, k, v, g, beta):
+    mask: mx.array | None = None,
+) -> Outputs:
+    is_float32 = state is None or mx.float32 in (state.dtype, g.dtype)
+    if not (is_float32 and _have_kernels(state, q, k, v) and _suit(g, beta)):
         return None
-    batch, length, key_heads, key_size = q.shape
-    heads, value_size = v.shape[2:]
-    each_head = (batch, length, heads)
-    state_shape = (batch, heads, value_size, key_size)
-    if state is None:
-        state = mx.zeros(state_shape)
-    fits = (
-        k.shape == q.shape
-        and key_size % 32 == heads % key_heads == 0
-        and v.shape[:3] == beta.shape == each_head
-        and g.shape in (each_head, (*each_head, key_size))
-        and (state.shape, state.dtype) == (state_shape, mx.float32)
-        and (mask is None or mask.shape == (batch, length))
+    output, last = mx.fast.gated_delta_update(q, k, v, g, beta, state, mask)
+    return output, last
+
+
+def _gated_delta_samples(*, by_channel: bool = True) -> list[Arguments]:
+    keys, each = (2, 3, 2, 8), (2, 3, 4)
+    plain = waves(q=keys, k=keys, v=(*each, 5), g=each, beta=each, state=(2, 4, 5, 8))
+    plain["g"] += 0.6
+    padded = plain | {"mask": mx.array([[False, True, True], [True, True, False]])}
+    return [padded, plain | waves(g=(*each, 8)) if by_channel else plain]
+
+
+def _state_space(
+    module: ModuleType,
+    x: mx.array,
+    state: mx.array | None,
+    mask: mx.array | None = None,
+    lengths: mx.array | None = None,
+    **given: mx.array,
+) -> Outputs:
+    if not _have_kernels(state, x, given["B"], given["C"]):
+        return None
+    # The fallback takes the lengths for a summary of the mask, and is not defined without one.
+    if lengths is not None:
+        if mask is None:
+            return None
+        mask = mx.logical_and(mask, mx.arange(x.shape[1]) < lengths[:, None])
+    dt = module.compute_dt(given["dt"], given["dt_bias"], given["time_step_limit"])
+    rates = -mx.exp(given["A_log"])
+    output, last = mx.fast.state_space_update(
+        x, dt, rates, given["B"], given["C"], None, state, mask
     )
-    arguments = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "state": state, "mask": mask}
-    return arguments if fits and _suit(state) else None
+    return output + x * given["D"].reshape(-1, 1), last
 
 
-def _gated_delta_sample() -> Arguments:
-    keys, gates = (2, 3, 1, 128), (2, 3, 2)
-    return _samples(q=keys, k=keys, v=(*gates, 8), g=gates, beta=gates, state=(2, 2, 8, 128))
+def _state_space_samples() -> list[Arguments]:
+    groups, each = (2, 3, 2, 8), (2, 3, 4)
+    plain = waves(x=(*each, 5), B=groups, C=groups, dt=each, state=(2, 4, 5, 8))
+    plain |= waves(A_log=(4,), D=(4,), dt_bias=(4,)) | {"time_step_limit": (0.6, 0.8)}
+    mask = mx.array([[False, True, True], [True, True, False]])
+    return [plain | {"state": None}, plain, plain | {"mask": mask, "lengths": mx.array([3, 2])}]
 
 
 def _prepare_wkv7(state: mx.array | None, **rows: mx.array) -> Arguments | None:
+    """The kernel reads whole rows of 32 elements, does not broadcast, and counts in 32 bits."""
     r = rows["r"]
     if r.ndim != 4 or r.shape[1] < 2:
         return None
@@ -72,26 +96,44 @@ def _prepare_wkv7(state: mx.array | None, **rows: mx.array) -> Arguments | None:
     return {**rows, "state": state} if fits and _suit(r, state) else None
 
 
-_GATED_DELTA = MetalAdapter(
+_GATED_DELTA = RoutineAdapter(
     function="gated_delta_ops",
-    kernel="gated_delta_kernel",
     parameters=("q", "k", "v", "g", "beta", "state", "mask"),
-    prepare=_prepare_gated_delta,
-    sample=_gated_delta_sample,
+    run=_gated_delta,
+    samples=_gated_delta_samples,
+)
+_CHUNKED_GATED_DELTA = dataclasses.replace(
+    _GATED_DELTA,
+    function="gated_delta_chunked",
+    samples=lambda: _gated_delta_samples(by_channel=False),
+)
+# In some packages a state decays through its padding.
+_UNPADDED_STATE_SPACE = RoutineAdapter(
+    function="ssm_attn",
+    parameters=("x", "A_log", "B", "C", "D", "dt", "dt_bias", "state", "time_step_limit"),
+    run=_state_space,
+    samples=_state_space_samples,
+)
+_STATE_SPACE = dataclasses.replace(
+    _UNPADDED_STATE_SPACE, parameters=(*_UNPADDED_STATE_SPACE.parameters, "mask", "lengths")
 )
 _WKV7 = MetalAdapter(
     function="Rwkv7TimeMixing._wkv7",
     kernel="wkv7_kernel",
     parameters=(*"rwkvab", "state"),
     prepare=_prepare_wkv7,
-    sample=lambda: _samples(**dict.fromkeys("rwkvab", (2, 3, 2, 32)), state=(2, 2, 32, 32)),
+    sample=lambda: waves(**dict.fromkeys("rwkvab", (2, 3, 2, 32)), state=(2, 2, 32, 32)),
     finish=lambda y, state: (y[..., None], state),
 )
 
-ADAPTERS = {
-    "mlx_lm.models.gated_delta": _GATED_DELTA,
-    "mlx_lm.models.rwkv7": _WKV7,
-    "mlx_vlm.models.gated_delta": _GATED_DELTA,
-    "mlx_vlm.models.rwkv7.language": _WKV7,
-    "mlx_audio.lm.models.gated_delta": _GATED_DELTA,
+ADAPTERS: dict[str, list[Adapter]] = {
+    "mlx_lm.models.gated_delta": [_GATED_DELTA],
+    "mlx_lm.models.ssm": [_STATE_SPACE],
+    "mlx_lm.models.rwkv7": [_WKV7],
+    "mlx_vlm.models.gated_delta": [_GATED_DELTA],
+    "mlx_vlm.models.qwen3_5.gated_delta": [_GATED_DELTA, _CHUNKED_GATED_DELTA],
+    "mlx_vlm.models.ssm": [_UNPADDED_STATE_SPACE],
+    "mlx_vlm.models.rwkv7.language": [_WKV7],
+    "mlx_audio.lm.models.gated_delta": [_GATED_DELTA],
+    "mlx_audio.lm.models.ssm": [_UNPADDED_STATE_SPACE],
 }

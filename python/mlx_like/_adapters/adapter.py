@@ -1,0 +1,70 @@
+"""What every adapter does: it finds a function, checks its signature, and stands in for it."""
+
+import abc
+import functools
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import mlx_like.core as mx
+
+Function = Callable[..., Any]
+Arguments = dict[str, Any]
+
+
+def waves(**shapes: tuple[int, ...]) -> Arguments:
+    """Values from -0.3 to 0.3, which leave the random state alone."""
+    return {
+        name: 0.3 * mx.sin(mx.arange(math.prod(shape)) * (index + 1.5)).reshape(shape)
+        for index, (name, shape) in enumerate(shapes.items())
+    }
+
+
+@dataclass(frozen=True)
+class Adapter(abc.ABC):
+    function: str
+    """As a name in its module, or in a class there."""
+    parameters: tuple[str, ...]
+    """Those that it knows. The function may have `self`, and others that a call leaves alone."""
+
+    def apply(self, module: ModuleType) -> None:
+        *path, name = self.function.split(".")
+        try:
+            owner = functools.reduce(getattr, path, module)
+            setattr(owner, name, self._replace(module, getattr(owner, name)))
+        except Exception as error:
+            self._give_up(module, error)
+
+    @abc.abstractmethod
+    def _substitute(self, module: ModuleType, fallback: Function) -> Function:
+        """Both functions take the known parameters. The new one gives None for a call it leaves."""
+
+    def _give_up(self, module: ModuleType, reason: Exception) -> None:
+        warnings.warn(
+            f"[compat] {module.__name__}.{self.function} keeps its slower form in plain ops. "
+            f"Its adapter met this: {reason}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+    def _replace(self, module: ModuleType, original: Function) -> Function:
+        signature = inspect.signature(original)
+        receiver = {"self": None} if "self" in signature.parameters else {}
+        signature.bind(**receiver, **dict.fromkeys(self.parameters))
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+        substitute = self._substitute(module, functools.partial(original, **receiver))
+
+        @functools.wraps(original)
+        def adapted(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs).arguments
+            given.pop("self", None)
+            known = {name: given.pop(name, defaults[name]) for name in self.parameters}
+            is_known = all(value is defaults[name] for name, value in given.items())
+            results = substitute(**known) if is_known else None
+            return original(*args, **kwargs) if results is None else results
+
+        return adapted
