@@ -95,6 +95,7 @@ class CudaBackend final : public Backend, public nccl::Provider {
   }
 
   bool copies_between_devices() const override { return true; }
+  bool fuses_products() const override { return true; }
 
   bool lock_pages(void* memory, size_t bytes) override {
     return cuda::lock_pages(Gpu::for_host_memory(), memory, bytes);

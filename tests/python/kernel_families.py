@@ -38,6 +38,21 @@ def delta_rule_gradients(*operands):
     return mx.vjp(lambda *all_: mx.fast.gated_delta_update(*all_)[0], operands, operands[:1])
 
 
+def gated(rows, *, experts=0, bits=4, dtype=mx.bfloat16):
+    """A norm, two products of packed weights, and the gate that joins them."""
+    x, groups = given(rows, 1, 1024, dtype=dtype), given(max(experts, 1), 256, 16, dtype=dtype)
+    x = mx.fast.rms_norm(x, None, 1e-6)
+
+    def product():
+        codes = given(max(experts, 1), 256, 32 * bits, dtype=mx.uint32)
+        if experts:
+            chosen = given(rows, dtype=mx.uint32) % experts
+            return mx.gather_qmm(x, codes, groups, groups, rhs_indices=chosen, bits=bits)
+        return mx.quantized_matmul(x, codes[0], groups[0], groups[0], bits=bits)
+
+    return mx.sigmoid(product()) * product()
+
+
 FAMILIES = {
     "elementwise": lambda: mx.tanh(given(1 << 18)) * 3,
     "transpose": lambda: mx.contiguous(given(512, 512).T),
@@ -48,6 +63,13 @@ FAMILIES = {
     "short sort": lambda: mx.argsort(given(64, 32)),
     "long sort": lambda: mx.argsort(given(1 << 17, dtype=mx.int64)),
     "scatter": lambda: given(9999, 8).at[given(9000, dtype=mx.int32)].add(given(9000, 8)),
+    "packed product of two rows": lambda: gated(2),
+    "packed product of eight rows": lambda: gated(8, bits=8),
+    "packed product of 32 rows": lambda: gated(32),
+    "packed product of 128 rows": lambda: gated(128, bits=6),
+    "packed product in float32": lambda: gated(2, dtype=mx.float32),
+    "experts": lambda: gated(512, experts=4, bits=8),
+    "experts in float32": lambda: gated(512, experts=4, dtype=mx.float32),
     "convolution": lambda: mx.conv2d(given(2, 16, 16, 8), given(8, 3, 3, 1), groups=8),
     "attention of one query": lambda: attend(*attention(1, 256, keys=4096)),
     "attention": lambda: attend(*attention(256, 256)),

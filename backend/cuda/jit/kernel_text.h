@@ -27,8 +27,6 @@ struct KernelText {
   /// other inputs here, call `await_earlier(order)` first.
   std::string early = {};
   std::string body;
-  /// Whether the next kernel starts only once this one has its inputs, and so can read those early.
-  bool leads = false;
 };
 
 /// As kernels write it.

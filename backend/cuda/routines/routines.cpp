@@ -31,8 +31,4 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep&
                          ".");
 }
 
-std::unique_ptr<Launcher> make_launcher(const Target& /*target*/, const ProductStep& /*step*/) {
-  fail<std::logic_error>("cuda", "This backend does not fuse products.");
-}
-
 }  // namespace mlx_like::cuda

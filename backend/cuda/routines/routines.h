@@ -11,7 +11,6 @@ namespace mlx_like::cuda {
 /// Calls the one of the functions below that the step is for.
 std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep& step);
 
-/// The plugin does not ask for these.
 std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep& step);
 
 std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step);

@@ -88,6 +88,12 @@ __forceinline__ void commit_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
+/// For all the groups of products but the latest kPending.
+template <int kPending>
+__forceinline__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
 /// c = a bᵀ
 template <int kRows, int kColumns, class T, int kWidth, int kCount>
 __forceinline__ void start_product_with_transpose(Block<kRows, kColumns>& c,
@@ -155,7 +161,7 @@ struct InGroups {
 
   template <int kPending, class... Blocks>
   static __forceinline__ void finish(Blocks&... blocks) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+    wait_for_products<kPending>();
     (pin(blocks), ...);
   }
 };

@@ -17,7 +17,9 @@ __forceinline__ void dots(const Parameters& p) {
     T at[kVector];
   };
 
-  const Product<T> product(p, blockIdx.z);
+  const Matrix& w = p.weights[0];
+  const Product product(p, blockIdx.z);
+  const T* const inputs = static_cast<const T*>(p.x) + product.first_input;
   const int64_t first_column = int64_t{blockIdx.x} * kDotSide;
   const int first_row = blockIdx.y * kDotSide;
   const int rows = min(static_cast<int>(p.m) - first_row, kDotSide);
@@ -27,17 +29,18 @@ __forceinline__ void dots(const Parameters& p) {
     typename F::template Chunk<kCount> weights[kDotSide];
 #pragma unroll
     for (int j = 0; j < kDotSide; ++j) {
-      const int64_t column = min(first_column + j, p.n - 1);
-      weights[j].load({p, static_cast<uint64_t>(product.first_weight + column * p.n_stride)},
-                      number);
+      const int64_t column = min(first_column + j, w.n - 1);
+      weights[j].load(
+          {w, static_cast<uint64_t>(product.matrix * w.matrix_stride + column * w.n_stride)},
+          number);
     }
 #pragma unroll
     for (int l = 0; l < kCount; l += kVector) {
 #pragma unroll
       for (int i = 0; i < kDotSide; ++i) {
         if (i >= rows) break;
-        const Vector x = *reinterpret_cast<const Vector*>(product.x + (first_row + i) * p.k +
-                                                          number * kCount + l);
+        const Vector x =
+            *reinterpret_cast<const Vector*>(inputs + (first_row + i) * p.k + number * kCount + l);
 #pragma unroll
         for (int term = 0; term < kDotSide * kVector; ++term) {
           T& sum = sums[i][term / kVector];
@@ -59,11 +62,11 @@ __forceinline__ void dots(const Parameters& p) {
   __syncthreads();
   const int row = threadIdx.x / kDotSide;
   const int64_t column = first_column + threadIdx.x % kDotSide;
-  if (row >= rows || column >= p.n) return;
+  if (row >= rows || column >= w.n) return;
   T total = 0;
 #pragma unroll
   for (int i = 0; i < kWarps; ++i) total += partial[i][threadIdx.x];
-  static_cast<T*>(p.out)[(product.first_row + first_row + row) * p.n + column] = total;
+  static_cast<T*>(w.out)[(product.first_row + first_row + row) * w.n + column] = total;
 }
 
 }  // namespace mlx_like::cuda::projection

@@ -1,7 +1,7 @@
 // Sorts a gathered projection's rows by matrix, and cuts them into the groups that share a tile.
 //
-// Block b serves matrix b. It owns the groups from b + ⌊rows of earlier matrices / kTileRows⌋ up to
-// the next block's, which are always enough, and marks those that it does not need as empty. The
+// Block b serves matrix b. It owns the groups from b + ⌊rows of earlier matrices / group_height⌋ up
+// to the next block's, which are always enough, and marks those that it does not need as empty. The
 // order within a matrix varies from run to run, but no row's result depends on its neighbours.
 #pragma once
 
@@ -31,11 +31,11 @@ __forceinline__ void group_rows(const Parameters& p) {
   }
   __syncthreads();
 
+  const int64_t height = p.group_height;
   const int64_t end = first + placed * p.m;
-  for (int64_t i = threadIdx.x; i <= end / kTileRows - first / kTileRows; i += kGroupingThreads) {
-    const int64_t start = first + i * kTileRows;
-    p.groups[matrix + first / kTileRows + i] = {matrix, start,
-                                                min(end - start, int64_t{kTileRows})};
+  for (int64_t i = threadIdx.x; i <= end / height - first / height; i += kGroupingThreads) {
+    const int64_t start = first + i * height;
+    p.groups[matrix + first / height + i] = {matrix, start, min(end - start, height)};
   }
 }
 

@@ -5,56 +5,118 @@
 
 namespace mlx_like::cuda::projection {
 
-/// A block of projection_tiles.cuh.
-inline constexpr int kTileRows = 64;
-inline constexpr int kTileColumns = 128;
-inline constexpr int kTileThreads = 128;
+/// A block of any_layout.cuh.
+inline constexpr int kAnyRows = 64;
+inline constexpr int kAnyColumns = 128;
+inline constexpr int kAnyThreads = 128;
 
-/// A block of projection_dots.cuh makes a square of the output.
+/// A block of dots.cuh makes a square of the output.
 inline constexpr int kDotSide = 4;
 inline constexpr int kDotThreads = 128;
 
+/// A strip of strips.cuh has this many lines of weights, and meets up to this many rows.
+inline constexpr int kStripLines = 16;
+inline constexpr int kStripRows = 8;
+inline constexpr int kStripWarps = 16;
+inline constexpr int kStripThreads = kStripWarps * kWarpSize;
+
 inline constexpr int kGroupingThreads = 1024;
 inline constexpr int kUnpackingThreads = 256;
+inline constexpr int kMergingThreads = 128;
 
-/// Keeps the rows of projection_strips.cuh's partial sums in different banks.
-inline constexpr int kStripPadding = 4;
+/// The most matrices that share x.
+inline constexpr int kMaxMatrices = 4;
 
 /// The fewest weights that fill whole words when packed, and whole vectors when not.
 constexpr int least_chunk(int bits) { return bits % 4 == 0 ? 8 : bits % 2 == 0 ? 16 : 32; }
 
-/// The weights that a lane of projection_strips.cuh loads at once: about 16 bytes, with one scale.
+/// The weights that a lane of strips.cuh loads at once: about 16 bytes, with one scale.
 constexpr int lane_chunk(int bits, int group_size) {
   return bits == 16 ? 8 : bits == 8 || group_size == 16 ? 16 : 32;
 }
 
-/// Up to kTileRows rows that share a matrix, as a range of `Parameters::order`.
+/// What CodeSums keeps in shared memory for each chunk: x, and its sum.
+constexpr int staged_chunk_bytes(int chunk, int rows) { return rows * (2 * chunk + 4); }
+
+/// What a line of a tile has in shared memory for its scales, and again for its biases.
+inline constexpr int kScaleRingBytes = 64;
+
+/// A block of hopper/tiles.cuh has these besides the warps of its shape.
+inline constexpr int kCopyingThreads = 128;
+
+/// A block of tiles.cuh.
+struct TileShape {
+  int warps;
+  /// How many times 16 lines of weights a warp has.
+  int slabs;
+  /// The rows of x, and how much of k a stage holds.
+  int height, depth;
+  int stages;
+
+  constexpr int lines() const { return 16 * slabs * warps; }
+  constexpr int input_bytes() const { return 2 * height * depth; }
+  /// An odd number of vectors, so that eight lines in turn start in different banks.
+  constexpr int line_bytes(int bits) const { return 16 * (depth * bits / 128 | 1); }
+  constexpr int stage_bytes(int bits) const { return input_bytes() + lines() * line_bytes(bits); }
+  /// After the stages come two barriers for each, each row's place in the output, and so many rings
+  /// for each line.
+  constexpr int shared_bytes(int bits, int rings) const {
+    return stages * (stage_bytes(bits) + 16) + 4 * height + rings * lines() * kScaleRingBytes;
+  }
+
+  bool operator==(const TileShape&) const = default;
+};
+
+/// Rows that share a matrix and a tile, as a range of `Parameters::order`.
 struct RowGroup {
   int64_t matrix, first, count;
 };
 
-/// As mlx_like::projection::Problem.
-struct Parameters {
-  const void* x;
-  const void* weights;
+/// The weights of one projection, and its output.
+struct Matrix {
+  const void* codes;
   const void* scales;
   const void* biases;
-  const int64_t* selector;
   void* out;
-  int64_t m, n, k;
-  int64_t batch, repeats;
+  int64_t n;
   int64_t matrix_stride, n_stride, k_stride;
+  /// The blocks along n that it and the matrices before it take.
+  uint64_t end;
+};
 
-  /// For tiles, if they are grouped: the output's rows, sorted by matrix.
+/// As mlx_like::projection::Problem, for projections that share x.
+struct Parameters {
+  const void* x;
+  const int64_t* selector;
+  int64_t m, k;
+  int64_t batch, repeats, matrices;
+  Matrix weights[kMaxMatrices] = {};
+
+  /// If rows are grouped: the output's rows, sorted by matrix.
   int64_t* order = nullptr;
   RowGroup* groups = nullptr;
-  /// For strips: whether all inputs but x may be loaded before the wait.
-  uint64_t is_settled = 0;
+  uint32_t group_height = 0;
+  /// Whether the weights may be loaded before the wait.
+  uint32_t is_settled = 0;
+  uint32_t strips_per_block = 0;
+  /// Tiles along m and along n, and how many along m run side by side.
+  uint32_t row_tiles = 0, column_tiles = 0, band = 0;
+  /// If blocks share out k, each leaves float32 sums, so many elements after the last one's.
+  uint32_t split_depth = 0, splits = 1;
+  int64_t split_stride = 0;
+  const float* partial = nullptr;
+};
+
+/// The parameter of a kernel that has programs of its own around the product.
+template <class Prologue, class Epilogue>
+struct WithNeighbours : Parameters {
+  typename Prologue::Variant::Parameters prologue;
+  typename Epilogue::Variant::Parameters epilogue;
 };
 
 /// Unpacks `lines` × `length` weights, of which a line starts every `stride`.
 struct UnpackingParameters {
-  Parameters from;
+  Matrix from;
   void* to;
   int64_t first, lines, length, stride;
 };

@@ -1,135 +1,178 @@
 // A few rows of halves times weights that lie along k, at the speed of memory.
 //
-// A block makes a strip of 16 · kColumnTiles columns, and its warps share out k. The weights are
-// the tensor cores' 16-row operand. A sum may take its terms in any order, so each lane loads a run
-// of consecutive weights and the same run of x, and no operand passes through shared memory.
+// A strip is 16 lines of weights, which are the tensor cores' 16-row operand: 16 columns of one
+// matrix, or the same 8 of a pair. A sum may take its terms in any order, so each lane loads a run
+// of consecutive weights and the same run of x. What a warp has in flight is a unit, and a block's
+// warps take the units of its strips in turn. The first units are on their way before the kernel
+// waits for its inputs.
 //
-// blockIdx: the strip, the group of 8 · kRowTiles rows, the product.
+// blockIdx: the run of strips, the product.
 #pragma once
 
-#include "backend/cuda/kernels/projection/weights.cuh"
+#include "backend/cuda/kernels/projection/neighbours.cuh"
+#include "backend/cuda/kernels/projection/strip_sums.cuh"
 
 namespace mlx_like::cuda::projection {
 
-/// A lane takes kCount weights of each of its columns in a step, and has kSteps of them in flight.
-template <class F, class Out, int kRowTiles, int kColumnTiles, int kCount, int kSteps>
-class Strip {
+/// First x, if a prologue makes it, then x as the Sums want it, and then the warps' sums.
+extern __shared__ uint4 strip_memory[];
+
+/// A unit has kSteps steps. If kIsRagged, k ends within one.
+template <class F, class Sums, class Prologue, class Ending, int kSteps, bool kIsGathered,
+          bool kIsRagged>
+class Strips {
  public:
-  /// Starts the first loads of the weights. If those are settled it may come before the wait.
-  __forceinline__ explicit Strip(const Parameters& p)
-      : p_(p), product_(p, blockIdx.z), rows_(min(static_cast<int>(p.m) - first_row(), kRows)) {
-    find_lines(product_.first_weight);
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) load_weights(warp::number() * 4 * kSteps, step);
+  /// Comes before the wait, for which it sees itself.
+  __forceinline__ Strips(const auto& p, Order order)
+      : p_(p),
+        owner_(p, blockIdx.x),
+        warp_(__shfl_sync(warp::kAllLanes, warp::number(), 0)),
+        first_column_(int64_t{owner_.block} * p.strips_per_block * kColumns),
+        columns_(min(matrix(0).n - first_column_, int64_t{p.strips_per_block} * kColumns)),
+        strips_((columns_ + kColumns - 1) / kColumns),
+        units_((chunks() + kUnitChunks - 1) / kUnitChunks),
+        place_(place_of(warp_)),
+        stride_(place_of(kStripWarps)) {
+    Prologue::warm(p.prologue);
+    if (kIsGathered || p.is_settled == 0) await_earlier(order);
+    find_lines(kIsGathered ? p.selector[blockIdx.y] : 0);
+    load(place_);
   }
 
-  __forceinline__ void run() {
-    const uint32_t stride = blockDim.x / kWarpSize * 4 * kSteps;
-    uint32_t first = warp::number() * 4 * kSteps;
-    const T* const x = product_.x + first_row() * p_.k;
-
-#pragma unroll 1
-    for (; first < chunks(); first += stride) {
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) multiply(x, first, step);
-      if (first + stride >= chunks()) break;
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) load_weights(first + stride, step);
+  __forceinline__ void run(const auto& p) {
+    constexpr bool kHasPrologue = !kSame<Prologue, Nothing>;
+    Inputs x{static_cast<const Words<4>*>(p.x), rows(), chunks(), units_ * kUnitChunks};
+    char* room = reinterpret_cast<char*>(strip_memory);
+    const uint32_t repeats = p.repeats;
+    const uint32_t product_vectors = rows() * chunks() * (kCount / 8);
+    if (threadIdx.x < columns_) Ending::warm(p, run_at(0, threadIdx.x));
+    if constexpr (kHasPrologue) {
+      Prologue::run(p.prologue, InCopy{room, p.x});
+      __syncthreads();
+      x.vectors = reinterpret_cast<const Words<4>*>(room);
+      room += (kIsGathered ? static_cast<uint32_t>(p.batch) / repeats : 1) * product_vectors * 16;
     }
-    write(product_.first_row + first_row());
+    if constexpr (kIsGathered) x.vectors += uint64_t{blockIdx.y / repeats} * product_vectors;
+    auto* const partial = reinterpret_cast<float*>(room + Sums::staged_bytes(x));
+    sums_.template start<kHasPrologue>(x, room, partial);
+    multiply_all();
+    __syncthreads();
+    write(p, partial);
   }
 
  private:
-  using T = typename F::Type;
-  using Chunk = typename F::template Chunk<kCount>;
-  static constexpr int kRows = 8 * kRowTiles;
-  static constexpr int kColumns = 16 * kColumnTiles;
-  static constexpr int kPitch = kColumns + kStripPadding;
+  static constexpr int kCount = Sums::kCount;
+  static constexpr int kOutputs = Ending::kOutputs;
+  static constexpr int kColumns = kStripLines / kOutputs;
+  static constexpr int kUnitChunks = 4 * kSteps;
 
-  static int first_row() { return blockIdx.y * kRows; }
-  static int64_t first_column() { return int64_t{blockIdx.x} * kColumns; }
+  struct Place {
+    uint32_t strip, unit;
+  };
+
+  /// A lane's part of one, by step and line.
+  struct Unit {
+    typename Sums::Chunk chunks[kSteps][2];
+  };
+
+  const Matrix& matrix(int output) const { return p_.weights[owner_.which + output]; }
+  uint32_t rows() const { return p_.m; }
   uint32_t chunks() const { return static_cast<uint32_t>(p_.k) / kCount; }
+  uint32_t pitch() const { return static_cast<uint32_t>(matrix(0).n_stride) / kCount; }
+  /// How many warps have a part in a strip.
+  uint32_t slots() const { return min(units_, uint32_t{kStripWarps}); }
+  Place place_of(uint32_t number) const { return {number / units_, number % units_}; }
 
-  /// A column past the end repeats the last one, and its sums are dropped.
-  __forceinline__ void find_lines(int64_t first_weight) {
+  Run run_at(uint32_t row, uint32_t column) const {
+    return {(int64_t{blockIdx.y} * rows() + row) * matrix(0).n + first_column_ + column, 1};
+  }
+
+  __forceinline__ Place after(Place place) const {
+    const Place next{place.strip + stride_.strip, place.unit + stride_.unit};
+    return next.unit < units_ ? next : Place{next.strip + 1, next.unit - units_};
+  }
+
+  __forceinline__ void find_lines(int64_t number) {
 #pragma unroll
-    for (int j = 0; j < 2 * kColumnTiles; ++j) {
-      const int64_t column = min(first_column() + 8 * j + warp::quad(), p_.n - 1);
-      lines_[j] = {p_, static_cast<uint64_t>(first_weight + column * p_.n_stride)};
+    for (int output = 0; output < kOutputs; ++output) {
+      const Matrix& w = matrix(output);
+      lines_[output] = {
+          w, static_cast<uint64_t>(number * w.matrix_stride + first_column_ * w.n_stride)};
+      lines_[output].keep_pointers();
     }
   }
 
-  __forceinline__ void load_weights(uint32_t first, int step) {
-    const uint32_t number = first + warp::in_quad();
+  /// Starts to load the unit, if there is such a unit.
+  __forceinline__ void load(Place place) {
+    if (place.strip >= strips_) return;
+    const uint32_t chunk = kUnitChunks * place.unit + warp::in_quad();
 #pragma unroll
-    for (int j = 0; j < 2 * kColumnTiles; ++j) {
-      weights_[step][j] = {};
-      if (number + 4 * step < chunks()) weights_[step][j].load(lines_[j], number, 4 * step);
-    }
-  }
-
-  __forceinline__ void multiply(const T* x, uint32_t first, int step) {
-    const uint32_t number = first + warp::in_quad();
-    const bool exists = number + 4 * step < chunks();
+    for (int half = 0; half < 2; ++half) {
+      // A column past the end repeats the last one, and its sums are dropped.
+      const uint32_t column = place.strip * kColumns + 8 * half % kColumns + warp::quad();
+      const uint32_t number = min(column, columns_ - 1) * pitch() + chunk;
 #pragma unroll
-    for (int vector = 0; vector < kCount / 8; ++vector) {
-      Words<4> inputs[kRowTiles] = {};
-#pragma unroll
-      for (int i = 0; i < kRowTiles; ++i) {
-        const int row = 8 * i + warp::quad();
-        const uint32_t start = (row * chunks() + number) * (kCount / 8);
-        const auto* const from = reinterpret_cast<const Words<4>*>(x) + start;
-        if (exists && row < rows_) inputs[i] = from[step * (kCount / 2) + vector];
-      }
-#pragma unroll
-      for (int j = 0; j < kColumnTiles; ++j) {
-        const Chunk& upper = weights_[step][2 * j];
-        const Chunk& lower = weights_[step][2 * j + 1];
-#pragma unroll
-        for (int half = 0; half < 4; half += 2) {
-          const int at = 4 * vector + half;
-          const uint32_t a[4] = {upper.pair(at), lower.pair(at), upper.pair(at + 1),
-                                 lower.pair(at + 1)};
-#pragma unroll
-          for (int i = 0; i < kRowTiles; ++i) {
-            warp::mma<T>(sums_[i][j], a, inputs[i].at[half], inputs[i].at[half + 1]);
-          }
-        }
+      for (int step = 0; step < kSteps; ++step) {
+        auto& to = loading_.chunks[step][half];
+        if constexpr (kIsRagged) Sums::clear(to);
+        if (!kIsRagged || chunk + 4 * step < chunks())
+          to.load(lines_[half % kOutputs], number, 4 * step);
       }
     }
   }
 
-  /// Adds the warps' sums, in their order.
-  __forceinline__ void write(int64_t first_row) const {
-    extern __shared__ float partial[];
-    float* const own = partial + warp::number() * rows_ * kPitch + warp::quad();
-#pragma unroll
-    for (int i = 0; i < kRowTiles; ++i) {
-#pragma unroll
-      for (int j = 0; j < 4 * kColumnTiles; ++j) {
-        const int row = 8 * i + 2 * warp::in_quad() + j % 2;
-        if (row < rows_) own[row * kPitch + j / 2 * 8] = sums_[i][j / 4][j % 4];
-      }
-    }
-    __syncthreads();
+  __forceinline__ void multiply_all() {
 #pragma unroll 1
-    for (uint32_t place = threadIdx.x; place < rows_ * kColumns; place += blockDim.x) {
-      const float* const terms = partial + place / kColumns * kPitch + place % kColumns;
-      float total = 0;
-#pragma unroll 8
-      for (int i = 0; i < blockDim.x / kWarpSize; ++i) total += terms[i * rows_ * kPitch];
-      const int64_t column = first_column() + place % kColumns;
-      Out* const row = static_cast<Out*>(p_.out) + (first_row + place / kColumns) * p_.n;
-      if (column < p_.n) row[column] = total;
+    while (place_.strip < strips_) {
+      // A warp can wait only for all its loads, so it does that before it starts the next ones.
+      const Unit unit = loading_;
+      const Place next = after(place_);
+      load(next);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const uint32_t chunk = kUnitChunks * place_.unit + 4 * step + warp::in_quad();
+        sums_.add(unit.chunks[step], kSteps * place_.unit, step, !kIsRagged || chunk < chunks());
+      }
+      if (next.strip != place_.strip)
+        sums_.hand_in(place_.strip * slots() + place_.unit % kStripWarps);
+      place_ = next;
+    }
+  }
+
+  /// Adds the warps' sums, in the order of k.
+  __forceinline__ void write(const auto& p, const float* partial) const {
+    const uint32_t between_slots = rows() * kStripLines;
+#pragma unroll 1
+    for (uint32_t place = threadIdx.x; place < rows() * columns_; place += kStripThreads) {
+      const uint32_t row = place < columns_ ? 0 : place / columns_;
+      const uint32_t column = place - row * columns_;
+      const float* terms = partial + column / kColumns * slots() * between_slots +
+                           row * kStripLines + column % kColumns;
+      Pack<float, 1> totals[kOutputs] = {};
+#pragma unroll 4
+      for (uint32_t slot = 0; slot < slots(); ++slot, terms += between_slots) {
+#pragma unroll
+        for (int output = 0; output < kOutputs; ++output)
+          totals[output].lanes[0] += terms[8 * output];
+      }
+      Ending::write(p, owner_.which, {run_at(row, column)}, totals);
     }
   }
 
   const Parameters& p_;
-  const Product<T> product_;
-  const int rows_;
-  typename F::Line lines_[2 * kColumnTiles];
-  Chunk weights_[kSteps][2 * kColumnTiles];
-  float sums_[kRowTiles][kColumnTiles][4] = {};
+  const Owner<kOutputs> owner_;
+  /// The compiler knows that all lanes have the same, and keeps what follows from it only once.
+  const uint32_t warp_;
+  const int64_t first_column_;
+  const uint32_t columns_, strips_;
+  /// In a strip.
+  const uint32_t units_;
+  Place place_;
+  /// From one of a warp's units to its next.
+  const Place stride_;
+  typename F::Line lines_[kOutputs];
+  Unit loading_ = {};
+  Sums sums_;
 };
 
 }  // namespace mlx_like::cuda::projection

@@ -1,269 +1,89 @@
-// Any projection, in tiles of kTileRows × kTileColumns: halves on tensor cores, the rest on FMAs.
+// Many rows of halves times weights that lie along k, on tensor cores.
 //
-// While the warps multiply the slices of x and of the weights that are in shared memory, the next
-// ones are on their way to registers. Weights are unpacked as they leave those.
+// The product is taken transposed. The weights are the operand that comes from registers, where
+// they are unpacked, and x is the one that comes from shared memory. So a tile may have any
+// multiple of 8 rows, gathered from anywhere. Both arrive some stages ahead.
 //
-// blockIdx.x counts the tiles of a group of rows, and then the groups.
+// Here each warp both copies and multiplies. hopper/tiles.cuh has the same parts in other hands.
+//
+// blockIdx: the tile, the part of k.
 #pragma once
 
-#include "backend/cuda/kernels/projection/weights.cuh"
+#include "backend/cuda/kernels/projection/tile_copies.cuh"
+#include "backend/cuda/kernels/projection/tile_sums.cuh"
 
 namespace mlx_like::cuda::projection {
 
-/// For dense operands that are unaligned or strided, and at the ends of a segment. The elements
-/// outside [first, last) are zeros.
-template <class T>
-__noinline__ Words<4> load_one_by_one(const T* from, int64_t stride, int64_t first, int64_t last) {
-  struct Vector {
-    T at[16 / sizeof(T)];
-  } vector = {};
-#pragma unroll
-  for (int i = 0; i < 16 / sizeof(T); ++i) {
-    if (i >= first && i < last) vector.at[i] = from[i * stride];
-  }
-  return __builtin_bit_cast(Words<4>, vector);
-}
-
-/// kLines × kLength elements of an operand whose lines are contiguous, at least usually.
-template <class F, int kLines, int kLength>
-struct Slice {
-  using T = typename F::Type;
-  static constexpr int kVector = 16 / sizeof(T);
-  static constexpr int kCount = F::kIsDense ? kVector : lane_chunk(F::kBits, F::kGroupSize);
-  static constexpr int kAcross = kLength / kCount;
-  static constexpr int kDown = kTileThreads / kAcross;
-  static constexpr int kOwn = kLines / kDown;
-  /// Eight lines in turn start in different banks.
-  static constexpr int kPitch = kLength + kVector;
-  using Room = T[kLines][kPitch];
-
-  static int line(int i) { return threadIdx.x / kAcross + i * kDown; }
-  static int place() { return threadIdx.x % kAcross * kCount; }
-
-  __forceinline__ void store(Room& room) const {
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) chunks[i].store(&room[line(i)][place()]);
-  }
-
-  typename F::template Chunk<kCount> chunks[kOwn];
-};
-
-template <class F, class Out, bool kAlongK, bool kHasSegments>
-class Tile {
+template <class Layout, class Ending>
+class Tiles {
  public:
-  static __forceinline__ void run(const Parameters& p) {
-    __shared__ alignas(16) typename Inputs::Room inputs;
-    __shared__ alignas(16) typename Weights::Room weights;
-    __shared__ int64_t targets[kTileRows];
-
-    Tile tile(p);
-    if (tile.rows_ <= 0) return;
-    if (threadIdx.x < tile.rows_) targets[threadIdx.x] = tile.target_of(threadIdx.x);
-    __syncthreads();
-    const T* sources[Inputs::kOwn];
+  /// Comes before the wait.
+  __forceinline__ Tiles(const Parameters& p, Order order) : tile_(p, order), copies_(tile_) {
+    if (tile_.rows() <= 0) return;
+    copies_.find_weights();
 #pragma unroll
-    for (int i = 0; i < Inputs::kOwn; ++i) {
-      sources[i] = tile.source_of(targets[min(Inputs::line(i), tile.rows_ - 1)]) + Inputs::place();
-    }
+    for (int stage = 0; stage < kAhead; ++stage) copies_.copy_weights(stage, stage * kShape.depth);
+  }
 
-    // The first round only loads, and the last only multiplies.
-    const int64_t start = tile.first_ / kDepth * kDepth;
-#pragma unroll 1
-    for (int64_t l = start;; l += kDepth) {
-      if (l < tile.last_) {
-        if (tile.has_whole_chunks(l)) {
-          tile.template load<true>(sources, l);
-        } else {
-          tile.template load<false>(sources, l);
-        }
-      }
-      if (l > start) tile.multiply(inputs, weights);
-      if (l >= tile.last_) break;
-      __syncthreads();
-      tile.inputs_.store(inputs);
-      tile.weights_.store(weights);
-      __syncthreads();
-    }
-    tile.write(targets);
+  __forceinline__ void run(const auto& p) {
+    if (tile_.rows() <= 0) return;
+    if constexpr (Layout::kIsGathered) __syncthreads();
+    copies_.find_inputs();
+    TileSums<Layout> own(tile_);
+    with_least_rows(tile_, [&]<int kRows> { multiply<kRows>(own); });
+    own.template write<Ending>(p);
   }
 
  private:
-  using T = typename F::Type;
-  static constexpr int kDepth = 128 / sizeof(T);
-  using Inputs = Slice<Dense<T>, kTileRows, kDepth>;
-  using Weights = Slice<F, kAlongK ? kTileColumns : kDepth, kAlongK ? kDepth : kTileColumns>;
-  /// Each warp has all the rows, and its own columns.
-  static constexpr int kWarpColumns = kTileColumns / (kTileThreads / kWarpSize);
-  static constexpr int kDown = kTileRows / 16;
-  static constexpr int kAcross = kWarpColumns / 8;
+  static constexpr TileShape kShape = Layout::kShape;
+  static constexpr int kAhead = kShape.stages - 1;
 
-  __forceinline__ explicit Tile(const Parameters& p) : p_(p), last_(p.k) {
-    const auto across = static_cast<uint32_t>((p.n + kTileColumns - 1) / kTileColumns);
-    const uint32_t number = blockIdx.x / across;
-    column_ = int64_t{blockIdx.x % across} * kTileColumns;
-    if (p.groups != nullptr) {
-      const RowGroup group = p.groups[number];
-      first_weight_ = group.matrix * p.matrix_stride;
-      row_ = group.first;
-      rows_ = group.count;
-      return;
-    }
-    const auto down = static_cast<uint32_t>((p.m + kTileRows - 1) / kTileRows);
-    const int64_t product = number / down;
-    const int64_t row = int64_t{number % down} * kTileRows;
-    row_ = product * p.m + row;
-    rows_ = min(p.m - row, int64_t{kTileRows});
-    if constexpr (kHasSegments) {
-      first_ = p.selector[2 * product];
-      last_ = p.selector[2 * product + 1];
-    } else if (p.selector != nullptr) {
-      first_weight_ = p.selector[product] * p.matrix_stride;
-    }
-  }
-
-  int64_t target_of(int i) const { return p_.groups != nullptr ? p_.order[row_ + i] : row_ + i; }
-
-  __forceinline__ const T* source_of(int64_t target) const {
-    if (p_.repeats != 1) target = repeated_row(target, p_.m, p_.repeats);
-    return static_cast<const T*>(p_.x) + target * p_.k;
-  }
-
-  static __noinline__ int64_t repeated_row(int64_t row, int64_t m, int64_t repeats) {
-    return row / (m * repeats) * m + row % m;
-  }
-
-  /// Whether each chunk of the slices from `l` on is aligned, and wholly inside or outside.
-  __forceinline__ bool has_whole_chunks(int64_t l) const {
-    if (kHasSegments && (l < first_ || l + kDepth > last_)) return false;
-    int64_t counts = p_.k;
-    if constexpr (F::kIsDense) {
-      if ((kAlongK ? p_.k_stride : p_.n_stride) != 1) return false;
-      counts |= p_.matrix_stride | (kAlongK ? p_.n_stride : p_.k_stride | p_.n) |
-                reinterpret_cast<uint64_t>(p_.weights) / sizeof(T);
-    }
-    return counts % Inputs::kCount == 0;
-  }
-
-  template <bool kIsWhole>
-  __forceinline__ void load(const T* const (&sources)[Inputs::kOwn], int64_t l) {
-    const int64_t from = l + Inputs::place();
+  template <int kRows>
+  __forceinline__ void multiply(TileSums<Layout>& own) const {
 #pragma unroll
-    for (int i = 0; i < Inputs::kOwn; ++i) {
-      Words<4>& words = inputs_.chunks[i].words;
-      if constexpr (kIsWhole) {
-        words = {};
-        if (from < last_) words = *reinterpret_cast<const Words<4>*>(sources[i] + l);
-      } else {
-        words = load_one_by_one(sources[i] + l, 1, first_ - from, last_ - from);
-      }
+    for (int stage = 0; stage < kAhead; ++stage) {
+      copies_.template copy_inputs<kRows>(stage, stage * kShape.depth);
+      commit_copies();
     }
-
-    const int64_t column = column_ + (kAlongK ? Weights::line(0) : Weights::place());
-    const int64_t depth = l + (kAlongK ? Weights::place() : Weights::line(0));
-    const int64_t pitch = Weights::kDown * (kAlongK ? p_.n_stride : p_.k_stride);
-    int64_t position = first_weight_ + column * p_.n_stride + depth * p_.k_stride;
-    const int64_t left = kAlongK ? last_ - depth : p_.n - column;
-    const int lines =
-        left <= 0 ? 0 : min(kAlongK ? p_.n - column : last_ - depth, int64_t{kTileColumns});
+    int stage = 0;
+    int free_stage = kAhead;
+#pragma unroll 1
+    for (uint32_t k = 0; k < tile_.depth; k += kShape.depth) {
+      wait_for_copies<kAhead - 1>();
+      __syncthreads();
+      copies_.copy_weights(free_stage, k + kAhead * kShape.depth);
+      copies_.template copy_inputs<kRows>(free_stage, k + kAhead * kShape.depth);
+      commit_copies();
 #pragma unroll
-    for (int i = 0; i < Weights::kOwn; ++i, position += pitch) {
-      const int line = i * Weights::kDown;
-      weights_.chunks[i] = {};
-      if constexpr (kIsWhole || !F::kIsDense) {
-        if (line < lines) weights_.chunks[i].load({p_, static_cast<uint64_t>(position)});
-      } else if (line < lines && (kAlongK || depth + line >= first_)) {
-        weights_.chunks[i].words = load_one_by_one(static_cast<const T*>(p_.weights) + position,
-                                                   kAlongK ? p_.k_stride : p_.n_stride,
-                                                   kAlongK ? first_ - depth : 0, left);
+      for (int part = 0; part < kShape.depth / 32; ++part) add_part<kRows>(own, stage, k, part);
+      free_stage = stage;
+      stage = stage + 1 == kShape.stages ? 0 : stage + 1;
+    }
+  }
+
+  template <int kRows>
+  static __forceinline__ void add_part(TileSums<Layout>& own, int stage, uint32_t k, int part) {
+    typename TileSums<Layout>::Factors a;
+    own.unpack(a, stage, k, part);
+    const int row = warp::lane() % 8;
+    const char* const x = Layout::inputs_at(stage) + 128 * (part / 2 * kShape.height + row) +
+                          16 * ((part % 2 * 4 + warp::lane() / 8) ^ row);
+#pragma unroll
+    for (int i = 0; i < kRows / 8; ++i) {
+      uint32_t b[4];
+      warp::load_matrices<false>(b, x + 1024 * i);
+#pragma unroll
+      for (int j = 0; j < 2 * kShape.slabs; ++j) {
+        const int slab = j % kShape.slabs;
+        const int half = j / kShape.slabs;
+        warp::mma<typename Layout::F::Type>(own.sums[slab][i], a[slab][half], b[2 * half],
+                                            b[2 * half + 1]);
       }
     }
   }
 
-  /// Where a lane's sums lie in the tile: as the tensor cores leave them.
-  static int row_of(int down, int part) { return 16 * down + part / 2 * 8 + warp::quad(); }
-  static int column_of(int across, int part) {
-    return warp::number() * kWarpColumns + 8 * across + 2 * warp::in_quad() + part % 2;
-  }
-
-  __forceinline__ void multiply(const typename Inputs::Room& x, const typename Weights::Room& w) {
-    if constexpr (kIsHalf<T>) {
-      __syncwarp();
-      const int lane = warp::lane();
-#pragma unroll
-      for (int l = 0; l < kDepth; l += 16) {
-        uint32_t right[kAcross / 2][4];
-#pragma unroll
-        for (int j = 0; j < kAcross / 2; ++j) {
-          const int column = warp::number() * kWarpColumns + 16 * j + lane / 16 * 8;
-          warp::load_matrices<!kAlongK>(right[j], kAlongK ? &w[column + lane % 8][l + (lane & 8)]
-                                                          : &w[l + lane % 16][column]);
-        }
-#pragma unroll
-        for (int i = 0; i < kDown; ++i) {
-          uint32_t left[4];
-          warp::load_matrices<false>(left, &x[16 * i + lane % 16][l + lane / 16 * 8]);
-#pragma unroll
-          for (int j = 0; j < kAcross; ++j) {
-            warp::mma<T>(sums_[i][j], left, right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
-          }
-        }
-      }
-    } else {
-#pragma unroll 2
-      for (int l = 0; l < kDepth; ++l) {
-        for_each_sum([&](int row, int column, T& sum) {
-          sum = fma(x[row][l], kAlongK ? w[column][l] : w[l][column], sum);
-        });
-      }
-    }
-  }
-
-  template <class Visit>
-  __forceinline__ void for_each_sum(const Visit& visit) {
-#pragma unroll
-    for (int i = 0; i < kDown; ++i) {
-#pragma unroll
-      for (int j = 0; j < 4 * kAcross; ++j) {
-        visit(row_of(i, j % 4), column_of(j / 4, j % 4), sums_[i][j / 4][j % 4]);
-      }
-    }
-  }
-
-  __forceinline__ void write(const int64_t (&targets)[kTileRows]) const {
-    struct alignas(2 * sizeof(Out)) Two {
-      Out low, high;
-    };
-    const int columns = min(p_.n - column_, int64_t{kTileColumns});
-#pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) {
-      const int part = i % 2 * 2;
-      const int row = row_of(i / 2, part);
-      if (row >= rows_) return;
-      Out* const to = static_cast<Out*>(p_.out) + targets[row] * p_.n + column_;
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        const int column = column_of(j, 0);
-        const Two two{sums_[i / 2][j][part], sums_[i / 2][j][part + 1]};
-        if (p_.n % 2 == 0) {
-          if (column < columns) *reinterpret_cast<Two*>(to + column) = two;
-        } else {
-          if (column < columns) to[column] = two.low;
-          if (column + 1 < columns) to[column + 1] = two.high;
-        }
-      }
-    }
-  }
-
-  const Parameters& p_;
-  /// The first row, counted through `order` if there is one, and the first column.
-  int64_t row_, column_;
-  int rows_;
-  int64_t first_weight_ = 0;
-  /// The range of k.
-  int64_t first_ = 0, last_;
-  Inputs inputs_;
-  Weights weights_;
-  Widened<T> sums_[kDown][kAcross][4] = {};
+  const Layout tile_;
+  TileCopies<Layout, kShape.warps * kWarpSize> copies_;
 };
 
 }  // namespace mlx_like::cuda::projection

@@ -14,6 +14,32 @@ using scalar::Widened;
 /// The same 16 bits twice.
 constexpr uint32_t both(uint32_t half) { return half * 0x10001U; }
 
+/// The same for a value that is no constant. The assembler folds it into the instruction that uses
+/// it.
+__forceinline__ uint32_t twice(uint16_t half) {
+  uint32_t pair;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
+  return pair;
+}
+
+/// Hides how a pointer to global memory was made, which the compiler would repeat in each round of
+/// a loop.
+template <class T>
+__forceinline__ void keep(const T*& pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+}
+
+/// The same for a number, which the assembler would repeat too. The whole warp calls it.
+__forceinline__ uint32_t kept(uint32_t value) {
+  return __shfl_sync(warp::kAllLanes, value, warp::lane());
+}
+
+template <class Element>
+__forceinline__ Element* kept_shared(Element* pointer) {
+  return static_cast<Element*>(__cvta_shared_to_generic(kept(__cvta_generic_to_shared(pointer))));
+}
+
 /// a b + c for pairs of halves.
 template <class T>
 __forceinline__ uint32_t multiply_add(uint32_t a, uint32_t b, uint32_t c) {
@@ -53,11 +79,17 @@ struct Format {
   /// The weights from some position on, which starts a group or is where a chunk is loaded.
   struct Line {
     Line() = default;
-    __forceinline__ Line(const Parameters& p, uint64_t position)
-        : codes(static_cast<const char*>(p.weights) +
+    __forceinline__ Line(const Matrix& p, uint64_t position)
+        : codes(static_cast<const char*>(p.codes) +
                 (kBits % 8 == 0 ? position * (kBits / 8) : position / 8 * kBits)),
           scales(static_cast<const Scale*>(p.scales) + position / kGroup),
           biases(static_cast<const T*>(p.biases) + position / kGroup) {}
+
+    __forceinline__ void keep_pointers() {
+      keep(codes);
+      keep(scales);
+      keep(biases);
+    }
 
     const char* codes;
     const Scale* scales;
@@ -110,15 +142,22 @@ struct Format {
       if constexpr (kIsDense) {
         return words.at[i];
       } else {
-        const Place low = place_of(2 * i);
-        const Place high = place_of(2 * i + 1);
-        const uint32_t codes = __byte_perm(low.word, high.word, low.byte | (4 + high.byte) << 8);
-        if constexpr (kIsAffine) {
-          return multiply_add<T>(integers(codes), both(scale.bits), both(bias.bits));
-        } else {
-          const T factor = scalar::scale_from(kEncoding, scale);
-          return multiply_add<T>(small_floats(codes), both(factor.bits), 0);
-        }
+        return scaled(codes_of_pair(i), twice(factor_of(scale).bits),
+                      kIsAffine ? twice(bias.bits) : 0);
+      }
+    }
+
+    /// Pair i of the codes as they are, plus kBareOffset. x must be `in_order_of_codes`.
+    __forceinline__ uint32_t bare_pair(int i) const {
+      if constexpr (kBits == 4 && !kIsAffine && kMantissaBits == 7) {
+        // As in small_floats, where the product also makes up for the code's place in its byte.
+        const uint32_t word = words.at[i / 4] >> i % 4 / 2 * 8;
+        const uint32_t moved = (word & both(kMask << i % 2 * 4)) * (0x1040 >> i % 2 * 4);
+        return multiply_add<T>(moved & both(0x81C0), power_of_two(kExponentBias - 1), 0);
+      } else {
+        const uint32_t codes = kBits == 4 ? words.at[i / 4] >> i % 4 * 4 : codes_of_pair(i);
+        return kIsAffine ? masked_or(codes, both(kMask), power_of_two(kMantissaBits))
+                         : small_floats(codes);
       }
     }
 
@@ -152,10 +191,66 @@ struct Format {
       return {words.at[word] >> bit % 8, bit / 8};
     }
 
+    __forceinline__ uint32_t codes_of_pair(int i) const {
+      const Place low = place_of(2 * i);
+      const Place high = place_of(2 * i + 1);
+      return __byte_perm(low.word, high.word, low.byte | (4 + high.byte) << 8);
+    }
+
     Words<kWords> words;
     Scale scale;
     T bias;
   };
+
+  static constexpr float kBareOffset = !kIsAffine ? 0 : kSame<T, float16_t> ? 1024 : 128;
+
+  /// The two halves of a word of 4-bit codes hold weights that are four apart.
+  static __forceinline__ Words<4> in_order_of_codes(const Words<4>& x) {
+    if constexpr (kBits != 4) return x;
+    return {{__byte_perm(x.at[0], x.at[2], 0x5410), __byte_perm(x.at[0], x.at[2], 0x7632),
+             __byte_perm(x.at[1], x.at[3], 0x5410), __byte_perm(x.at[1], x.at[3], 0x7632)}};
+  }
+
+  static __forceinline__ float wide_factor_of(Scale scale) {
+    if constexpr (kIsAffine) {
+      return scale;
+    } else {
+      return scalar::scale_from(kEncoding, scale);
+    }
+  }
+
+  static __forceinline__ T factor_of(Scale scale) {
+    if constexpr (kIsAffine) {
+      return scale;
+    } else {
+      return scalar::scale_from(kEncoding, scale);
+    }
+  }
+
+  /// The weights whose codes start the two halves of a word, each rounded once.
+  static __forceinline__ uint32_t scaled(uint32_t codes, uint32_t factors, uint32_t biases) {
+    if constexpr (kIsAffine) {
+      return multiply_add<T>(integers(codes), factors, biases);
+    } else {
+      return multiply_add<T>(small_floats(codes), factors, 0);
+    }
+  }
+
+  /// Of the `eight`-th eight among 32 codes, the two that tensor cores want from this lane.
+  static __forceinline__ uint32_t codes_of_lane(const Words<kBits>& words, int eight) {
+    const int word = eight * kBits / 4;
+    const uint32_t lane = warp::in_quad();
+    if constexpr (kBits == 4) {
+      return __byte_perm(words.at[word], 0, 0x4440 | lane) * 0x1001;
+    } else if constexpr (kBits == 8) {
+      return __byte_perm(words.at[word], words.at[word + 1], 0x100 + lane * 0x202);
+    } else {
+      const uint32_t bit = eight * kBits % 4 * 8 + 2 * kBits * lane;
+      const uint32_t next = words.at[word + 1 < kBits ? word + 1 : word];
+      const uint32_t window = __byte_perm(words.at[word], next, 0x10 + bit / 8 * 0x11);
+      return __byte_perm(window >> bit % 8, window >> (bit % 8 + kBits), 0x400);
+    }
+  }
 
  private:
   static constexpr uint32_t kMask = kIsDense ? 0 : (1U << kBits % 32) - 1;
@@ -183,10 +278,16 @@ struct Format {
 
   /// In a half's place, a small float's bits have its value but for the exponent's bias.
   static __forceinline__ uint32_t small_floats(uint32_t codes) {
-    const uint32_t magnitudes = codes & both(kMask >> 1);
-    const uint32_t moved = magnitudes << (kMantissaBits - (kBits == 4 ? 1 : 3));
-    uint32_t bits = masked_or(codes << (16 - kBits), kSigns, moved);
-    if constexpr (kBits == 8) bits |= ((magnitudes + both(1)) & both(128)) * 0xFF;  // NaN
+    uint32_t bits;
+    if constexpr (kBits == 4 && kMantissaBits == 7) {
+      // One product moves the magnitude and the sign, as the two copies do not overlap.
+      bits = (codes & both(kMask)) * 0x1040 & both(0x81C0);
+    } else {
+      const uint32_t magnitudes = codes & both(kMask >> 1);
+      const uint32_t moved = magnitudes << (kMantissaBits - (kBits == 4 ? 1 : 3));
+      bits = masked_or(codes << (16 - kBits), kSigns, moved);
+      if constexpr (kBits == 8) bits |= ((magnitudes + both(1)) & both(128)) * 0xFF;  // NaN
+    }
     return multiply_add<T>(bits, power_of_two(kExponentBias - (kBits == 4 ? 1 : 7)), 0);
   }
 };
@@ -195,21 +296,28 @@ template <class T>
 using Dense = Format<T, Encoding::dense, 8 * sizeof(T), 1>;
 
 /// Where the product of this number finds its operands.
-template <class T>
 struct Product {
-  __forceinline__ Product(const Parameters& p, uint32_t number)
-      : x(static_cast<const T*>(p.x)), first_weight(0), first_row(0) {
+  __forceinline__ Product(const Parameters& p, uint32_t number) {
     if (p.selector == nullptr) return;
-    x += number / static_cast<uint32_t>(p.repeats) * p.m * p.k;
-    first_weight = p.selector[number] * p.matrix_stride;
+    first_input = number / static_cast<uint32_t>(p.repeats) * p.m * p.k;
+    matrix = p.selector[number];
     first_row = number * p.m;
   }
 
-  const T* x;
-  int64_t first_weight;
+  int64_t first_input = 0;
+  int64_t matrix = 0;
   /// Of the output.
-  int64_t first_row;
+  int64_t first_row = 0;
 };
+
+inline __noinline__ int64_t repeated_row(int64_t row, int64_t m, int64_t repeats) {
+  return row / (m * repeats) * m + row % m;
+}
+
+/// The row of x that makes this row of the output.
+__forceinline__ int64_t source_row(const Parameters& p, int64_t row) {
+  return p.repeats == 1 ? row : repeated_row(row, p.m, p.repeats);
+}
 
 /// Each thread unpacks one chunk.
 template <class F>

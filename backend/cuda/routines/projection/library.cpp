@@ -1,85 +1,16 @@
+#include "backend/cuda/routines/projection/library.h"
+
 #include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "backend/cuda/jit/kernel.h"
 #include "backend/cuda/libraries/product.h"
-#include "backend/cuda/routines/projection_kernels.h"
-#include "backend/cuda/routines/routines.h"
+#include "backend/cuda/routines/projection/source.h"
 #include "mlx_like/base/integers.h"
 
-namespace mlx_like::cuda {
-namespace projection {
+namespace mlx_like::cuda::projection {
 namespace {
 
 constexpr uint32_t kVectorBytes = 16;
-
-/// Multiplies by the weights as they are stored.
-class DirectLauncher final : public Launcher {
- public:
-  DirectLauncher(const Target& target, const RoutineStep& step)
-      : gpu_(target.gpu), multiprocessors_(target.multiprocessors), step_(step) {}
-
-  size_t scratch_bytes(const Arguments& arguments) override {
-    if (options_from<mlx_like::projection::Options>(step_.options).selection !=
-        Selection::gathered) {
-      return 0;
-    }
-    const Problem problem(RoutineRun(step_, arguments));
-    const int64_t groups = choose(problem, arguments).groups;
-    return groups == 0 ? 0
-                       : groups * sizeof(RowGroup) + problem.batch * problem.m * sizeof(int64_t);
-  }
-
-  void warm(const Arguments& arguments) override {
-    const Problem problem(RoutineRun(step_, arguments));
-    find_kernels(problem, choose(problem, arguments));
-  }
-
-  bool can_replay() const override { return true; }
-
-  bool launch(const Launch& launch) override {
-    const Problem problem(RoutineRun(step_, launch.arguments));
-    const Choice choice = choose(problem, launch.arguments);
-    Kernel& kernel = find_kernels(problem, choice);
-    Parameters parameters = parameters_of(problem);
-    parameters.is_settled =
-        std::all_of(step_.inputs.begin() + 1, step_.inputs.end(),
-                    [&](const auto& input) { return launch.is_settled(input.access); });
-    if (choice.groups > 0) {
-      parameters.groups = reinterpret_cast<RowGroup*>(launch.arguments.scratch);
-      parameters.order = reinterpret_cast<int64_t*>(parameters.groups + choice.groups);
-      grouping_->launch_with(
-          launch, {.blocks_x = checked_blocks(problem.matrices), .threads_x = kGroupingThreads},
-          parameters);
-    }
-    kernel.launch_with(launch, choice.grid, parameters);
-    return false;
-  }
-
- private:
-  Choice choose(const Problem& problem, const Arguments& arguments) const {
-    const RoutineStep::Operand& weights = step_.inputs[1];
-    const bool is_aligned =
-        arguments[weights.access.offset] * size_of(weights.dtype) % kVectorBytes == 0;
-    return choose_kernel(problem, is_aligned, multiprocessors_);
-  }
-
-  Kernel& find_kernels(const Problem& problem, const Choice& choice) {
-    if (choice.groups > 0 && !grouping_) grouping_ = Kernel::find(gpu_, grouping_source());
-    for (const auto& [variant, kernel] : kernels_) {
-      if (variant == choice.variant) return *kernel;
-    }
-    kernels_.emplace_back(choice.variant, Kernel::find(gpu_, source_of(problem, choice.variant)));
-    return *kernels_.back().second;
-  }
-
-  Gpu& gpu_;
-  const int multiprocessors_;
-  const RoutineStep& step_;
-  std::vector<std::pair<Variant, std::shared_ptr<Kernel>>> kernels_;
-  std::shared_ptr<Kernel> grouping_;
-};
 
 /// cuBLASLt's product of all the rows by `width` columns of dense weights.
 std::shared_ptr<const Product> library_product(Gpu& gpu, int multiprocessors, const Problem& p,
@@ -157,7 +88,7 @@ class UnpackingLauncher final : public Launcher {
       unpacking_->launch_with(launch,
                               {.blocks_x = checked_blocks(ceil_div(chunks, kUnpackingThreads)),
                                .threads_x = kUnpackingThreads},
-                              UnpackingParameters{.from = parameters_of(p),
+                              UnpackingParameters{.from = matrix_of(p),
                                                   .to = piece,
                                                   .first = column * p.n_stride,
                                                   .lines = along_k ? width : p.k,
@@ -198,19 +129,11 @@ class UnpackingLauncher final : public Launcher {
 };
 
 }  // namespace
-}  // namespace projection
 
-std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
-  const auto options = options_from<mlx_like::projection::Options>(step.options);
-  if (options.selection == projection::Selection::shared) {
-    if (options.format.is_dense() && step.inputs.size() > 2) {
-      return std::make_unique<projection::BiasedLauncher>(target, step);
-    }
-    if (!options.format.is_dense() && (options.has_many_rows || !options.along_k)) {
-      return std::make_unique<projection::UnpackingLauncher>(target, step);
-    }
-  }
-  return std::make_unique<projection::DirectLauncher>(target, step);
+std::unique_ptr<Launcher> make_library_launcher(const Target& target, const RoutineStep& step) {
+  if (options_from<Options>(step.options).format.is_dense())
+    return std::make_unique<BiasedLauncher>(target, step);
+  return std::make_unique<UnpackingLauncher>(target, step);
 }
 
-}  // namespace mlx_like::cuda
+}  // namespace mlx_like::cuda::projection

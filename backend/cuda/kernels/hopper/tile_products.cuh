@@ -1,0 +1,71 @@
+// Products of 64 lines of weights in the registers of four warps, by rows of x in shared memory.
+#pragma once
+
+#include "backend/cuda/kernels/hopper/warpgroup_products.cuh"
+
+namespace mlx_like::cuda::projection {
+
+// The instruction names each of its registers, so each height has a text of its own.
+#define MLX_LIKE_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define MLX_LIKE_NAMES_64 \
+  MLX_LIKE_NAMES_32       \
+      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define MLX_LIKE_NAMES_96 \
+  MLX_LIKE_NAMES_64       \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define MLX_LIKE_NAMES_128 \
+  MLX_LIKE_NAMES_96        \
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define MLX_LIKE_SUMS_8(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
+#define MLX_LIKE_SUMS_16(i) MLX_LIKE_SUMS_8(i), MLX_LIKE_SUMS_8(i + 1)
+#define MLX_LIKE_SUMS_32(i) MLX_LIKE_SUMS_16(i), MLX_LIKE_SUMS_16(i + 2)
+#define MLX_LIKE_SUMS_64(i) MLX_LIKE_SUMS_32(i), MLX_LIKE_SUMS_32(i + 4)
+#define MLX_LIKE_SUMS_96(i) MLX_LIKE_SUMS_64(i), MLX_LIKE_SUMS_32(i + 8)
+#define MLX_LIKE_SUMS_128(i) MLX_LIKE_SUMS_64(i), MLX_LIKE_SUMS_64(i + 8)
+#define MLX_LIKE_WGMMA(height, type, factors)                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #height "k16.f32." type "." type \
+               " {" MLX_LIKE_NAMES_##height "}, " factors ", 1, 1, 1, 0;"           \
+               : MLX_LIKE_SUMS_##height(0)                                          \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define MLX_LIKE_HEIGHT(height, factors)                           \
+  if constexpr (kHeight == height && scalar::kSame<T, float16_t>)  \
+    MLX_LIKE_WGMMA(height, "f16", factors);                        \
+  if constexpr (kHeight == height && scalar::kSame<T, bfloat16_t>) \
+  MLX_LIKE_WGMMA(height, "bf16", factors)
+
+/// c (64 × kHeight) += a (64 × 16) bᵀ
+template <class T, int kHeight>
+__forceinline__ void add_product(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
+  static_assert(kHeight % 32 == 0 && kHeight <= 128);
+  MLX_LIKE_HEIGHT(32, "{%16, %17, %18, %19}, %20");
+  MLX_LIKE_HEIGHT(64, "{%32, %33, %34, %35}, %36");
+  MLX_LIKE_HEIGHT(96, "{%48, %49, %50, %51}, %52");
+  MLX_LIKE_HEIGHT(128, "{%64, %65, %66, %67}, %68");
+}
+
+/// Starts the products over 32 of k from `column` on, as one group.
+template <int kRows, int kSlabs, int kRoom, class T, int kWidth, int kCount>
+__forceinline__ void start_products(float (&sums)[kSlabs][kRoom][4], uint32_t (&a)[kSlabs][2][4],
+                                    warp::SwizzledTile<T, kWidth, kCount> x, int column) {
+#pragma unroll
+  for (int i = 0; i < 8 * kSlabs; ++i) asm volatile("" : "+r"(a[i / 8][i / 4 % 2][i % 4]));
+  warp::begin_products();
+#pragma unroll
+  for (int j = 0; j < 2 * kSlabs; ++j) {
+    const int half = j / kSlabs;
+    add_product<T, kRows>(sums[j % kSlabs], a[j % kSlabs][half],
+                          x.descriptor(0, column + 16 * half));
+  }
+  warp::commit_products();
+}
+
+/// Keeps the compiler from moving a use of the sums past this point.
+template <int kSlabs, int kRoom>
+__forceinline__ void pin(float (&sums)[kSlabs][kRoom][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kRoom * kSlabs; ++i) {
+    asm volatile("" : "+f"(sums[i / (4 * kRoom)][i / 4 % kRoom][i % 4]));
+  }
+}
+
+}  // namespace mlx_like::cuda::projection

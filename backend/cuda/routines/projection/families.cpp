@@ -1,0 +1,141 @@
+#include "backend/cuda/routines/projection/families.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "backend/cuda/routines/projection/tiling.h"
+#include "mlx_like/base/integers.h"
+
+namespace mlx_like::cuda::projection {
+namespace {
+
+constexpr int64_t kMaxBlocksY = 65535;
+/// So few products leave multiprocessors idle if they share tiles.
+constexpr int64_t kFewProducts = 32;
+
+/// Whether few products share a matrix, so that each may as well read its own.
+bool has_few_products(const Problem& p, int64_t most) {
+  return p.batch <= std::clamp(most, kFewProducts, kMaxBlocksY);
+}
+
+bool is_shared_and_packed(const Options& options) {
+  return options.selection == Selection::shared && !options.format.is_dense();
+}
+
+/// With enough rows it pays to unpack the weights once, for a product that does nothing else.
+std::optional<Choice> library(const Job& job, const Machine& machine) {
+  const Problem& p = job.first();
+  const int64_t most_tiled = machine.has_warpgroups() ? 1024 : 128;
+  if (is_shared_and_packed(p.options) && p.options.has_many_rows &&
+      (p.m > most_tiled || !can_tile(job))) {
+    return Choice{.kind = {Family::library}};
+  }
+  return {};
+}
+
+std::optional<Choice> strips(const Job& job, const Machine& machine) {
+  // With a prologue's x, these stay within any card's shared memory.
+  constexpr int64_t kMaxSumBytes = 32 << 10;
+  constexpr int64_t kMaxStagedBytes = 32 << 10;
+  const Problem& p = job.first();
+  if (!is_half(p.dtype) || !job.has_whole_lines || p.m > kStripRows ||
+      !has_few_products(p, p.matrices)) {
+    return {};
+  }
+  // Dense weights need many loads in flight, and packed ones many warps to unpack them.
+  const bool is_dense = p.options.format.is_dense();
+  const int chunk = lane_chunk(job.bits(), p.options.format.group_size);
+  Kind kind{.family = Family::strips,
+            .resident = is_dense ? 1 : 2,
+            .steps = is_dense                   ? 4
+                     : chunk * job.bits() <= 64 ? 2
+                                                : 1};
+  const int64_t unit = int64_t{4} * kind.steps * chunk;
+  const int64_t units = ceil_div(p.k, unit);
+  kind.is_ragged = p.k % unit != 0;
+  const auto rows = static_cast<int>(p.m);
+  int64_t staged_bytes = units * 4 * kind.steps * staged_chunk_bytes(chunk, rows);
+  if (job.bits() < 8 && rows <= 2 && staged_bytes <= kMaxStagedBytes) {
+    kind.code_rows = rows;
+  } else {
+    staged_bytes = 0;
+  }
+
+  // Each block takes as few strips as fill whole waves of blocks.
+  const int64_t sum_bytes =
+      std::min<int64_t>(units, kStripWarps) * rows * kStripLines * int64_t{sizeof(float)};
+  const auto blocks = [&](int64_t count) { return job.blocks_of(count * kStripLines) * p.batch; };
+  const int64_t most = kMaxSumBytes / sum_bytes;
+  const int64_t slots = round_up(blocks(most), int64_t{machine.multiprocessors} * kind.resident);
+  int64_t count = std::min(most, ceil_div(blocks(1), slots));
+  while (count < most && blocks(count) > slots) ++count;
+
+  Choice choice{.kind = kind,
+                .grid = {.blocks_x = checked_blocks(blocks(count) / p.batch),
+                         .blocks_y = static_cast<uint32_t>(p.batch),
+                         .threads_x = kStripThreads,
+                         .shared_bytes = static_cast<uint32_t>(count * sum_bytes + staged_bytes)},
+                .parameters = job.parameters(count * kStripLines)};
+  choice.parameters.strips_per_block = static_cast<uint32_t>(count);
+  return choice;
+}
+
+std::optional<Choice> tiles(const Job& job, const Machine& machine) {
+  if (!can_tile(job)) return {};
+  return choose_tiles(job, machine);
+}
+
+std::optional<Choice> dots(const Job& job, const Machine& /*machine*/) {
+  const Problem& p = job.first();
+  if (is_half(p.dtype) || !job.has_whole_lines || p.m > mlx_like::projection::kFewRows ||
+      !has_few_products(p, 2 * p.matrices)) {
+    return {};
+  }
+  return Choice{.kind = {Family::dots},
+                .grid = {.blocks_x = checked_blocks(ceil_div(p.n, kDotSide)),
+                         .blocks_y = static_cast<uint32_t>(ceil_div(p.m, kDotSide)),
+                         .blocks_z = static_cast<uint32_t>(p.batch),
+                         .threads_x = kDotThreads},
+                .parameters = job.parameters(kDotSide)};
+}
+
+Choice any_layout(const Job& job) {
+  const Problem& p = job.first();
+  const RowTiles rows(job, kAnyRows);
+  Choice choice{
+      .kind = {.family = Family::any_layout,
+               .along_k = p.options.format.is_dense() ? p.k_stride == 1 : p.options.along_k},
+      .grid = {.blocks_x = checked_blocks(rows.count * ceil_div(p.n, kAnyColumns)),
+               .threads_x = kAnyThreads},
+      .parameters = job.parameters(kAnyColumns),
+      .groups = rows.are_grouped ? rows.count : 0};
+  choice.parameters.group_height = kAnyRows;
+  return choice;
+}
+
+/// In the order of preference. What none of them accepts goes to any_layout.
+constexpr std::array kFamilies = {library, strips, tiles, dots};
+
+}  // namespace
+
+bool needs_library(const RoutineStep& projection) {
+  const auto options = options_from<Options>(projection.options);
+  if (is_shared_and_packed(options)) return !options.along_k;
+  const bool has_biases = projection.inputs.size() > 2;
+  return options.selection == Selection::shared && has_biases;
+}
+
+bool may_use_library(const RoutineStep& projection) {
+  const auto options = options_from<Options>(projection.options);
+  return is_shared_and_packed(options) && options.has_many_rows;
+}
+
+Choice choose(const Job& job, const Machine& machine) {
+  for (const auto& family : kFamilies) {
+    if (std::optional<Choice> choice = family(job, machine)) return *choice;
+  }
+  return any_layout(job);
+}
+
+}  // namespace mlx_like::cuda::projection

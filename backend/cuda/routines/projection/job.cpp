@@ -1,0 +1,78 @@
+#include "backend/cuda/routines/projection/job.h"
+
+#include <algorithm>
+
+#include "mlx_like/base/integers.h"
+
+namespace mlx_like::cuda::projection {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+/// Keeps the offsets within a block's lines in 32 bits.
+constexpr int64_t kMaxLineStride = 1 << 24;
+
+static_assert(kMaxMatrices == mlx_like::projection::kMaxSiblings);
+
+}  // namespace
+
+Job::Job(std::span<const RoutineStep> projections, bool has_epilogue, const Arguments& arguments)
+    : is_pair(has_epilogue && projections.size() == 2) {
+  for (const RoutineStep& step : projections) {
+    products.push_back(Problem(RoutineRun(step, arguments)));
+    const Problem& p = products.back();
+    const auto is_aligned = [&](const RoutineStep::Operand& input) {
+      return arguments[input.access.offset] * size_of(input.dtype) % kVectorBytes == 0;
+    };
+    const auto weights = step.inputs.begin() + 1;
+    const int64_t vector = kVectorBytes / static_cast<int64_t>(size_of(p.dtype));
+    has_whole_lines &= std::all_of(weights, weights + arrays(), is_aligned) && p.k_stride == 1 &&
+                       (p.k | p.n_stride | p.matrix_stride) % vector == 0 && p.n_stride >= 0 &&
+                       std::max(p.k, p.n_stride) <= kMaxLineStride &&
+                       p.options.selection != Selection::segments;
+  }
+  if (is_pair) has_whole_lines &= products[0].n_stride == products[1].n_stride;
+}
+
+int Job::bits() const {
+  const WeightFormat format = first().options.format;
+  return format.is_dense() ? 8 * static_cast<int>(size_of(first().dtype)) : format.bits;
+}
+
+int Job::arrays() const {
+  const WeightFormat format = first().options.format;
+  return format.is_dense() ? 1 : format.has_biases() ? 3 : 2;
+}
+
+int64_t Job::blocks_of(int64_t lines) const {
+  if (is_pair) return ceil_div(first().n, lines / 2);
+  int64_t blocks = 0;
+  for (const Problem& p : products) blocks += ceil_div(p.n, lines);
+  return blocks;
+}
+
+int Job::output_width(int width) const {
+  for (const Problem& p : products) {
+    while (p.n % width != 0) width /= 2;
+  }
+  return width;
+}
+
+Parameters Job::parameters(int64_t lines) const {
+  const Problem& p = first();
+  Parameters parameters{p.x, p.selector, p.m, p.k, p.batch, p.repeats, p.matrices};
+  uint64_t end = 0;
+  for (size_t i = 0; i < kMaxMatrices; ++i) {
+    if (i < products.size()) {
+      parameters.weights[i] = matrix_of(products[i]);
+      end += ceil_div(products[i].n, lines);
+    }
+    parameters.weights[i].end = end;
+  }
+  return parameters;
+}
+
+Matrix matrix_of(const Problem& p) {
+  return {p.weights, p.scales, p.biases, p.out, p.n, p.matrix_stride, p.n_stride, p.k_stride, 0};
+}
+
+}  // namespace mlx_like::cuda::projection

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+
+#include "backend/cuda/kernels/projection/parameters.h"
+#include "backend/cuda/launch/launcher.h"
+#include "mlx_like/runtime/routines/projection.h"
+
+namespace mlx_like::cuda::projection {
+
+using mlx_like::projection::Options;
+using mlx_like::projection::Problem;
+using mlx_like::projection::Selection;
+
+/// Projections that share x, with their parameters bound. Kernels are chosen before buffers are.
+struct Job {
+  Job(std::span<const RoutineStep> projections, bool has_epilogue, const Arguments& arguments);
+
+  /// It has all that they have in common.
+  const Problem& first() const { return products[0]; }
+  bool is_gathered() const { return first().options.selection == Selection::gathered; }
+  /// Of a weight.
+  int bits() const;
+  /// That a matrix is stored in: its codes, and perhaps scales, and biases.
+  int arrays() const;
+  /// The matrices that each block reads side by side.
+  int outputs() const { return is_pair ? 2 : 1; }
+  /// How many blocks of this many lines cover all the matrices.
+  int64_t blocks_of(int64_t lines) const;
+  /// The widest vector, up to `width`, of which each row of each output is a whole number.
+  int output_width(int width) const;
+  /// Those that do not depend on the kernel, with blocks of this many lines.
+  Parameters parameters(int64_t lines) const;
+
+  SmallVector<Problem, kMaxMatrices> products;
+  /// Whether an epilogue needs the same element of two outputs.
+  bool is_pair;
+  /// Whether all weights lie along k from an aligned start, in lines of whole vectors when
+  /// unpacked.
+  bool has_whole_lines = true;
+};
+
+Matrix matrix_of(const Problem& problem);
+
+}  // namespace mlx_like::cuda::projection

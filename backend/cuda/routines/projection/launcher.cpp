@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "backend/cuda/driver/device.h"
+#include "backend/cuda/jit/launchers.h"
+#include "backend/cuda/routines/projection/kernels.h"
+#include "backend/cuda/routines/projection/library.h"
+#include "backend/cuda/routines/routines.h"
+
+namespace mlx_like::cuda {
+namespace projection {
+namespace {
+
+/// Runs a step in one kernel where the chosen family can, and otherwise part by part.
+class ProductLauncher final : public Launcher {
+ public:
+  ProductLauncher(const Target& target, ProductStep step)
+      : target_(target),
+        machine_{target.gpu.card(), target.multiprocessors},
+        step_(std::move(step)),
+        kernels_(target.gpu, step_) {}
+
+  size_t scratch_bytes(const Arguments& arguments) override {
+    size_t most = 0;
+    in_order(
+        arguments, [&](Launcher& part) { most = std::max(most, part.scratch_bytes(arguments)); },
+        [&](const Job& job, const Choice& choice) {
+          most = std::max(most, Kernels::scratch_bytes(job, choice));
+        });
+    return most;
+  }
+
+  void warm(const Arguments& arguments) override {
+    in_order(
+        arguments, [&](Launcher& part) { part.warm(arguments); },
+        [&](const Job& job, const Choice& choice) { kernels_.warm(job, choice, arguments); });
+  }
+
+  bool can_replay() const override { return !may_use_library(step_.projections[0]); }
+
+  bool launch(const Launch& launch) override {
+    Launch unsignalled = launch;
+    unsignalled.signal = {};
+    in_order(
+        launch.arguments, [&](Launcher& part) { part.launch(unsignalled); },
+        [&](const Job& job, const Choice& choice) { kernels_.launch(job, choice, unsignalled); });
+    return false;
+  }
+
+ private:
+  /// Visits the parts that have launchers of their own, and the job if it goes to `kernels_`.
+  template <class VisitPart, class VisitJob>
+  void in_order(const Arguments& arguments, const VisitPart& visit_part,
+                const VisitJob& visit_job) {
+    const Job job(step_.projections, step_.epilogue.has_value(), arguments);
+    const Choice choice = choose(job, machine_);
+    if (step_.prologue && !kernels_.takes_prologue(choice, arguments))
+      visit_part(launcher_for(*step_.prologue, prologue_));
+
+    const bool is_library = choice.kind.family == Family::library;
+    const bool is_plain = step_.projections.size() == 1 && !step_.epilogue;
+    if (choice.fuses() || (is_plain && !is_library)) return visit_job(job, choice);
+    auto& launchers = is_library ? by_library_ : one_by_one_;
+    const auto make = is_library ? make_library_launcher : make_projection_launcher;
+    for (size_t i = 0; i < step_.projections.size(); ++i) {
+      if (i == launchers.size()) launchers.push_back(make(target_, step_.projections[i]));
+      visit_part(*launchers[i]);
+    }
+    if (step_.epilogue) visit_part(launcher_for(*step_.epilogue, epilogue_));
+  }
+
+  Launcher& launcher_for(const FusedStep& step, std::unique_ptr<Launcher>& known) const {
+    if (!known) known = make_launcher(target_, step);
+    return *known;
+  }
+
+  const Target target_;
+  const Machine machine_;
+  const ProductStep step_;
+  Kernels kernels_;
+  std::unique_ptr<Launcher> prologue_, epilogue_;
+  std::vector<std::unique_ptr<Launcher>> by_library_, one_by_one_;
+};
+
+}  // namespace
+}  // namespace projection
+
+std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep& step) {
+  return std::make_unique<projection::ProductLauncher>(target, step);
+}
+
+std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
+  if (projection::needs_library(step)) return projection::make_library_launcher(target, step);
+  return make_launcher(target, ProductStep{{}, {step}, {}});
+}
+
+}  // namespace mlx_like::cuda
