@@ -51,4 +51,14 @@ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// The same for the whole vectors of a range, from compute capability 9.0 on.
+__forceinline__ void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (bytes < 16) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                   reinterpret_cast<uint64_t>(start) / 16 * 16),
+               "r"(bytes / 16 * 16));
+#endif
+}
+
 }  // namespace mlx_like::cuda
