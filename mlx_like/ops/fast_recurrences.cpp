@@ -118,7 +118,9 @@ std::vector<array> state_space_update(const array& x, const array& dt, const arr
                               .corrects = false};
   std::vector<array> outputs = recurrence.apply(s);
   if (d) {
-    const array skip = expand_dims(astype(*d, float32, s), 1, s);
+    // With a number for each feature, the sum fuses into a user that merges the heads.
+    const array each = broadcast_to(expand_dims(*d, 1, s), {x.shape(2), x.shape(3)}, s);
+    const array skip = astype(contiguous(each, false, s), float32, s);
     outputs[0] = add(outputs[0], multiply(recurrence.values, skip, s), s);
   }
   return {astype(outputs[0], x.dtype(), s), outputs[1]};

@@ -1,4 +1,5 @@
 #include "mlx_like/plan/lower/lowering.h"
+#include "mlx_like/plan/lower/short_convolution.h"
 
 namespace mlx_like::plan {
 
@@ -24,6 +25,7 @@ Value lower_action(const Lowering& l) {
 }
 
 Value lower_routine(const Lowering& l) {
+  if (std::optional<Value> sum = lower_short_convolution(l)) return *sum;
   const RoutineForm form = RoutineForm::of(l.node);
   const Syms shape = l.own_shape();
   size_t next = shape.size();

@@ -67,9 +67,9 @@ def _state_space(
     dt = module.compute_dt(given["dt"], given["dt_bias"], given["time_step_limit"])
     rates = -mx.exp(given["A_log"])
     output, last = mx.fast.state_space_update(
-        x, dt, rates, given["B"], given["C"], None, state, mask
+        x, dt, rates, given["B"], given["C"], given["D"], state, mask
     )
-    return output + x * given["D"].reshape(-1, 1), last
+    return output.astype(mx.result_type(x, given["D"])), last
 
 
 def _state_space_samples() -> list[Arguments]:

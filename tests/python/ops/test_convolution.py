@@ -212,6 +212,23 @@ def test_the_operands_are_promoted_and_halves_are_summed_in_float32():
     assert mx.conv1d(x, x.astype(mx.float16)).dtype == mx.float32
 
 
+@pytest.mark.parametrize("view", [None, *VIEWS])
+def test_short_depthwise_convolutions_of_any_few_taps_and_outputs(view):
+    for taps, outputs, channels in itertools.product(range(1, 6), (1, 9), (1, 16)):
+        check(Problem((2, outputs + taps - 1, channels), (channels, taps, 1)), view=view)
+
+
+@pytest.mark.parametrize(("outputs", "kernels"), [(1, 1), (50, 2)])
+def test_a_short_convolution_shares_a_kernel_with_its_activation(device, counted, outputs, kernels):
+    if device == mx.cpu:
+        pytest.skip("the CPU has a loop of its own")
+    x, w, bias = mx.ones((2, outputs + 3, 64)), mx.ones((64, 4, 1)), mx.ones(64)
+    mx.eval(x, w, bias)
+    y = mx.square(mx.conv1d(x, w, groups=64) + bias)
+    assert counted(y)["kernels"] == kernels
+    assert (y == 25).all()
+
+
 def test_a_new_length_of_a_small_depthwise_convolution_reuses_its_plan_and_kernel(counted):
     w, inputs = mx.ones((64, 4, 1)), [mx.ones((1, length, 64)) for length in (6, 7, 12)]
     mx.eval(w, inputs)
