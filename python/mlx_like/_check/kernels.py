@@ -37,6 +37,12 @@ class Inputs:
         shapes = [(batch, 8, length, 128), (batch, 2, keys, 128), (batch, 2, keys, 128)]
         return [self(*shape, whole=True) for shape in shapes]
 
+    def tokens(self, length: int) -> list[mx.array]:
+        """The queries, keys, values and gates of the gated delta rule."""
+        shape = (1, max(length // self.shrink, min(length, 40)), 8)
+        q, k, v = (self(*shape, 128, whole=True) for _ in range(3))
+        return [q, k / 12, v, mx.sigmoid(self(*shape, whole=True) + 3)]
+
     def packed(self, rows: int, outputs: int) -> list[mx.array]:
         """An input, and a weight in 4 bits."""
         return [self(rows, 4096, whole=True), *mx.quantize(self(outputs, 4096))]
@@ -68,6 +74,14 @@ def _attention_gradients(q: mx.array, k: mx.array, v: mx.array) -> list[mx.array
 def _attention_flops(products: int) -> Callable[..., int]:
     """A causal mask halves the number of products."""
     return lambda q, k, _: 2 * products * q.size * k.shape[2]
+
+
+def _recur(q: mx.array, k: mx.array, v: mx.array, gates: mx.array) -> mx.array:
+    return mx.fast.gated_delta_update(q, k, v, gates, gates)[0]
+
+
+def _recurrence_gradients(*operands: mx.array) -> list[mx.array]:
+    return mx.vjp(_recur, operands, operands[:1])[1]
 
 
 def _linear(x: mx.array, weight: mx.array) -> mx.array:
@@ -121,6 +135,9 @@ KERNELS = {
     "attention's gradients": Kernel(
         _attention_gradients, lambda a: a.heads(2, 1024, 1024), _attention_flops(3)
     ),
+    "recurrence of one token": Kernel(_recur, lambda a: a.tokens(1)),
+    "recurrence": Kernel(_recur, lambda a: a.tokens(1024)),
+    "recurrence's gradients": Kernel(_recurrence_gradients, lambda a: a.tokens(256)),
     "convolution": Kernel(
         mx.conv2d,
         lambda a: [a(32, 58, 58, 64), a(64, 3, 3, 64, whole=True)],
@@ -128,7 +145,7 @@ KERNELS = {
     ),
     "depthwise convolution": Kernel(
         lambda x, w: mx.conv1d(x, w, groups=1024),
-        lambda a: [a(16, 512, 1024), a(1024, 4, 1, whole=True)],
+        lambda a: [a(16, 512, 1024), a(1024, 7, 1, whole=True)],
     ),
     "FFT": Kernel(mx.fft.rfft, lambda a: [a.floats(2048, 4096)]),
     "Cholesky": Kernel(mx.linalg.cholesky, lambda a: a.definite(256, 64)),
