@@ -41,10 +41,18 @@ size_t Crowding::peak() const {
   return most;
 }
 
+size_t Crowding::own_memory() const {
+  size_t bytes = 0;
+  for (const BufferRef& keeper : slab_keepers_) bytes += keeper->bytes();
+  return bytes;
+}
+
 void Crowding::fill(Place place, size_t room) {
-  // A slab is larger than the room, so each size gets one beforehand.
-  for (size_t bytes = 1; bytes <= kLargestSlabBlock; bytes *= 2) {
-    Buffer(place, bytes).allocate(nullptr);
+  // A slab is larger than the room, so each size gets one beforehand, which a block keeps.
+  for (size_t bytes = kBufferAlignment; bytes <= kLargestSlabBlock; bytes *= 2) {
+    const BufferRef& keeper = slab_keepers_.emplace_back(std::make_shared<Buffer>(place, bytes));
+    keeper->allocate(nullptr);
+    keeper->set_stays(true);
   }
   clear_cache();
   Backend& backend = backend_of(Device::gpu);

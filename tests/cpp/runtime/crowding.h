@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
-#include "mlx_like/runtime/backend.h"
+#include "mlx_like/runtime/memory/buffer.h"
 #include "tests/cpp/runtime/schedule.h"
 
 namespace mlx_like::testing {
@@ -18,6 +19,8 @@ class Crowding {
 
   /// The most that any GPU has had in use meanwhile.
   size_t peak() const;
+  /// What it holds in the pools itself.
+  size_t own_memory() const;
 
  private:
   /// Memory that the pool does not know of, as another framework's would be.
@@ -32,6 +35,7 @@ class Crowding {
   const size_t pinned_limit_;
   std::vector<Place> gpus_;
   std::vector<Ballast> ballast_;
+  std::vector<std::shared_ptr<Buffer>> slab_keepers_;
 };
 
 }  // namespace mlx_like::testing

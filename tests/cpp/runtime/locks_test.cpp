@@ -7,8 +7,8 @@
 #include <catch2/catch.hpp>
 #include <csignal>
 
-// Only a build with assertions checks the order.
-#ifndef NDEBUG
+// Only a build with assertions checks the order. ThreadSanitizer would report these cases itself.
+#if !defined(NDEBUG) && !defined(__SANITIZE_THREAD__)
 
 namespace mlx_like {
 namespace {

@@ -67,7 +67,8 @@ void run_crowded_schedules(Scarcity scarcity) {
       while (!error_of([&] { synchronize(stream); }).empty()) continue;
     }
     if (scarcity == Scarcity::limit) REQUIRE(crowding.peak() <= schedule.room);
-    REQUIRE(eventually([&] { return memory_of_gpu_arrays() <= earlier_memory; }));
+    REQUIRE(eventually(
+        [&] { return memory_of_gpu_arrays() <= earlier_memory + crowding.own_memory(); }));
   }
 
   std::printf("%s\n", concat(count, " crowded schedules: ", tally.right.load(), " right values, ",
