@@ -15,6 +15,9 @@ constexpr int kMaxBlocksOfOneSize = 1 << 14;
 struct FreeBlocks {
   void* head = nullptr;
   int room = 0;
+  /// Room comes with each block that the thread has had to allocate, up to this many more. So a
+  /// stream's thread does not hoard the blocks that it frees for others.
+  int room_to_come = 0;
 
   void* pop() {
     ++room;
@@ -28,12 +31,12 @@ thread_local std::array<FreeBlocks, kSizeCount> free_blocks;
 /// A thread keeps blocks only while it has one of these.
 struct Keeper {
   Keeper() {
-    for (FreeBlocks& blocks : free_blocks) blocks.room = kMaxBlocksOfOneSize;
+    for (FreeBlocks& blocks : free_blocks) blocks.room_to_come = kMaxBlocksOfOneSize;
   }
   ~Keeper() {
     for (FreeBlocks& blocks : free_blocks) {
       while (blocks.head != nullptr) ::operator delete(blocks.pop());
-      blocks.room = 0;
+      blocks.room = blocks.room_to_come = 0;
     }
   }
 };
@@ -48,6 +51,10 @@ void* take_block(size_t bytes) {
   FreeBlocks& blocks = free_blocks[size];
   if (blocks.head != nullptr) return blocks.pop();
   static thread_local const Keeper keeper;
+  if (blocks.room_to_come > 0) {
+    --blocks.room_to_come;
+    ++blocks.room;
+  }
   return ::operator new((size + 1) * kSizeStep);
 }
 

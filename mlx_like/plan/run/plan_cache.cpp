@@ -14,6 +14,13 @@ constexpr size_t kMaxVariants = 16;
 /// Planning more takes long enough that Ctrl-C must end it.
 constexpr size_t kManyNodes = 4096;
 constexpr size_t kMaxWords = size_t{1} << 21;
+constexpr size_t kMissesBetweenSweeps = 32;
+
+/// No graph can ask for such a plan again.
+bool uses_a_dropped_stream(const Plan& plan) {
+  return std::ranges::any_of(
+      plan.stages, [](const Plan::Stage& stage) { return stage.segment.worker->handles == 0; });
+}
 
 }  // namespace
 
@@ -58,14 +65,22 @@ PlanCache::Entry& PlanCache::entry_for(const std::vector<uint64_t>& structure) {
 }
 
 void PlanCache::evict() {
-  while (entries_.size() > 1 && (entries_.size() > kMaxStructures || words_ > kMaxWords)) {
-    const auto oldest = std::prev(entries_.end());
-    words_ -= oldest->structure.size() * oldest->variants.size();
-    auto same = by_hash_.equal_range(oldest->hash).first;
-    while (same->second != oldest) ++same;
-    by_hash_.erase(same);
-    entries_.erase(oldest);
+  if (++misses_ % kMissesBetweenSweeps == 0) {
+    for (auto next = std::next(entries_.begin()); next != entries_.end();) {
+      const auto entry = next++;
+      if (entry->variants.empty() || uses_a_dropped_stream(*entry->variants[0])) erase(entry);
+    }
   }
+  while (entries_.size() > 1 && (entries_.size() > kMaxStructures || words_ > kMaxWords))
+    erase(std::prev(entries_.end()));
+}
+
+void PlanCache::erase(std::list<Entry>::iterator entry) {
+  words_ -= entry->structure.size() * entry->variants.size();
+  auto same = by_hash_.equal_range(entry->hash).first;
+  while (same->second != entry) ++same;
+  by_hash_.erase(same);
+  entries_.erase(entry);
 }
 
 }  // namespace mlx_like::plan

@@ -25,12 +25,14 @@ class PlanCache {
 
   Entry& entry_for(const std::vector<uint64_t>& structure);
   void evict();
+  void erase(std::list<Entry>::iterator entry);
 
   /// The most recently used comes first.
   std::list<Entry> entries_;
   std::unordered_multimap<uint64_t, std::list<Entry>::iterator> by_hash_;
   /// The length of the structures, counted once for each variant: a measure of their memory.
   size_t words_ = 0;
+  size_t misses_ = 0;
 };
 
 }  // namespace mlx_like::plan

@@ -122,7 +122,6 @@ uint64_t EvictionPolicy::distance_of(const Buffer& buffer, uint64_t window) cons
 }
 
 BufferRef EvictionPolicy::choose(Pool& pool, size_t size, std::span<Buffer* const> busy) {
-  if (!has_read_queues_) read_queues();
   const uint64_t window = pool.usage().active / kWindowsInMemory;
   const auto may_go = [&](const Buffer& buffer) {
     return buffer.is_movable() && std::ranges::find(busy, &buffer) == busy.end();
@@ -137,6 +136,7 @@ BufferRef EvictionPolicy::choose(Pool& pool, size_t size, std::span<Buffer* cons
       return buffer;
     }
   }
+  if (!has_read_queues_) read_queues();
   while (true) {
     std::vector<Candidate> candidates;
     pool.visit_holders([&](Buffer& buffer) {

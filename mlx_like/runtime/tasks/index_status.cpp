@@ -5,11 +5,13 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/host/locks.h"
+#include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like {
 namespace {
 
 FailureRef failure_of(const IndexCheck& check) {
+  if (!check.fence->done()) return check.fence->worker().in_flight().cause_of_death();
   // A kernel that did not run has passed its own failure to the values.
   if (check.word->failure()) return nullptr;
   const auto& status = *reinterpret_cast<const StatusWord*>(check.word->memory());
@@ -62,7 +64,7 @@ FenceRef IndexStatus::pending() {
   SmallVector<IndexStatus*, 8> open{this};
   while (!open.empty()) {
     IndexStatus& index_status = *open.back();
-    if (index_status.check_ && !index_status.check_->fence->done())
+    if (index_status.check_ && !index_status.check_->fence->settled())
       return index_status.check_->fence;
     if (index_status.outcome_) {
       if (FenceRef fence = index_status.outcome_->pending()) return fence;

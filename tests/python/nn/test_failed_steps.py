@@ -146,6 +146,49 @@ def test_several_steps_in_one_evaluation_fail_one_by_one(device, how):
         np.testing.assert_allclose(value, expected[path], rtol=1e-4, atol=1e-6)
 
 
+def test_a_step_is_rolled_back_in_the_debug_mode(device):
+    training = Training().run(1)
+    mx.set_debug()
+    try:
+        with pytest.raises(IndexError, match="gather at"):
+            mx.eval(training.step(**BAD["label"]), training.state)
+    finally:
+        mx.set_debug(False)
+    assert_same(training.state, Training().run(1).state)
+
+
+@pytest.mark.parametrize("how", ["plain", "cpu"])
+def test_a_step_whose_gradient_recomputes_its_indices_is_rolled_back(device, how):
+    def trained(*batches):
+        training = Training(how=how)
+        model = training.model
+        recomputed = nn.utils.checkpoint(model)
+        for ids in batches:
+            gradients = nn.value_and_grad(model, recomputed)(mx.array(ids), mx.array(GOOD))[1]
+            with mx.stream(mx.cpu if training.on_cpu else device):
+                training.optimizer.update(model, gradients)
+            with contextlib.suppress(IndexError):
+                mx.eval(training.state)
+        return training.state
+
+    assert_same(trained(GOOD, BAD["id"]["ids"], GOOD), trained(GOOD, GOOD))
+
+
+def test_spilled_weights_are_rolled_back(gpu):
+    training, spilled = Training().run(1), mx.counters()["bytes_spilled"]
+    limit = mx.set_memory_limit(9 << 15)
+    try:
+        ballast = [mx.arange(1 << 13) + i for i in range(20)]
+        for array in ballast:
+            mx.eval(array)
+        with pytest.raises(IndexError):
+            mx.eval(training.step(**BAD["id"]), training.state)
+    finally:
+        mx.set_memory_limit(limit)
+    assert mx.counters()["bytes_spilled"] > spilled
+    assert_same(training.state, Training().run(1).state)
+
+
 def test_synchronize_raises_it_if_nobody_else_has(device):
     training = Training().run(1)
     mx.async_eval(training.step(**BAD["id"]), training.state)

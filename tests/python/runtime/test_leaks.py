@@ -140,6 +140,15 @@ def test_a_signal_that_is_queued_outlives_its_event(device, gate):
     assert behind.tolist() == [0, 1, 2]
 
 
+def test_the_plans_of_dropped_streams_crowd_out_no_others(counted):
+    x = mx.arange(3)
+    mx.eval(x)
+    counted(mx.cumsum(x) * 7)
+    for _ in range(1100):  # More than the cache holds.
+        mx.eval(mx.negative(x, stream=mx.new_stream(mx.cpu)))
+    assert counted(mx.cumsum(x) * 7)["plan_misses"] == 0
+
+
 def test_clear_cache_returns_the_slabs_of_small_arrays(run_python):
     run_python("""
         arrays = [mx.arange(size) for size in (10, 100, 1000, 10000)]

@@ -113,6 +113,17 @@ def test_idle_arrays_are_spilled_before_those_of_a_loop(counted):
         assert [x[0].item() for x in idle] == list(range(12))
 
 
+def test_thousands_of_small_arrays_spill_oldest_first_and_come_back(counted):
+    with room_for(8 * MIB):
+        arrays = [mx.arange(1024) + i for i in range(3000)]
+        for array in arrays:
+            mx.async_eval(array)
+        mx.synchronize()
+        assert counted(arrays[-1] + 1)["bytes_restored"] == 0
+        firsts = [array[0] + 0 for array in arrays[::7]]
+        assert [first.item() for first in firsts] == list(range(0, 3000, 7))
+
+
 def test_temporaries_spill_when_only_single_steps_fit():
     def gradient():
         x = mx.random.normal((WIDTH, WIDTH), key=mx.random.key(0))
