@@ -15,6 +15,18 @@ __forceinline__ int number() { return threadIdx.x / kWarpSize; }
 __forceinline__ int quad() { return lane() / 4; }
 __forceinline__ int in_quad() { return threadIdx.x % 4; }
 
+/// True in one lane of the warp, all of which ask.
+__forceinline__ bool is_elected() {
+#if __CUDA_ARCH__ >= 900
+  uint32_t is_chosen;
+  asm volatile("{ .reg .pred chosen; elect.sync _|chosen, -1; selp.u32 %0, 1, 0, chosen; }"
+               : "=r"(is_chosen));
+  return is_chosen != 0;
+#else
+  return lane() == 0;
+#endif
+}
+
 /// Over the lanes whose numbers differ from this one's only in the bits from kLow up to kHigh.
 template <int kLow, int kHigh>
 __forceinline__ float sum_across(float value) {
