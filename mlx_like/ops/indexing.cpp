@@ -119,9 +119,13 @@ array scattered(std::string_view op, Combine combine, const array& a,
   }
   Arranged arranged = arrange(op, a, indices, axes, s);
   index_leading_axes(a, arranged, s);
-  const array target = transpose(a, arranged.order, s);
+  // A bool in memory may be any byte, and a backend combines only proper ones.
+  const auto proper = [&](const array& x) {
+    return x.dtype() == bool_ && combine != Combine::replace ? logical_or(x, x, s) : x;
+  };
+  const array target = proper(transpose(a, arranged.order, s));
   Inputs inputs =
-      nodes::inputs_of(nodes::assigned(op, updates, arranged.shape, a.dtype(), s), target);
+      nodes::inputs_of(proper(nodes::assigned(op, updates, arranged.shape, a.dtype(), s)), target);
   if (element_count(arranged.shape) == 0) return a;
   inputs.append(arranged.indices.begin(), arranged.indices.end());
   const array result(make_node(primitives::scatter, target.shape(), a.dtype(), to_stream(s),
