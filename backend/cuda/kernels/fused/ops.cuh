@@ -96,6 +96,23 @@ __forceinline__ Pack<T, N> exp(const Pack<T, N>& a) {
   }
 }
 
+// A slope takes the sigmoids of both x and −x. With `copysign`, but not with `fabs`, the compiler
+// sees that they share the exponential. The reciprocal is within 1 ulp.
+template <class T, int N>
+__forceinline__ Pack<T, N> sigmoid(const Pack<T, N>& a) {
+  if constexpr (kSame<T, double>) {
+    return lanewise::sigmoid(a);
+  } else {
+    return narrow<T>(make_pack<N>([&](int i) {
+      const float x = scalar::widen(a[i]);
+      const float small = expf(copysignf(x, -1.0f));
+      float share;
+      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(1 + small));
+      return x < 0 ? small * share : share;
+    }));
+  }
+}
+
 template <class To, class From, int N>
 __forceinline__ Pack<To, N> cast(const Pack<From, N>& a) {
   if constexpr (kSame<To, From>) {
