@@ -8,6 +8,9 @@ namespace {
 /// Up to here a GPU's own kernels beat BLAS. They do not share one column's sum among blocks.
 constexpr int64_t kMaxProjectedRows = 32;
 constexpr int64_t kMaxProjectedDepth = 32768;
+/// A smaller matrix times one vector goes faster as a sum of products.
+constexpr int64_t kMinProjectedColumns = 128;
+constexpr int64_t kMinProjectedDepth = 512;
 
 /// The axes of a product's space: the batch, then m, n and k.
 struct ProductSpace {
@@ -109,6 +112,25 @@ bool has_few_rows(Symbols& symbols, const MatmulStep& step) {
          !symbols.less(symbols.constant(kMaxProjectedDepth), step.k);
 }
 
+/// Whether the right factor is a stored matrix of halves, which a projection reads as it lies and
+/// which is large enough to keep a GPU busy that way.
+bool is_matrix_of_weights(const Lowering& l, const ProductSpace& p) {
+  Symbols& symbols = l.symbols;
+  const Value& b = l.values[l.item.inputs[1]];
+  const Expr& load = l.expressions[b.expr];
+  if (b.shape.size() != 2 || load.code != Instruction::Code::load || !is_half(load.dtype) ||
+      load.layout.strides[0] != symbols.one()) {
+    return false;
+  }
+  const auto has_vectors = [&](Sym count) {
+    return symbols.is_multiple(count, vector_of(load.dtype));
+  };
+  return !symbols.less(p.n, symbols.constant(kMinProjectedColumns)) &&
+         !symbols.less(p.k, symbols.constant(kMinProjectedDepth)) &&
+         !symbols.less(symbols.constant(kMaxProjectedDepth), p.k) && has_vectors(p.k) &&
+         has_vectors(load.layout.strides[1]) && has_vectors(load.layout.offset);
+}
+
 RoutineStep as_projection(const MatmulStep& step) {
   const Access weights{step.b.buffer, step.b.offset, {step.b.strides[1], step.b.strides[0]}};
   return {Routine::projection,
@@ -182,7 +204,7 @@ Value lower_matmul(const Lowering& l) {
            l.symbols.product({matrix.begin(), matrix.end() - 2}) == l.symbols.one();
   };
   if (is_on_gpu && is_vector && shape.size() < kMaxRank &&
-      !(p.n != l.symbols.one() && is_shared(b))) {
+      !(p.n != l.symbols.one() && (is_shared(b) || is_matrix_of_weights(l, p)))) {
     return with_vector(l, lower_as_reduction(l, p), dtype);
   }
 

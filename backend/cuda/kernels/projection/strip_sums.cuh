@@ -151,11 +151,11 @@ class CodeSums {
     for (int i = 0; i < 2 * kRows; ++i) {
       const int line = i % 2;
       const int row = i / 2;
-      const float scale = F::wide_factor_of(w[line].scale);
+      const float scale = F::wide_factor_of(w[line].scale) * F::kBareFactor;
       float product = products[2 * line + row];
       if constexpr (F::kIsAffine) {
         const float total = (totals_ + first_step * (4 * kRows))[further * 4 * kRows + row];
-        product = fmaf(total, -F::kBareOffset, product);
+        if constexpr (F::kBareOffset != 0) product = fmaf(total, -F::kBareOffset, product);
         sums_[i] = fmaf(total, w[line].bias, sums_[i]);
       }
       sums_[i] = fmaf(product, scale, sums_[i]);

@@ -147,7 +147,8 @@ struct Format {
       }
     }
 
-    /// Pair i of the codes as they are, plus kBareOffset. x must be `in_order_of_codes`.
+    /// Pair i of the codes, each as (code + kBareOffset) / kBareFactor. x must be
+    /// `in_order_of_codes`.
     __forceinline__ uint32_t bare_pair(int i) const {
       if constexpr (kBits == 4 && !kIsAffine && kMantissaBits == 7) {
         // As in small_floats, where the product also makes up for the code's place in its byte.
@@ -156,8 +157,8 @@ struct Format {
         return multiply_add<T>(moved & both(0x81C0), power_of_two(kExponentBias - 1), 0);
       } else {
         const uint32_t codes = kBits == 4 ? words.at[i / 4] >> i % 4 * 4 : codes_of_pair(i);
-        return kIsAffine ? masked_or(codes, both(kMask), power_of_two(kMantissaBits))
-                         : small_floats(codes);
+        if constexpr (!kIsAffine) return small_floats(codes);
+        return masked_or(codes, both(kMask), kBareOffset == 0 ? 0 : power_of_two(kMantissaBits));
       }
     }
 
@@ -202,7 +203,10 @@ struct Format {
     T bias;
   };
 
-  static constexpr float kBareOffset = !kIsAffine ? 0 : kSame<T, float16_t> ? 1024 : 128;
+  /// An offset costs the sums precision, so in float16 a code stays a subnormal number. In bfloat16
+  /// the products of those would underflow.
+  static constexpr float kBareOffset = kIsAffine && kSame<T, bfloat16_t> ? 128 : 0;
+  static constexpr float kBareFactor = kIsAffine && kSame<T, float16_t> ? 0x1p24f : 1;
 
   /// The two halves of a word of 4-bit codes hold weights that are four apart.
   static __forceinline__ Words<4> in_order_of_codes(const Words<4>& x) {

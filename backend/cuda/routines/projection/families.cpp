@@ -43,8 +43,13 @@ std::optional<Choice> strips(const Job& job, const Machine& machine) {
       !has_few_products(p, p.matrices)) {
     return {};
   }
-  // Dense weights need many loads in flight, and packed ones many warps to unpack them.
   const bool is_dense = p.options.format.is_dense();
+  // Each strip reads all of x. Tiles do not, and are faster once they need not share out k.
+  if (!is_dense && p.m > 2 && !job.is_gathered() && can_tile(job) &&
+      job.blocks_of(kLeastTileLines) >= int64_t{2} * machine.multiprocessors) {
+    return {};
+  }
+  // Dense weights need many loads in flight, and packed ones many warps to unpack them.
   const int chunk = lane_chunk(job.bits(), p.options.format.group_size);
   Kind kind{.family = Family::strips,
             .resident = is_dense ? 1 : 2,

@@ -75,7 +75,7 @@ double estimate(const Job& job, const Machine& machine, const Kind& kind, int64_
   const auto depth = static_cast<double>(round_up(ceil_div(p.k, splits), kSplitMultiple));
   // A multiprocessor with few warps leaves much of its time unused.
   const auto warps = static_cast<double>(std::min<int64_t>(each, kind.resident) * shape.warps);
-  const double busy = warps * shape.slabs / (warps * shape.slabs + (shape.height <= 32 ? 6 : 2));
+  const double busy = warps * shape.slabs / (warps * shape.slabs + (shape.height <= 64 ? 6 : 2));
   const double work = 0.31e-6 * shape.lines() * (shape.height + 32) * depth / busy;
   const auto sums =
       static_cast<double>(splits * tiles * shape.lines() * std::min<int64_t>(p.m, shape.height));

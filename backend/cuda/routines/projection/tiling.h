@@ -5,6 +5,8 @@
 
 namespace mlx_like::cuda::projection {
 
+inline constexpr int kLeastTileLines = 64;
+
 /// How many tiles of this height take the rows, and whether they are sorted by matrix for that.
 struct RowTiles {
   RowTiles(const Job& job, int64_t height);
