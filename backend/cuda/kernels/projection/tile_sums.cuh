@@ -51,9 +51,8 @@ class TileSums {
         if (offset % F::kGroupSize == 0) load_scales(k / kShape.depth * kShape.depth + offset);
 #pragma unroll
         for (int j = 0; j < kOwn; ++j) {
-          a[j / 2][eight / 2][eight % 2 * 2 + j % 2] =
-              F::scaled(F::codes_of_lane(words[j], eight), twice(factors_[j]),
-                        F::kIsAffine ? twice(biases_[j]) : 0);
+          a[j / 2][eight / 2][eight % 2 * 2 + j % 2] = F::pair_of_lane(
+              words[j], eight, twice(factors_[j]), F::kIsAffine ? twice(biases_[j]) : 0);
         }
       }
     }

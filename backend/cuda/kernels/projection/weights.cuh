@@ -240,7 +240,24 @@ struct Format {
     }
   }
 
-  /// Of the `eight`-th eight among 32 codes, the two that tensor cores want from this lane.
+  /// Of the `eight`-th eight among 32 weights, the two that tensor cores want from this lane.
+  static __forceinline__ uint32_t pair_of_lane(const Words<kBits>& words, int eight,
+                                               uint32_t factors, uint32_t biases) {
+    if constexpr (kBits == 4 && !kIsAffine && kMantissaBits == 7) {
+      // Each code ends a byte, and the byte above that repeats its sign.
+      const uint32_t word = words.at[eight];
+      uint32_t codes;
+      asm("prmt.b32 %0, %1, %2, %3;"
+          : "=r"(codes)
+          : "r"(word << 4), "r"(word), "r"(0xC480 + warp::in_quad() * 0x1111));
+      const uint32_t bits = codes << 2 & both(0x81C0);
+      return multiply_add<T>(multiply_add<T>(bits, power_of_two(kExponentBias - 1), 0), factors, 0);
+    } else {
+      return scaled(codes_of_lane(words, eight), factors, biases);
+    }
+  }
+
+  /// Their codes.
   static __forceinline__ uint32_t codes_of_lane(const Words<kBits>& words, int eight) {
     const int word = eight * kBits / 4;
     const uint32_t lane = warp::in_quad();
