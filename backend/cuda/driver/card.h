@@ -6,7 +6,7 @@
 #include <string_view>
 
 namespace mlx_like::cuda {
-
+/// The limits by which kernels are chosen.
 struct Card {
   bool operator==(const Card&) const = default;
 
