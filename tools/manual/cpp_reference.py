@@ -14,7 +14,7 @@ INTRODUCTION = """\
 # C++ reference
 
 `<mlx_like/mlx_like.h>` includes the arrays, ops, transforms and streams, in the namespace
-`mlx_like`. [Embedding](../docs/embedding.md) says how to link them, and what the other headers are
+`mlx_like`. [The manual](../docs/embedding.md) says how to link them, and what the other headers are
 for. Below is every installed header, with what it declares. There are also lists of
 <a href="api/annotated.html">classes</a> and <a href="api/namespaces.html">namespaces</a>.
 """

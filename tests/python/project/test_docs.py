@@ -17,6 +17,7 @@ import pytest
 
 from conftest import GPU_COUNT
 from doc_blocks import BLOCKS, PAGES, ROOT, quoted_in
+from tools.manual import tables
 from tools.manual.python_names import MODULES, public_names
 
 # Any other need is a Python module.
@@ -30,6 +31,9 @@ LANGUAGES = {"python", "cpp", "cmake", "sh", "text"}
 END_OF_BLOCK = "\f"
 OUTPUTS = {code: text.code for code, text in itertools.pairwise(BLOCKS) if text.mark == "output"}
 SETTINGS = (ROOT / "docs/settings.md").read_text("utf-8")
+ARCHITECTURE = ROOT / "docs/architecture.md"
+# A path on a page may be relative to the core, or to a backend.
+BASES = [ROOT, ROOT / "mlx_like", *(ROOT / "backend").iterdir()]
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -148,12 +152,10 @@ def test_the_tasks_and_modules_that_a_page_runs_exist(page):
 
 @every_page
 def test_the_files_that_a_page_names_exist(page):
-    """A path may be relative to the core, or to a backend."""
-    bases = [ROOT, ROOT / "mlx_like", *(ROOT / "backend").iterdir()]
-    folders = {path.name for base in bases for path in base.glob("*/")} - {"build"}
+    folders = {path.name for base in BASES for path in base.glob("*/")} - {"build"}
     paths = found_in(page, r"(?<![\w/.~$-])(\w+/[\w/.-]*\w)")
     ours = {path for path in paths if path.partition("/")[0] in folders}
-    assert {path for path in ours if not any((base / path).exists() for base in bases)} == set()
+    assert {path for path in ours if not any((base / path).exists() for base in BASES)} == set()
 
 
 @every_page
@@ -183,12 +185,37 @@ def test_the_settings_page_has_exactly_the_variables_that_the_product_reads():
     assert {name for name in listed if name not in source} == set()
 
 
-def test_the_settings_page_has_every_setter_counter_and_build_option():
-    setters = [name for name in dir(mx) if name.startswith(("set_", "enable_", "disable_"))]
-    scripts = [ROOT / "CMakeLists.txt", *ROOT.glob("cmake/*"), *ROOT.glob("backend/**/*.cmake")]
-    options = re.findall(r"(?m)^option\((\w+)", "".join(path.read_text() for path in scripts))
-    listed = set(re.findall(r"`(?:mx\.|-D)?(\w+)", SETTINGS))
-    assert {*setters, *mx.counters(), *options} - listed == set()
+@every_page
+def test_the_generated_tables_are_current(page):
+    text = page.read_text("utf-8")
+    assert text == tables.refreshed(text), "Run: ./dev python -m tools.manual.tables"
+
+
+def test_every_generated_table_is_on_one_page():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert sorted(re.findall(r"(?m)^<!-- generated: (\w+)", text)) == sorted(tables.TABLES)
+
+
+def test_the_names_on_the_architecture_page_are_in_the_code():
+    code = re.sub(
+        r"//.*", "", text_of("mlx_like", "backend", "python/src", "tests/python/op_cases")
+    )
+    stems = {path.stem for path in ROOT.glob("mlx_like/**/*")}
+    words = set(re.findall(r"\w+", code)) | stems
+    names = [name for name in quoted_in(ARCHITECTURE) if re.fullmatch(r"\w+(::\w+)?", name)]
+    assert [name for name in names if not words.issuperset(name.split("::"))] == []
+    for name in names:
+        owner, _, member = name.partition("::")
+        declared = rf"(?ms)^(class|struct) {owner}\b[^;{{]*{{((?!^}};).)*\b{member}\("
+        assert not member or re.search(declared, code), name
+
+
+def test_the_architecture_page_names_the_file_that_has_each_name():
+    pairs = re.findall(r"`([\w:]+)`\s+(?:in\s+|\()`([\w/]+\.\w+)`", ARCHITECTURE.read_text("utf-8"))
+    assert pairs
+    for name, path in pairs:
+        files = [base / path for base in BASES if (base / path).exists()]
+        assert any(re.search(rf"\b{name}\b", file.read_text("utf-8")) for file in files), name
 
 
 @pytest.mark.parametrize("module", MODULES)

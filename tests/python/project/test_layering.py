@@ -149,13 +149,25 @@ def test_the_only_rings_are_those_that_the_manual_explains():
     assert set().union(*map(rings_in, ROOMS)) == explained - {frozenset()}
 
 
+def test_the_manual_draws_the_rooms_in_their_order():
+    manual = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    picture = manual.partition("## The rooms")[2].split("```")[1]
+    expected = []
+    for folder in [*(f"mlx_like/{layer}" for layer in LAYERS), "python/src"]:
+        expected += [*(f"  {room}" for room in ROOMS.get(folder, [])), folder]
+    assert re.findall(r"(?m)^( *\S+)/ ", picture) == expected[::-1]
+
+
 def test_a_folder_fits_on_a_screen():
     counts = Counter(str(PurePath(file).parent) for file in SOURCES if not is_face(file))
     assert {name: count for name, count in counts.items() if count > MOST_FILES_IN_A_FOLDER} == {}
 
 
 def test_the_cuda_plugin_includes_only_installed_headers():
-    core = {header for _, header in includes_of("backend/cuda") if header.startswith("mlx_like/")}
+    """Also through other headers, and in the text of its generated kernels."""
+    text = "".join(text for file, text in SOURCES.items() if file.startswith("backend/cuda/"))
+    core = set(re.findall(r"mlx_like/[\w/]+\.(?:h|def)\b", text))
+    core |= {header for file in INSTALLED for header in OURS[file]}
     assert core - INSTALLED == set()
 
 
