@@ -101,7 +101,8 @@ class Product {
         arguments_(arguments),
         batch_rank_(step.batch.size()),
         a_(matrix_of(step.a, arguments[step.m], arguments[step.k], step.dtype, arguments)),
-        b_(matrix_of(step.b, arguments[step.k], arguments[step.n], step.dtype, arguments)) {
+        b_(matrix_of(step.b, arguments[step.k], arguments[step.n], step.dtype, arguments)),
+        out_pitch_(arguments[step.out.strides[batch_rank_]]) {
     stack_batches_that_share_b();
     for (size_t axis = 0; axis < batch_rank_; ++axis) batch_count_ *= arguments[step.batch[axis]];
     choose_blocks();
@@ -125,14 +126,14 @@ class Product {
 
     Matrix a = block_of(a_, dtype, row, 0, height_, a_.width);
     Matrix b = block_of(b_, dtype, 0, column, b_.height, width_);
-    const int64_t pitch = arguments_[step_.out.strides[batch_rank_]];
-    const int64_t out_offset = (batch * a_.height + row) * pitch + column;
-    const Matrix out{arguments_.origin(step_.out, out_dtype) + out_offset * size_of(out_dtype),
-                     a.height, b.width, pitch, /*is_transposed=*/false};
+    const auto out_size = static_cast<int64_t>(size_of(out_dtype));
+    Matrix out{arguments_.origin(step_.out, out_dtype) + (row * out_pitch_ + column) * out_size,
+               a.height, b.width, out_pitch_, /*is_transposed=*/false};
     for (size_t axis = batch_rank_; axis-- > 0;) {
       const int64_t extent = arguments_[step_.batch[axis]];
       a.data += batch % extent * arguments_[step_.a.strides[axis]] * size;
       b.data += batch % extent * arguments_[step_.b.strides[axis]] * size;
+      out.data += batch % extent * arguments_[step_.out.strides[axis]] * out_size;
       batch /= extent;
     }
     if (is_half(dtype)) {
@@ -152,7 +153,10 @@ class Product {
       const size_t axis = batch_rank_ - 1;
       const int64_t stride = arguments_[step_.a.strides[axis]];
       const bool continues = a_.height == 1 ? stride >= a_.width : stride == a_.height * a_.pitch;
-      if (!continues || arguments_[step_.b.strides[axis]] != 0) return;
+      if (!continues || arguments_[step_.b.strides[axis]] != 0 ||
+          arguments_[step_.out.strides[axis]] != a_.height * out_pitch_) {
+        return;
+      }
       a_.pitch = stride / a_.height;
       a_.height *= arguments_[step_.batch[axis]];
     }
@@ -180,6 +184,7 @@ class Product {
   int64_t batch_count_ = 1;
   Matrix a_;
   Matrix b_;
+  int64_t out_pitch_;
   int64_t height_ = 0;  // of a block
   int64_t width_ = 0;
 };

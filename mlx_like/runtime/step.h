@@ -36,8 +36,8 @@ struct FusedStep {
 
 /// out = a b for each point of `batch`, in an inexact dtype, accumulated in float32 or wider.
 ///
-/// Strides list the batch axes and then the matrix's two. `out` is row-major, but that its rows may
-/// be padded. Each of
+/// Strides list the batch axes and then the matrix's two. `out` has a column stride of 1. Its rows
+/// may be padded, and its matrices may have gaps between them or interleave their rows. Each of
 /// `a` (m × k) and `b` (k × n) is as BLAS wants it: either its column stride is 1 and its row
 /// stride at least its width, or its row stride is 1 and its column stride at least its height.
 struct MatmulStep {

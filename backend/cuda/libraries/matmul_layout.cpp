@@ -23,9 +23,8 @@ BatchAxes merged_batch_axes(const MatmulStep& step, const Arguments& arguments) 
     BatchAxis axis{arguments[step.batch[i]], arguments[step.a.strides[i]],
                    arguments[step.b.strides[i]], arguments[step.out.strides[i]]};
     if (axis.extent == 1) continue;
-    // Only the output's rows are padded, so it never keeps two axes apart.
     if (!axes.empty() && axes.back().a == axis.a * axis.extent &&
-        axes.back().b == axis.b * axis.extent) {
+        axes.back().b == axis.b * axis.extent && axes.back().out == axis.out * axis.extent) {
       axis.extent *= axes.back().extent;
       axes.pop_back();
     }
@@ -39,6 +38,7 @@ void stack_rows(ProductShape& product, BatchAxes& axes) {
   if (axes.empty() || product.a.column_major) return;
   const BatchAxis& axis = axes.back();
   if (axis.b != 0 || axis.a != product.m * product.a.leading ||
+      axis.out != product.m * product.out.leading ||
       product.m * axis.extent > std::numeric_limits<int32_t>::max()) {
     return;
   }

@@ -17,6 +17,8 @@ int64_t Formulas::compute(const Entry& entry, const int64_t* values) {
       return static_cast<int64_t>(a * b);
     case Operation::max:
       return std::max(values[entry.a], values[entry.b]);
+    case Operation::quotient:
+      return static_cast<int64_t>(a / constant);
     case Operation::remainder:
       return static_cast<int64_t>(a % constant);
     default:

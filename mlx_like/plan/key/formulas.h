@@ -10,7 +10,7 @@ namespace mlx_like::plan {
 /// The arithmetic from a graph's parameters to every number that its plan needs, and the guards:
 /// the comparisons whose outcomes the planner relied on.
 struct Formulas {
-  enum class Operation : uint8_t { constant, add, multiply, max, round_up, remainder };
+  enum class Operation : uint8_t { constant, add, multiply, max, round_up, quotient, remainder };
   struct Entry {
     Operation operation;
     Param a = 0;

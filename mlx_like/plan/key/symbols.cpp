@@ -19,9 +19,16 @@ Sym Symbols::add(Sym a, Sym b) {
   return b == zero_ ? a : apply(Operation::add, a, b);
 }
 
+Sym Symbols::subtract(Sym a, Sym b) { return a == b ? zero_ : add(a, multiply(b, constant(-1))); }
+
 Sym Symbols::multiply(Sym a, Sym b) {
   if (a == zero_ || b == one_) return a;
   return b == zero_ || a == one_ ? b : apply(Operation::multiply, a, b);
+}
+
+Sym Symbols::divide(Sym a, int64_t divisor) {
+  return is_constant(a) ? constant(peek(a) / divisor)
+                        : define({Operation::quotient, a, a, divisor});
 }
 
 Sym Symbols::max(Sym a, Sym b) { return a == b ? a : apply(Operation::max, a, b); }

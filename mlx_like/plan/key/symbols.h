@@ -24,7 +24,10 @@ class Symbols {
   Sym one() const { return one_; }
   Sym constant(int64_t value);
   Sym add(Sym a, Sym b);
+  Sym subtract(Sym a, Sym b);
   Sym multiply(Sym a, Sym b);
+  /// Rounds down. Neither is negative.
+  Sym divide(Sym a, int64_t divisor);
   Sym max(Sym a, Sym b);
   Sym round_up(Sym a, int64_t power_of_two);
   Sym product(const Syms& factors);

@@ -32,6 +32,8 @@ struct DraftBuffer {
   /// If one store fills it in row-major order and reduces nothing: what that store computes.
   std::optional<Recipe> recipe;
   bool is_written_in_parts = false;
+  /// It has gaps that the user did not ask for (padding.h), and must not see.
+  bool is_padded = false;
   /// A leaf whose storage is much larger than `bytes`.
   bool is_small_part = false;
   /// Nobody outside the plan can see its present bytes, so an update may overwrite them.
@@ -112,10 +114,11 @@ struct Commit {
   std::vector<Rollback> rollbacks;
 };
 
-/// A copy of a matrix with padded lines (padding.h).
+/// A copy of a matrix that is filled up with zeros (padding.h).
 struct PaddedCopy {
   ExprId load;
   Syms space;
+  Syms filled;
   /// That of the source at the time, since an update may overwrite it.
   std::optional<size_t> writer;
   BufferId buffer;

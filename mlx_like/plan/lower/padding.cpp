@@ -2,135 +2,194 @@
 
 #include <algorithm>
 
+#include "mlx_like/plan/lower/matmul_parts.h"
+
 namespace mlx_like::plan {
 namespace {
 
-/// In elements. Lines of whole cache lines are faster still than lines of whole vectors.
+/// In elements. Long lines are faster still if they start on cache lines.
 constexpr int64_t kPitchMultiple = 64;
-/// Below this many multiplications, a copy's launch takes as long as the slow product.
-constexpr int64_t kMinPaddedWork = int64_t{1} << 27;
+constexpr int64_t kLongLine = 512;
+/// Below this many multiplications, the launches of the copies take as long as the slow product.
+constexpr int64_t kMinPaddedWork = int64_t{1} << 29;
 /// With a thinner factor, copying the other takes as long. A narrower output is mostly padding.
 constexpr int64_t kMinWidth = 32;
+/// An interleaved product reads `b` eight times, and its edges are slow.
+constexpr int64_t kMinInterleavedRows = 2048;
+constexpr int64_t kMinInterleavedColumns = 8192;
+
+bool is_whole_vectors(Symbols& symbols, Sym count) {
+  return symbols.is_multiple(count, kHalvesInVector);
+}
+
+bool reaches(Symbols& symbols, Sym count, int64_t least) {
+  return !symbols.less(count, symbols.constant(least));
+}
+
+Syms with_pitch(Symbols& symbols, Syms shape) {
+  const bool is_long = reaches(symbols, shape.back(), kLongLine);
+  shape.back() = symbols.round_up(shape.back(), is_long ? kPitchMultiple : kHalvesInVector);
+  return shape;
+}
 
 /// One of a step's factors, with its axes in the order of memory: the batch, lines, and their
 /// elements. Where it repeats along the batch, the extent is 1.
-struct Factor {
-  Factor(Symbols& symbols, const MatmulStep& step, Access& access, Sym height, Sym width)
-      : access(access),
-        is_transposed(access.strides.back() != symbols.one()),
-        space(step.batch),
-        layout{access.offset, access.strides} {
-    for (size_t axis = 0; axis < space.size(); ++axis) {
-      if (layout.strides[axis] == symbols.zero()) space[axis] = symbols.one();
-    }
-    space.push_back(height);
-    space.push_back(width);
-    turn(space);
-    turn(layout.strides);
-  }
-
-  /// Between the step's order of axes and that of memory.
-  void turn(Syms& list) const {
-    if (is_transposed) std::swap(list[list.size() - 2], list.back());
-  }
-
-  Access& access;
-  const bool is_transposed;
-  Syms space;
-  Layout layout;
-};
-
-class Padder {
+class Factor {
  public:
-  Padder(const Lowering& l, Dtype dtype) : l_(l), symbols_(l.symbols), dtype_(dtype) {}
-
-  bool is_whole_vectors(Sym count, Dtype dtype) const {
-    return symbols_.is_multiple(count, kVectorAlignment / static_cast<int64_t>(size_of(dtype)));
+  Factor(const Lowering& l, const MatmulStep& step, const Access& access, Sym height, Sym width)
+      : l_(l),
+        dtype_(step.dtype),
+        source_(access.buffer),
+        is_transposed_(access.strides.back() != l.symbols.one()),
+        space_(step.batch),
+        layout_{access.offset, turned(access.strides)} {
+    for (size_t axis = 0; axis < space_.size(); ++axis) {
+      if (layout_.strides[axis] == l.symbols.zero()) space_[axis] = l.symbols.one();
+    }
+    space_.push_back(height);
+    space_.push_back(width);
+    space_ = turned(space_);
   }
 
-  bool is_aligned(const Factor& factor) const {
-    const auto is_whole = [&](Sym count) { return is_whole_vectors(count, dtype_); };
-    const Syms& strides = factor.layout.strides;
-    return is_whole(factor.layout.offset) &&
-           std::all_of(strides.begin(), strides.end() - 1, is_whole);
+  bool is_transposed() const { return is_transposed_; }
+
+  /// Whether each line starts on a vector.
+  bool is_aligned() const {
+    const auto is_whole = [this](Sym count) { return is_whole_vectors(l_.symbols, count); };
+    return is_whole(layout_.offset) &&
+           std::all_of(layout_.strides.begin(), layout_.strides.end() - 1, is_whole);
   }
 
-  bool reaches(Sym count, int64_t least) const {
-    return !symbols_.less(count, symbols_.constant(least));
-  }
-
-  Syms padded(Syms shape) const {
-    shape.back() = symbols_.round_up(shape.back(), kPitchMultiple);
-    return shape;
-  }
-
-  void pad(const Factor& factor) const {
-    const Layout layout = row_major(symbols_, padded(factor.space));
-    factor.access = {copy_of(factor, layout), layout.offset, layout.strides};
-    factor.turn(factor.access.strides);
+  /// An aligned copy, which zeros fill up to these extents.
+  Access padded(Sym height, Sym width) const {
+    Syms filled(space_.begin(), space_.end() - 2);
+    filled.push_back(height);
+    filled.push_back(width);
+    filled = turned(filled);
+    const Layout layout = row_major(l_.symbols, with_pitch(l_.symbols, filled));
+    const std::optional<BufferId> known = earlier_copy(filled);
+    return {known ? *known : add_copy(filled, layout), layout.offset, turned(layout.strides)};
   }
 
  private:
-  /// Both products of a gradient read one cotangent, and share its copy. Where that joins the
-  /// kernel that makes the cotangent, the unpadded one is never stored.
-  BufferId copy_of(const Factor& factor, const Layout& layout) const {
-    const BufferId source = factor.access.buffer;
-    const std::optional<size_t> writer = l_.draft.buffers[source].writer;
+  /// Between the step's order of axes and that of memory.
+  Syms turned(Syms list) const {
+    if (is_transposed_) std::swap(list[list.size() - 2], list.back());
+    return list;
+  }
+
+  /// Both products of a gradient read one cotangent, and share its copy.
+  std::optional<BufferId> earlier_copy(const Syms& filled) const {
+    Symbols& symbols = l_.symbols;
     for (const PaddedCopy& copy : l_.draft.padded_copies) {
       const Expr& load = l_.expressions[copy.load];
-      if (load.buffer == source && load.dtype == dtype_ && copy.writer == writer &&
-          l_.draft.buffers[copy.buffer].stream == l_.stream &&
-          symbols_.equal(copy.space, factor.space) &&
-          symbols_.equal(load.layout.strides, factor.layout.strides) &&
-          symbols_.equal(load.layout.offset, factor.layout.offset)) {
+      if (load.buffer == source_ && load.dtype == dtype_ &&
+          copy.writer == l_.draft.buffers[source_].writer &&
+          l_.draft.buffers[copy.buffer].stream == l_.stream && symbols.equal(copy.space, space_) &&
+          symbols.equal(copy.filled, filled) &&
+          symbols.equal(load.layout.strides, layout_.strides) &&
+          symbols.equal(load.layout.offset, layout_.offset)) {
         return copy.buffer;
       }
     }
-    const BufferId buffer = l_.draft.new_buffer(padded(factor.space), dtype_);
-    const ExprId load = l_.expressions.load(source, dtype_, factor.layout);
-    l_.draft.buffers[buffer].is_written_in_parts = true;
-    l_.draft.add_store(l_.stream, factor.space, 0, {buffer, layout, load}, Writes::piece);
-    l_.draft.padded_copies.push_back({load, factor.space, writer, buffer});
+    return {};
+  }
+
+  /// Where the copy joins the kernel that makes the factor, the unpadded one is never stored.
+  BufferId add_copy(const Syms& filled, const Layout& layout) const {
+    Symbols& symbols = l_.symbols;
+    Draft& draft = l_.draft;
+    const BufferId buffer = draft.new_buffer(with_pitch(symbols, filled), dtype_);
+    draft.buffers[buffer].is_written_in_parts = true;
+    const ExprId load = l_.expressions.load(source_, dtype_, layout_);
+    draft.padded_copies.push_back({load, space_, filled, draft.buffers[source_].writer, buffer});
+    draft.add_store(l_.stream, space_, 0, {buffer, layout, load}, Writes::piece);
+
+    const ExprId zero = l_.expressions.scalar(dtype_, symbols.zero());
+    Syms covered = space_;
+    for (const size_t axis : {space_.size() - 1, space_.size() - 2}) {
+      Syms margin = covered;
+      margin[axis] = symbols.extent(symbols.subtract(filled[axis], space_[axis]));
+      const Layout place{symbols.multiply(space_[axis], layout.strides[axis]), layout.strides};
+      draft.add_store(l_.stream, margin, 0, {buffer, place, zero}, Writes::piece);
+      covered[axis] = filled[axis];
+    }
     return buffer;
   }
 
   const Lowering& l_;
-  Symbols& symbols_;
   const Dtype dtype_;
+  const BufferId source_;
+  const bool is_transposed_;
+  Syms space_;
+  const Layout layout_;
 };
+
+/// Gives the step a new buffer, which is `room` in row-major order, and reads `shape` from it.
+Value add_output(const Lowering& l, MatmulStep& step, const Syms& shape, const Syms& room) {
+  Syms axes = step.batch;
+  axes.push_back(step.m);
+  axes.push_back(room.back());
+  const BufferId buffer = l.draft.new_buffer(room, step.out_dtype());
+  l.draft.buffers[buffer].is_padded = room != shape;
+  step.out = {buffer, l.symbols.zero(), row_major(l.symbols, axes).strides};
+  return {shape, l.expressions.load(buffer, step.out_dtype(), row_major(l.symbols, room)), {}};
+}
+
+/// A result that leaves the plan is dense, and a copy of a large one is slow beside its product.
+bool repays_interleaving(const Lowering& l, const MatmulStep& step) {
+  return l.item.is(Walk::kHeld) && l.item.inputs.size() == 2 && step.batch.empty() &&
+         reaches(l.symbols, step.m, kMinInterleavedRows) &&
+         reaches(l.symbols, step.n, kMinInterleavedColumns);
+}
 
 }  // namespace
 
 std::optional<Value> lower_with_padding(const Lowering& l, MatmulStep step, const Syms& shape) {
   Symbols& symbols = l.symbols;
-  const Padder padder(l, step.dtype);
   if (l.stream.device.type != Device::gpu || !is_half(step.dtype) ||
-      !padder.reaches(symbols.multiply(symbols.product(shape), step.k), kMinPaddedWork) ||
+      !reaches(symbols, symbols.multiply(symbols.product(shape), step.k), kMinPaddedWork) ||
       step.m == symbols.one() || step.n == symbols.one() || step.k == symbols.one()) {
     return {};
   }
-  const Factor a(symbols, step, step.a, step.m, step.k);
-  const Factor b(symbols, step, step.b, step.k, step.n);
-  const bool pads_a = !padder.is_aligned(a);
-  const bool pads_b = !padder.is_aligned(b);
-  const bool pads_out = !padder.is_whole_vectors(step.n, step.out_dtype());
-  // One matrix that stays unaligned makes the product slow whatever the others are.
-  if (!(pads_a || pads_b || pads_out) || (pads_a && !padder.reaches(step.n, kMinWidth)) ||
-      (pads_b && !padder.reaches(step.m, kMinWidth)) ||
-      (pads_out && !padder.reaches(step.n, kMinWidth))) {
+  const Factor a(l, step, step.a, step.m, step.k);
+  const Factor b(l, step, step.b, step.k, step.n);
+  // Only an extent along which some matrix lies matters.
+  const bool pads_m = a.is_transposed() && !is_whole_vectors(symbols, step.m);
+  const bool pads_k =
+      (!a.is_transposed() || b.is_transposed()) && !is_whole_vectors(symbols, step.k);
+  const bool has_odd_n = !is_whole_vectors(symbols, step.n);
+  const bool copies_a = pads_m || pads_k || !a.is_aligned();
+  const bool copies_b = pads_k || !b.is_aligned();
+  // One matrix that stays as it is makes the product slow whatever the others are.
+  if (!(copies_a || copies_b || has_odd_n) ||
+      ((copies_a || has_odd_n) && !reaches(symbols, step.n, kMinWidth)) ||
+      (copies_b && !reaches(symbols, step.m, kMinWidth))) {
     return {};
   }
-  if (pads_a) padder.pad(a);
-  if (pads_b) padder.pad(b);
 
-  const Syms room = pads_out ? padder.padded(shape) : shape;
-  Syms axes = step.batch;
-  axes.push_back(step.m);
-  axes.push_back(room.back());
-  const BufferId buffer = l.draft.new_buffer(room, step.out_dtype());
-  step.out = {buffer, symbols.zero(), row_major(symbols, axes).strides};
-  l.draft.add_step(l.stream, step);
-  return Value{shape, l.expressions.load(buffer, step.out_dtype(), row_major(symbols, room)), {}};
+  if (pads_m) step.m = symbols.round_up(step.m, kHalvesInVector);
+  if (pads_k) step.k = symbols.round_up(step.k, kHalvesInVector);
+  if (has_odd_n && copies_b) step.n = symbols.round_up(step.n, kHalvesInVector);
+  if (copies_a) step.a = a.padded(step.m, step.k);
+  if (copies_b) step.b = b.padded(step.k, step.n);
+
+  const bool has_edge = has_odd_n && !copies_b;
+  if (has_edge && !a.is_transposed() && b.is_transposed() && repays_interleaving(l, step)) {
+    const Value product = add_output(l, step, shape, shape);
+    add_interleaved(l, step);
+    return product;
+  }
+  Syms room = has_odd_n ? with_pitch(symbols, shape) : shape;
+  // No batch is folded into the rows of a transposed factor.
+  if (pads_m) room[room.size() - 2] = step.m;
+  const Value product = add_output(l, step, shape, room);
+  if (has_edge) {
+    add_bulk_and_rest(l, step);
+  } else {
+    l.draft.add_step(l.stream, step);
+  }
+  return product;
 }
 
 }  // namespace mlx_like::plan

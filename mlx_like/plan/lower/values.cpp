@@ -46,7 +46,8 @@ void Values::define(Value value) {
 
   const Stream stream = item.node->stream;
   if (item.is(Walk::kHeld)) {
-    const Expr& load = in_memory(id, stream);
+    if (draft_.buffers[in_memory(id, stream).buffer].is_padded) in_row_major(id, stream);
+    const Expr& load = expr_of(id);
     draft_.results.push_back({item.origin, load.buffer, load.layout});
   } else if (item.uses > 1 && !draft_.expressions.cost({(*this)[id].expr}).is_cheap()) {
     in_memory(id, stream);

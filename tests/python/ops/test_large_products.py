@@ -34,7 +34,7 @@ def normal(*shape):
 class TestOddExtents:
     @pytest.mark.parametrize("layouts", LAYOUTS)
     @pytest.mark.parametrize(
-        ("m", "n", "k"), [(515, 520, 528), (520, 515, 528), (520, 528, 515), (513, 517, 519)]
+        ("m", "n", "k"), [(815, 824, 832), (824, 817, 832), (824, 832, 812), (813, 817, 819)]
     )
     def test_any_extent_may_be_odd(self, m, n, k, layouts):
         a, b = map(lying, (integers(m, k), integers(k, n)), layouts.split())
@@ -43,22 +43,54 @@ class TestOddExtents:
     @pytest.mark.parametrize(
         ("left", "right"),
         [
-            ((3, 4, 229, 229), (3, 4, 229, 229)),
-            ((3, 1, 229, 231), (4, 231, 227)),
-            ((3, 301, 403), (403, 405)),
-            ((701, 1, 403), (403, 505)),
+            ((3, 16, 229, 229), (3, 16, 229, 229)),
+            ((3, 1, 229, 231), (16, 231, 227)),
+            ((48, 229, 232), (48, 232, 227)),
+            ((12, 301, 403), (403, 405)),
+            ((2701, 1, 403), (403, 505)),
         ],
     )
-    def test_batches_may_broadcast(self, left, right):
+    @pytest.mark.parametrize("layouts", ["rows rows", "rows columns", "columns rows"])
+    def test_batches_may_broadcast(self, left, right, layouts):
         a, b = integers(*left, dtype=mx.float16), integers(*right, dtype=mx.float16)
+        a, b = map(lying, (a, b), layouts.split())
         np.testing.assert_array_equal(floats(a @ b), floats(a) @ floats(b))
 
     def test_a_factor_may_start_anywhere(self):
-        a, b = integers(520, 536)[:, 3:531], integers(529, 520)[1:]
+        a, b = integers(824, 840)[:, 3:835], integers(833, 824)[1:]
         np.testing.assert_array_equal(floats(a @ b), floats(a) @ floats(b))
 
+    @pytest.mark.parametrize("layouts", LAYOUTS)
+    def test_no_padding_or_neighbouring_element_reaches_a_sum(self, layouts):
+        def amid_nans(x, layout):
+            framed = mx.pad(x, ((0, 1), (0, 1)), constant_values=np.nan)
+            return lying(framed, layout)[:-1, :-1]
+
+        mx.eval([mx.full((824, 832), np.nan, mx.bfloat16) + i for i in range(8)])
+        a, b = map(amid_nans, (integers(823, 823), integers(823, 823)), layouts.split())
+        np.testing.assert_array_equal(floats(a @ b), floats(a) @ floats(b))
+
+    @pytest.mark.parametrize(("m", "n"), [(2048, 8193), (2049, 8196), (2055, 8199)])
+    def test_wide_results_are_written_where_they_stay(self, m, n):
+        x, w = integers(1, m, 32), integers(n, 32)
+        mx.synchronize()
+        mx.reset_peak_memory()
+        before = mx.get_active_memory()
+        product = x @ w.T
+        mx.eval(product)
+        assert mx.get_peak_memory() - before < 1.5 * product.nbytes
+        np.testing.assert_array_equal(floats(product), floats(x) @ floats(w).T)
+
+    @pytest.mark.parametrize("layouts", LAYOUTS)
+    @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:], lambda x: x[None]])
+    def test_a_result_has_no_gaps(self, view, layouts):
+        a, b = map(lying, (integers(2, 413, 832), integers(832, 817)), layouts.split())
+        result = view(a @ b)
+        mx.eval(result)
+        assert np.asarray(result.view(mx.uint16)).flags.c_contiguous
+
     def test_a_padded_result_is_an_array_like_any(self):
-        a, b, bias = integers(520, 528), integers(528, 515), integers(515)
+        a, b, bias = integers(824, 832), integers(832, 815), integers(815)
         expected, product = floats(a) @ floats(b), a @ b
         mx.eval(product)
         np.testing.assert_array_equal(floats(product.reshape(-1)), expected.reshape(-1))
@@ -69,7 +101,7 @@ class TestOddExtents:
         np.testing.assert_array_equal(floats(product), expected)
 
     def test_an_update_between_two_products_reaches_the_second(self):
-        a, b = integers(520, 515), integers(515, 528)
+        a, b = integers(824, 815), integers(815, 832)
         changed, expected = -a, -floats(a)
         before = changed @ b
         changed[3] = 1
@@ -80,10 +112,10 @@ class TestOddExtents:
         expected[3] = 1
         np.testing.assert_array_equal(floats(results[1]), expected @ floats(b))
 
-    def test_an_odd_vocabulary_takes_no_more_kernels_or_memory_to_train(self, counted):
+    def test_an_odd_vocabulary_takes_no_more_memory_or_passes_over_logits_to_train(self, counted):
         def train(vocabulary):
-            x, w = integers(4, 256, 128) / 8, integers(vocabulary, 128)
-            targets = mx.arange(1024).reshape(4, 256, 1)
+            x, w = integers(4, 576, 128) / 8, integers(vocabulary, 128)
+            targets = mx.arange(4 * 576).reshape(4, 576, 1) % vocabulary
             mx.eval(x, targets)
 
             def loss(x, w):
@@ -104,7 +136,8 @@ class TestOddExtents:
             return kernels, peak
 
         (odd_kernels, odd_peak), (kernels, peak) = train(2047), train(2048)
-        assert odd_kernels == kernels
+        # The last columns of the logits, a copy of the weights, and zeros for it and the cotangent.
+        assert odd_kernels == kernels + 4
         assert odd_peak < 1.1 * peak
 
 
