@@ -16,6 +16,10 @@ def given(*shape, dtype=mx.bfloat16):
     return array
 
 
+def floats(*shape):
+    return given(*shape, dtype=mx.float32)
+
+
 def attention(length, width, dtype=mx.bfloat16, keys=256):
     q, k = given(1, 4, length, width, dtype=dtype), given(1, 2, keys, width, dtype=dtype)
     return q, k, k
@@ -81,7 +85,19 @@ FAMILIES = {
     "recurrence and gradients": lambda: delta_rule_gradients(*delta_rule(64, 256, by_channel=True)),
 }
 
+# Other cards leave these to libraries.
+SPLIT_CARDS = ("sm_80", "sm_90")
+SPLIT_FAMILIES = {
+    "float32 matmul": lambda: floats(2048, 1024) @ floats(1024, 2048),
+    "float32 convolution": lambda: mx.conv1d(floats(1, 30000, 128), floats(256, 7, 128)),
+}
+
+
+def families_of(architecture):
+    return FAMILIES | (SPLIT_FAMILIES if architecture in SPLIT_CARDS else {})
+
+
 if __name__ == "__main__":
-    for name, member in FAMILIES.items():
+    for name, member in families_of(mx.device_info(mx.gpu)["acts_as"]).items():
         print("family", name, flush=True)
         mx.eval(member())

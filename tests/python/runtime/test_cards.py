@@ -65,7 +65,7 @@ def launches_in(text):
 def test_every_kernel_family_fits_the_card(run_on, capability):
     source = f"import runpy; runpy.run_path({kernel_families.__file__!r}, run_name='__main__')"
     reports = run_on(capability, source).split("family ")[1:]
-    for name, report in zip(kernel_families.FAMILIES, reports, strict=True):
+    for name, report in zip(kernel_families.families_of(f"sm_{capability}"), reports, strict=True):
         assert launches_in(report), name
         for launch in launches_in(report):
             assert launch.threads <= launch.max_threads, name
