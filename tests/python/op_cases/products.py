@@ -51,6 +51,7 @@ def matrices():
         yield Product("matmul", matmul, unit((rows, 64), dtype), unit((64, 48), dtype, view))
     for view in VIEWS:
         yield Product("matmul", matmul, unit((3, 9, 16), view=view), unit((3, 16, 8), view=view))
+        yield Product("matmul", matmul, unit((3, 9, 16)), unit((3, 16, 8), view=view))
     yield Product("matmul", matmul, unit((3, 4), "float16"), unit((4, 5)), dtype="float32")
     yield Product("matmul", matmul, Random((3, 4), "int32"), unit((4, 5)), dtype="float32")
     yield Product("matmul", matmul, Given([[np.nan, 1], [np.inf, 1]]), Given([[0, 1], [1, 1]]))

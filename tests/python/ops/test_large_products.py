@@ -82,12 +82,15 @@ class TestOddExtents:
         np.testing.assert_array_equal(floats(product), floats(x) @ floats(w).T)
 
     @pytest.mark.parametrize("layouts", LAYOUTS)
-    @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:], lambda x: x[None]])
-    def test_a_result_has_no_gaps(self, view, layouts):
+    @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.reshape(826, 817), lambda x: x[1:]])
+    def test_a_result_has_no_gaps(self, counted, view, layouts):
         a, b = map(lying, (integers(2, 413, 832), integers(832, 817)), layouts.split())
         result = view(a @ b)
         mx.eval(result)
-        assert np.asarray(result.view(mx.uint16)).flags.c_contiguous
+        assert counted(mx.contiguous(result))["kernels"] == 0
+        gappy = result[..., 1:]
+        mx.eval(gappy)
+        assert counted(mx.contiguous(gappy))["kernels"] == 1
 
     def test_a_padded_result_is_an_array_like_any(self):
         a, b, bias = integers(824, 832), integers(832, 815), integers(815)
