@@ -43,10 +43,14 @@ size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
     warmed_ = true;
   }
   size_t most = 0;
-  for (size_t i = 0; i < launchers_.size(); ++i) {
-    const size_t bytes = launchers_[i]->scratch_bytes(arguments);
-    uses_scratch_[i] = bytes > 0;
-    most = std::max(most, bytes);
+  for (Stretch& stretch : stretches_) {
+    for (size_t i = stretch.first; i < stretch.end; ++i) {
+      const size_t bytes = stretch.replayed.empty()
+                               ? launchers_[i]->scratch_bytes(arguments)
+                               : stretch.replayed[i - stretch.first].scratch_bytes(arguments);
+      uses_scratch_[i] = bytes > 0;
+      most = std::max(most, bytes);
+    }
   }
   return most;
 }
@@ -75,6 +79,15 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
   return raised;
 }
 
+void CudaExecutable::begin_replay(Stretch& stretch) {
+  for (size_t i = stretch.first + stretch.replayed.size(); i < stretch.end; ++i)
+    stretch.replayed.emplace_back(steps_[i], *launchers_[i]);
+  if (std::exchange(stretch.is_unfinished, true)) {
+    for (ReplayedStep& step : stretch.replayed) step.forget_kernels();
+  }
+  stretch.replay->begin_run();
+}
+
 bool CudaExecutable::launch_stretch(Stretch& stretch, Launch launch) {
   const size_t count = stretch.end - stretch.first;
   std::optional<Overlaps>& overlaps = stretch.overlaps;
@@ -82,7 +95,7 @@ bool CudaExecutable::launch_stretch(Stretch& stretch, Launch launch) {
     overlaps.emplace(steps_.subspan(stretch.first, count), launch.arguments);
   if (launch.replay != nullptr) {
     launch.written = &overlaps.value().written;
-    launch.replay->begin_run();
+    begin_replay(stretch);
   }
   const Signal signal = std::exchange(launch.signal, {});
   bool raised = false;
@@ -100,12 +113,17 @@ bool CudaExecutable::launch_stretch(Stretch& stretch, Launch launch) {
       if (own.replay != nullptr)
         own.replay->overlap_next(has_leader && !uses_scratch_[step] &&
                                  own.signal.counter == nullptr);
-      raised = launchers_[step]->launch(own);
+      raised = own.replay != nullptr && !is_batched
+                   ? stretch.replayed[step - stretch.first].launch(own)
+                   : launchers_[step]->launch(own);
       has_leader = true;
     }
     batches.launch(launch);
   }
-  if (launch.replay != nullptr) launch.replay->launch(launch.stream);
+  if (launch.replay != nullptr) {
+    launch.replay->launch(launch.stream);
+    stretch.is_unfinished = false;
+  }
   return raised;
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/replay.h"
+#include "backend/cuda/jit/replayed_step.h"
 #include "backend/cuda/launch/launcher.h"
 #include "backend/cuda/launch/overlap.h"
 #include "mlx_like/runtime/backend.h"
@@ -34,8 +35,13 @@ class CudaExecutable final : public Executable {
     std::unique_ptr<Replay> replay;
     /// From its first run on, if it has a replay.
     std::optional<Overlaps> overlaps = {};
+    /// From its first replay on, one for each launcher.
+    std::vector<ReplayedStep> replayed = {};
+    /// Whether a replay has begun and not ended.
+    bool is_unfinished = false;
   };
 
+  void begin_replay(Stretch& stretch);
   bool launch_stretch(Stretch& stretch, Launch launch);
 
   Gpu& gpu_;

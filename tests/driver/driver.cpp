@@ -2,17 +2,21 @@
 // any card. It runs none of them, so results are meaningless. It prints what each launch needs.
 //
 // STAND_IN_CARD describes the card: its compute capability, the shared bytes of a block, the
-// threads of a multiprocessor, and whether it is integrated.
+// threads of a multiprocessor, and whether it is integrated. With STAND_IN_SHOWS_GRAPHS, it also
+// prints the parameters of a graph's kernels at each of its launches.
 #include <cuda.h>
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include "tests/driver/cubin.h"
 
@@ -71,14 +75,22 @@ CUresult fill(CUdeviceptr address, T value, size_t count) {
 
 const KernelFacts& facts_of(CUfunction function) { return *std::bit_cast<KernelFacts*>(function); }
 
-/// A kernel that raises a counter has its address, and next the value, among its parameters.
-void raise_counters(const KernelFacts& facts, void** parameters) {
-  std::vector<uint64_t> words;
+using Words = std::vector<uint64_t>;
+/// The parameters of each kernel. It also serves as its own executable form.
+using Graph = std::deque<Words>;
+
+Words words_of(const KernelFacts& facts, void** parameters) {
+  Words words;
   for (size_t i = 0; i < facts.parameter_bytes.size(); ++i) {
     const size_t first = words.size();
     words.resize(first + (facts.parameter_bytes[i] + 7) / 8);
     std::memcpy(&words[first], parameters[i], facts.parameter_bytes[i]);
   }
+  return words;
+}
+
+/// A kernel that raises a counter has its address, and next the value, among its parameters.
+void raise_counters(const Words& words) {
   for (size_t i = 0; i + 1 < words.size(); ++i) {
     if (words[i] - std::bit_cast<uintptr_t>(&counters[0]) >= sizeof counters) continue;
     const std::atomic_ref counter(*std::bit_cast<uint64_t*>(words[i]));
@@ -219,7 +231,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsig
                 facts.shared_bytes + shared_bytes, facts.local_bytes);
     std::fflush(stdout);
   }
-  raise_counters(facts, parameters);
+  raise_counters(words_of(facts, parameters));
   return CUDA_SUCCESS;
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, void** parameters,
@@ -229,5 +241,44 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, voi
   return cuLaunchKernel(function, launch->gridDimX, launch->gridDimY, launch->gridDimZ,
                         launch->blockDimX, launch->blockDimY, launch->blockDimZ,
                         launch->sharedMemBytes, launch->hStream, parameters, extra);
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) {
+  return give(graph, std::bit_cast<CUgraph>(new Graph));
+}
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete std::bit_cast<Graph*>(graph);
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* kernel) {
+  *node = std::bit_cast<CUgraphNode>(&std::bit_cast<Graph*>(graph)->emplace_back());
+  return cuGraphExecKernelNodeSetParams(nullptr, *node, kernel);
+}
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
+                                const CUgraphEdgeData*, size_t) {
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  return give(executable, std::bit_cast<CUgraphExec>(graph));
+}
+CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* kernel) {
+  return give(std::bit_cast<Words*>(node), words_of(facts_of(kernel->func), kernel->kernelParams));
+}
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
+  static const bool shows = std::getenv("STAND_IN_SHOWS_GRAPHS") != nullptr;
+  const Graph& graph = *std::bit_cast<Graph*>(executable);
+  if (shows) {
+    std::printf("graph");
+    for (const Words& words : graph) {
+      for (const uint64_t word : words) std::printf(" %" PRIu64, word);
+    }
+    std::printf("\n");
+    std::fflush(stdout);
+  }
+  for (const Words& words : graph) raise_counters(words);
+  return CUDA_SUCCESS;
 }
 // NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)

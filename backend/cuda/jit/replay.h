@@ -30,6 +30,11 @@ class Replay {
   void overlap_next(bool overlaps) { overlaps_next_ = overlaps; }
   /// For a kernel of KernelText, whose parameter has these bytes.
   void add(const Kernel& kernel, const Grid& grid, std::span<const uint64_t> parameter);
+  /// Adds the last run's kernels again, up to this size.
+  void keep_until(size_t size) {
+    added_ = size;
+    overlaps_next_ = false;
+  }
   size_t size() const { return added_; }
   void launch(CUstream stream);
   /// Launches the run's kernels without the graph, which stays as it is.

@@ -102,3 +102,17 @@ def test_an_integrated_card_uses_available_memory_and_never_spills(run_on, integ
     """
     report = run_on(121, source, integrated=integrated)
     assert report.endswith("full after 2\nspilled False\n" if integrated else "spilled True\n")
+
+
+def test_a_replayed_graph_has_the_scalars_of_its_own_run(run_on, monkeypatch):
+    monkeypatch.setenv("STAND_IN_SHOWS_GRAPHS", "1")
+    runs = [(70001, 70002)] * 6 + [(70003, 70002), (70003, 70004), (70003, 70004), (70001, 70002)]
+    source = f"""
+        x = mx.array([1] * 64)
+        for first, second in {runs}:
+            y = mx.cumsum(mx.cumsum(mx.cumsum(mx.cumsum(x) + first) + second) + x)
+            mx.eval(y)
+    """
+    graphs = re.findall(r"(?m)^graph (.*)", run_on(90, source))
+    found = [tuple(map(int, re.findall(r"\b7000\d\b", graph))) for graph in graphs]
+    assert found == runs[3:]
