@@ -1,5 +1,6 @@
 #include "mlx_like/array/eval.h"
 
+#include "mlx_like/array/prompt_eval.h"
 #include "mlx_like/array/reading.h"
 #include "mlx_like/graph/contents.h"
 
@@ -26,12 +27,22 @@ void await_all(const std::vector<array>& outputs) {
   for (const array& output : outputs) await(*output.node());
 }
 
+SmallVector<Node*> nodes_of(const std::vector<array>& outputs) {
+  SmallVector<Node*> roots;
+  for (const array& output : outputs) roots.push_back(output.node().get());
+  return roots;
+}
+
 }  // namespace
 
 Backlog queue_work(const std::vector<array>& outputs) {
-  SmallVector<Node*> roots;
-  for (const array& output : outputs) roots.push_back(output.node().get());
+  const SmallVector<Node*> roots = nodes_of(outputs);
   return plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere);
+}
+
+std::optional<Backlog> queue_work_promptly(const std::vector<array>& outputs) {
+  const SmallVector<Node*> roots = nodes_of(outputs);
+  return plan::schedule_promptly({roots.data(), roots.size()}, plan::Destination::anywhere);
 }
 
 void async_eval(const std::vector<array>& outputs) { queue_work(outputs).wait(); }

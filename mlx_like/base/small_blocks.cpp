@@ -4,6 +4,8 @@
 #include <new>
 #include <utility>
 
+#include "mlx_like/base/prefetch.h"
+
 namespace mlx_like {
 namespace {
 
@@ -49,7 +51,12 @@ void* take_block(size_t bytes) {
   const size_t size = size_class(bytes);
   if (size >= kSizeCount) return ::operator new(bytes);
   FreeBlocks& blocks = free_blocks[size];
-  if (blocks.head != nullptr) return blocks.pop();
+  if (blocks.head != nullptr) {
+    void* block = blocks.pop();
+    // The blocks of a large graph have left the cache by the time that they are used again.
+    if (blocks.head != nullptr) prefetch(blocks.head, bytes);
+    return block;
+  }
   static thread_local const Keeper keeper;
   if (blocks.room_to_come > 0) {
     --blocks.room_to_come;

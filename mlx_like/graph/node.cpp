@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "mlx_like/base/prefetch.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/graph/open_calls.h"
@@ -73,6 +74,8 @@ void NodeRef::destroy(Node* node) {
     node = doomed.back();
     doomed.pop_back();
     if (node->is_listed) unlist_node(*node);
+    // An atomic update waits for its line before the next one starts.
+    for (const NodeRef& input : node->inputs) prefetch(*input);
     for (NodeRef& input : node->inputs) {
       Node* released = std::exchange(input.node_, nullptr);
       if (released->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {

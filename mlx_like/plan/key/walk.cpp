@@ -1,5 +1,6 @@
 #include "mlx_like/plan/key/walk.h"
 
+#include "mlx_like/base/prefetch.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/spill/pressure.h"
@@ -11,6 +12,8 @@ namespace {
 using Kind = Primitive::Kind;
 
 constexpr uint64_t kLiteralInput = uint64_t{1} << 63;
+/// Where an entry's flags lie in its first word.
+constexpr int kFlagsShift = 16;
 
 const Contents* contents_of(const Node& node) {
   return node.contents.load(std::memory_order_relaxed);
@@ -37,6 +40,8 @@ bool can_overwrite(const Node& leaf, const Node& updater) {
 
 void Walk::run(std::span<Node* const> roots, Destination destination) {
   entries.clear();
+  leaves.clear();
+  inputs.clear();
   structure.clear();
   parameters.clear();
   oldest_trace = TransformScope::oldest_active();
@@ -48,7 +53,11 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
     entries[root->walk_index].flags |= destination == Destination::host ? kHeld | kForHost : kHeld;
   }
   if (!has_work_) return;
-  for (Entry& entry : entries) encode(entry);
+  for (Entry& entry : entries) {
+    if (entry.references > entry.edges) entry.flags |= kHeld;
+    if (entry.is(kLeaf)) encode_leaf(entry);
+    structure[entry.first_word] |= uint64_t{entry.flags} << kFlagsShift;
+  }
   gpu_limit = tightest_gpu_limit();
   structure.push_back(gpu_limit);
   if (is_debugged()) structure.push_back(~static_cast<uint64_t>(debug_mode));
@@ -60,12 +69,12 @@ bool Walk::visited(const Node& node) const {
 
 void Walk::visit(Node* root) {
   stack_.clear();
-  if (!visited(*root)) stack_.push_back({root, 0});
+  if (!visited(*root)) enter(root);
   while (!stack_.empty()) {
     Frame& frame = stack_.back();
-    if (contents_of(*frame.node) == nullptr && frame.next_input < frame.node->inputs.size()) {
+    if (frame.next_input < frame.node->inputs.size()) {
       Node* input = frame.node->inputs[frame.next_input++].get();
-      if (!input->is_literal() && !visited(*input)) stack_.push_back({input, 0});
+      if (!input->is_literal() && !visited(*input)) enter(input);
     } else {
       finish(frame.node);
       stack_.pop_back();
@@ -73,20 +82,33 @@ void Walk::visit(Node* root) {
   }
 }
 
+void Walk::enter(Node* node) {
+  if (contents_of(*node) != nullptr) return finish(node);
+  for (const NodeRef& input : node->inputs) prefetch(*input);
+  prefetch(node->attributes.data(), sizeof(int64_t));
+  prefetch(node->parameters.data(), sizeof(int64_t));
+  stack_.push_back({node, 0});
+}
+
 void Walk::finish(Node* node) {
   node->walk_index = static_cast<uint32_t>(entries.size());
-  entries.push_back({node});
-  if (contents_of(*node) != nullptr) {
-    entries.back().flags = kLeaf;
+  Entry& entry = entries.emplace_back(node, contents_of(*node));
+  entry.references = node->references.load(std::memory_order_acquire);
+  entry.has_user_objects = node->action || node->rules;
+  entry.first_word = static_cast<uint32_t>(structure.size());
+  structure.push_back(static_cast<uint64_t>(node->dtype) | node->shape.size() << 8);
+  if (entry.contents != nullptr) {
+    entry.flags = kLeaf;
+    leaves.push_back(node->walk_index);
+    prefetch(*entry.contents);
     return;
   }
-  has_work_ = true;
-  has_contiguous_ |= node->primitive->kind == Kind::contiguous;
-  if (node->trace >= oldest_trace) return;
-  for (const NodeRef& input : node->inputs) {
-    if (!input->is_literal()) ++entries[input->walk_index].edges;
-  }
+  encode(entry);
   const Kind kind = node->primitive->kind;
+  has_work_ = true;
+  has_contiguous_ |= kind == Kind::contiguous;
+  if (node->trace >= oldest_trace) return;
+  for (const uint32_t input : inputs_of(entry)) ++entries[input].edges;
   if ((kind == Kind::slice_update || kind == Kind::scatter) && !node->inputs[1]->is_literal()) {
     entries[node->inputs[1]->walk_index].updater = node;
   }
@@ -95,12 +117,9 @@ void Walk::finish(Node* node) {
 void Walk::encode(Entry& entry) {
   const Node& node = *entry.node;
   entry.first_parameter = static_cast<uint32_t>(parameters.size());
-  if (node.references.load(std::memory_order_acquire) > entry.edges) entry.flags |= kHeld;
-  if (entry.is(kLeaf)) return encode_leaf(entry);
-
-  structure.push_back(static_cast<uint64_t>(node.dtype) | node.shape.size() << 8 |
-                      uint64_t{entry.flags} << 16 | node.attributes.size() << 24 |
-                      static_cast<uint64_t>(node.stream.index) << 32);
+  entry.first_input = static_cast<uint32_t>(inputs.size());
+  entry.is_empty = element_count(node.shape) == 0;
+  structure.back() |= node.attributes.size() << 24 | static_cast<uint64_t>(node.stream.index) << 32;
   structure.push_back(reinterpret_cast<uintptr_t>(node.primitive));
   structure.push_back(node.inputs.size());
   for (const int64_t attribute : node.attributes) structure.push_back(attribute);
@@ -114,13 +133,17 @@ void Walk::encode(Entry& entry) {
       parameters.push_back(input->parameters[0]);
     } else {
       structure.push_back(input->walk_index);
+      inputs.push_back(input->walk_index);
+      ++entry.input_count;
     }
   }
 }
 
 void Walk::encode_leaf(Entry& entry) {
   const Node& node = *entry.node;
-  const Contents& contents = *contents_of(node);
+  const Contents& contents = *entry.contents;
+  prefetch(*contents.storage);
+  entry.first_parameter = static_cast<uint32_t>(parameters.size());
   for (const int64_t extent : node.shape) parameters.push_back(extent);
   parameters.push_back(contents.offset);
   if (!is_row_major(node.shape, contents.strides)) {
@@ -135,8 +158,6 @@ void Walk::encode_leaf(Entry& entry) {
   }
   // Beyond that, a plan does not depend on who holds its leaves.
   entry.flags &= kLeaf | kStrided | kDonatable | kSmallPart;
-  structure.push_back(static_cast<uint64_t>(node.dtype) | node.shape.size() << 8 |
-                      uint64_t{entry.flags} << 16);
 }
 
 }  // namespace mlx_like::plan

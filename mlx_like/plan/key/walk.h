@@ -28,18 +28,32 @@ struct Walk {
   ///  - otherwise its own parameters, then the bits of each input that is a literal.
   struct Entry {
     Node* node;
+    /// For a leaf, its contents, and the node that updates it.
+    const Contents* contents = nullptr;
+    const Node* updater = nullptr;
+    /// Where it starts in `structure`, `parameters` and `inputs`.
+    uint32_t first_word = 0;
     uint32_t first_parameter = 0;
+    uint32_t first_input = 0;
+    uint32_t input_count = 0;
+    uint32_t references = 0;
     /// The references to it that this evaluation will drop.
     uint32_t edges = 0;
     uint8_t flags = 0;
-    /// For a leaf, the node that updates it.
-    const Node* updater = nullptr;
+    bool is_empty = false;
+    /// Whether it has an action or rules.
+    bool has_user_objects = false;
 
     bool is(Flag flag) const { return (flags & flag) != 0; }
   };
 
   /// Inputs come before their users, and a node's `walk_index` is its place. No literal is listed.
+  /// A large graph does not fit the cache, so an entry has all that a plan's run asks of most
+  /// nodes.
   std::vector<Entry> entries;
+  /// The places of the leaves, and those of all the entries' inputs.
+  std::vector<uint32_t> leaves;
+  std::vector<uint32_t> inputs;
   std::vector<uint64_t> structure;
   std::vector<int64_t> parameters;
   /// Nodes of this trace or a newer one keep their inputs.
@@ -54,6 +68,9 @@ struct Walk {
   bool is_debugged() const { return debug_mode != debug::Mode::off; }
   bool has_work() const { return has_work_; }
   bool visited(const Node& node) const;
+  std::span<const uint32_t> inputs_of(const Entry& entry) const {
+    return std::span(inputs).subspan(entry.first_input, entry.input_count);
+  }
 
  private:
   struct Frame {
@@ -62,6 +79,7 @@ struct Walk {
   };
 
   void visit(Node* root);
+  void enter(Node* node);
   void finish(Node* node);
   void encode(Entry& entry);
   void encode_leaf(Entry& entry);

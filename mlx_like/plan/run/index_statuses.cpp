@@ -10,9 +10,8 @@ namespace mlx_like::plan {
 namespace {
 
 bool any_leaf_has(const Walk& walk, IndexStatusRef Contents::*status) {
-  return std::ranges::any_of(walk.entries, [status](const Walk::Entry& entry) {
-    return entry.is(Walk::kLeaf) && entry.node->contents.load()->*status;
-  });
+  return std::ranges::any_of(
+      walk.leaves, [&](uint32_t leaf) { return walk.entries[leaf].contents->*status != nullptr; });
 }
 
 }  // namespace
@@ -25,15 +24,14 @@ IndexStatuses IndexStatuses::of_checks(const Walk& walk, std::vector<NodeCheck> 
   auto next = checks.begin();
   all.numbers_.reserve(walk.entries.size());
   for (const Walk::Entry& entry : walk.entries) {
-    const Node& node = *entry.node;
     const size_t position = all.numbers_.size();
     uint32_t number = 0;
     if (entry.is(Walk::kLeaf)) {
-      number = all.of_leaf(node.contents.load()->index_status);
+      number = all.of_leaf(entry.contents->index_status);
     } else if (!is_rolled_back.empty() && is_rolled_back[position]) {
-      number = all.of_input(node.inputs[1]);
-    } else if (element_count(node.shape) > 0) {
-      number = all.of_inputs(node);
+      number = all.of_input(entry.node->inputs[1]);
+    } else if (!entry.is_empty) {
+      number = all.of_inputs(walk.inputs_of(entry));
     }
     for (; next != checks.end() && next->node == position; ++next) {
       Worker& checker = next->check.fence->worker();
@@ -56,11 +54,11 @@ IndexStatuses IndexStatuses::of_notices(const Walk& walk, std::span<const NodeSt
     const Node& node = *entry.node;
     uint32_t number = 0;
     if (entry.is(Walk::kLeaf)) {
-      number = all.of_leaf(node.contents.load()->notice);
+      number = all.of_leaf(entry.contents->notice);
     } else if (node.primitive == &primitives::committed) {
       number = all.of_input(node.inputs[1]);
     } else {
-      number = all.of_inputs(node);
+      number = all.of_inputs(walk.inputs_of(entry));
     }
     if (next != commits.end() && next->node == all.numbers_.size()) {
       const uint32_t own = all.add((next++)->status);
@@ -88,9 +86,9 @@ uint32_t IndexStatuses::of_input(const NodeRef& input) const {
   return input->is_literal() ? 0 : numbers_[input->walk_index];
 }
 
-uint32_t IndexStatuses::of_inputs(const Node& node) {
+uint32_t IndexStatuses::of_inputs(std::span<const uint32_t> inputs) {
   uint32_t number = 0;
-  for (const NodeRef& input : node.inputs) number = join(number, of_input(input));
+  for (const uint32_t input : inputs) number = join(number, numbers_[input]);
   return number;
 }
 

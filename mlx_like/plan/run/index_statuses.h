@@ -40,7 +40,7 @@ class IndexStatuses {
   explicit IndexStatuses(bool holds_notices) : holds_notices_(holds_notices) {}
 
   uint32_t of_input(const NodeRef& input) const;
-  uint32_t of_inputs(const Node& node);
+  uint32_t of_inputs(std::span<const uint32_t> inputs);
   uint32_t of_leaf(const IndexStatusRef& status);
   uint32_t join(uint32_t a, uint32_t b);
   uint32_t add(IndexStatusRef status);

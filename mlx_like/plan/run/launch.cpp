@@ -32,7 +32,7 @@ Place home_of(const Plan::Slot& slot, const Walk& walk) {
 namespace {
 
 const Contents& leaf_contents(const Plan::Slot& slot, const Walk& walk) {
-  return *walk.entries[slot.leaf.value()].node->contents.load();
+  return *walk.entries[slot.leaf.value()].contents;
 }
 
 const StorageRef& leaf_storage(const Plan::Slot& slot, const Walk& walk) {
@@ -58,14 +58,8 @@ void follow_last_collective(Task& task) {
 
 /// A model's hundreds of weights were last touched by a stream's thread. Fetching them all first
 /// lets those cache misses overlap.
-void prefetch_leaves(const Plan& plan, const Walk& walk) {
-  const auto for_each_storage = [&](const auto& visit) {
-    for (const Plan::Slot& slot : plan.slots) {
-      if (slot.leaf) visit(*leaf_storage(slot, walk));
-    }
-  };
-  for_each_storage([](const Storage& storage) { __builtin_prefetch(&storage); });
-  for_each_storage([](const Storage& storage) { storage.prefetch(); });
+void prefetch_leaves(const Walk& walk) {
+  for (const uint32_t leaf : walk.leaves) walk.entries[leaf].contents->storage->prefetch();
 }
 
 /// One run of a plan.
@@ -204,7 +198,7 @@ class Launch {
 
 void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog) {
   for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
-  prefetch_leaves(*plan, walk);
+  prefetch_leaves(walk);
   Launch run(plan, walk);
   for (size_t stage = 0; stage < plan->stages.size(); ++stage) {
     backlog.add(run.push(stage));

@@ -1,18 +1,16 @@
 #include "mlx_like/plan/run/plan_cache.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "mlx_like/base/hash.h"
-#include "mlx_like/runtime/counters.h"
-#include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
 namespace {
 
 constexpr size_t kMaxStructures = 1024;
 constexpr size_t kMaxVariants = 16;
-/// Planning more takes long enough that Ctrl-C must end it.
-constexpr size_t kManyNodes = 4096;
 constexpr size_t kMaxWords = size_t{1} << 21;
 constexpr size_t kMissesBetweenSweeps = 32;
 
@@ -22,46 +20,62 @@ bool uses_a_dropped_stream(const Plan& plan) {
       plan.stages, [](const Plan::Stage& stage) { return stage.segment.worker->handles == 0; });
 }
 
+/// Each word's mixing waits for the last, so several hashers share them.
+uint64_t hash_of(const std::vector<uint64_t>& structure) {
+  std::array<Hasher, 4> lanes;
+  size_t next = 0;
+  for (; next + lanes.size() <= structure.size(); next += lanes.size()) {
+    for (size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane].add(structure[next + lane]);
+  }
+  Hasher all;
+  for (; next < structure.size(); ++next) all.add(structure[next]);
+  for (const Hasher& lane : lanes) all.add(lane.value());
+  return all.value();
+}
+
 }  // namespace
 
-std::shared_ptr<const Plan> PlanCache::plan_for(Walk& walk) {
-  Entry& entry = entry_for(walk.structure);
-  auto& variants = entry.variants;
+std::shared_ptr<const Plan> PlanCache::find(Walk& walk) {
+  Entry* entry = entry_for(walk.structure, hash_of(walk.structure));
+  if (entry == nullptr) return nullptr;
+  auto& variants = entry->variants;
   const size_t input_count = walk.parameters.size();
   for (auto variant = variants.begin(); variant != variants.end(); ++variant) {
     if (!(*variant)->formulas.run(walk.parameters)) continue;
     std::rotate(variants.begin(), variant, variant + 1);
-    count(Counter::plan_hits);
     return variants.front();
   }
-
-  count(Counter::plan_misses);
   walk.parameters.resize(input_count);
-  std::optional<InterruptWatch> watch;
-  if (walk.entries.size() > kManyNodes) watch.emplace();
-  std::shared_ptr<const Plan> plan = make_plan(walk);
-  plan->formulas.run(walk.parameters);
-  variants.insert(variants.begin(), plan);
+  return nullptr;
+}
+
+void PlanCache::add(const Walk& walk, std::shared_ptr<const Plan> plan) {
+  const uint64_t hash = hash_of(walk.structure);
+  Entry* entry = entry_for(walk.structure, hash);
+  if (entry == nullptr) {
+    entry = &entries_.emplace_front(hash, walk.structure);
+    by_hash_.emplace(hash, entries_.begin());
+  }
+  auto& variants = entry->variants;
+  std::vector<int64_t> parameters = walk.parameters;
+  const auto serves = [&](const auto& variant) { return variant->formulas.run(parameters); };
+  if (std::ranges::any_of(variants, serves)) return;
+  variants.insert(variants.begin(), std::move(plan));
   if (variants.size() > kMaxVariants) {
     variants.pop_back();
   } else {
-    words_ += entry.structure.size();
+    words_ += entry->structure.size();
   }
   evict();
-  return plan;
 }
 
-PlanCache::Entry& PlanCache::entry_for(const std::vector<uint64_t>& structure) {
-  Hasher hasher;
-  for (const uint64_t word : structure) hasher.add(word);
-  for (auto [same, end] = by_hash_.equal_range(hasher.value()); same != end; ++same) {
+PlanCache::Entry* PlanCache::entry_for(const std::vector<uint64_t>& structure, uint64_t hash) {
+  for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
     if (same->second->structure != structure) continue;
     entries_.splice(entries_.begin(), entries_, same->second);
-    return entries_.front();
+    return &entries_.front();
   }
-  entries_.push_front({hasher.value(), structure, {}});
-  by_hash_.emplace(hasher.value(), entries_.begin());
-  return entries_.front();
+  return nullptr;
 }
 
 void PlanCache::evict() {

@@ -12,18 +12,21 @@ namespace mlx_like::plan {
 /// Plans by structure, with a variant for each outcome of the guards. The least recently used go.
 class PlanCache {
  public:
-  /// Finds or makes the walk's plan, and runs its formulas on the walk's parameters.
-  std::shared_ptr<const Plan> plan_for(Walk& walk);
+  /// The walk's plan, whose formulas it runs on the walk's parameters, or null.
+  std::shared_ptr<const Plan> find(Walk& walk);
+  /// Takes a walk's plan, unless it has one already.
+  void add(const Walk& walk, std::shared_ptr<const Plan> plan);
 
  private:
   struct Entry {
     uint64_t hash;
     std::vector<uint64_t> structure;
     /// The most recently used comes first.
-    std::vector<std::shared_ptr<const Plan>> variants;
+    std::vector<std::shared_ptr<const Plan>> variants = {};
   };
 
-  Entry& entry_for(const std::vector<uint64_t>& structure);
+  /// Null if there is none. Otherwise it becomes the most recently used.
+  Entry* entry_for(const std::vector<uint64_t>& structure, uint64_t hash);
   void evict();
   void erase(std::list<Entry>::iterator entry);
 

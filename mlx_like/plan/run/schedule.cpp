@@ -3,6 +3,7 @@
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/detaching.h"
+#include "mlx_like/plan/key/snapshot.h"
 #include "mlx_like/plan/run/collective_order.h"
 #include "mlx_like/plan/run/launch.h"
 #include "mlx_like/plan/run/plan_cache.h"
@@ -14,6 +15,10 @@ namespace {
 
 /// A walk keeps its memory for the next one, unless it had more nodes than this.
 constexpr size_t kMaxKeptEntries = size_t{1} << 17;
+/// Planning more nodes takes so long that other threads must not wait for it.
+constexpr size_t kFewNodes = 64;
+/// And planning more than these, that Ctrl-C must end it.
+constexpr size_t kManyNodes = 4096;
 
 struct Scheduler {
   Walk walk;
@@ -25,10 +30,9 @@ void detach_results(const Walk& walk, Detached& detached) {
   for (const Walk::Entry& entry : walk.entries) {
     if (entry.is(Walk::kHeld)) {
       detach(*entry.node, walk.oldest_trace, detached);
-    } else if (entry.node->action) {
-      detached.actions.push_back(entry.node->action);
-    } else if (entry.node->rules) {
-      detached.rules.push_back(entry.node->rules);
+    } else if (entry.has_user_objects) {
+      if (entry.node->action) detached.actions.push_back(entry.node->action);
+      if (entry.node->rules) detached.rules.push_back(entry.node->rules);
     }
   }
   detached.inputs.clear();
@@ -36,25 +40,61 @@ void detach_results(const Walk& walk, Detached& detached) {
 
 /// A borrowed array on a foreign stream has a fence that nobody has submitted yet.
 void add_unsubmitted_leaves(const Walk& walk, Backlog& backlog) {
-  for (const Walk::Entry& entry : walk.entries) {
-    if (!entry.is(Walk::kLeaf)) continue;
-    const Buffer& home = *entry.node->contents.load()->storage->home();
+  for (const uint32_t leaf : walk.leaves) {
+    const Buffer& home = *walk.entries[leaf].contents->storage->home();
     if (!home.is_shared() || !home.ready()) continue;
     if (home.ready()->worker().is_foreign && !home.ready()->submitted()) backlog.add(home.ready());
   }
 }
 
-Backlog try_to_schedule(std::span<Node* const> roots, Destination destination) {
+std::shared_ptr<const Plan> plan_anew(const Walk& walk) {
+  count(Counter::plan_misses);
+  std::optional<InterruptWatch> watch;
+  if (walk.entries.size() > kManyNodes) watch.emplace();
+  return make_plan(walk);
+}
+
+/// The walk, which all threads share, is another's when this returns.
+void plan_without_lock(Scheduler& scheduler, std::optional<Snapshot>& snapshot,
+                       std::unique_lock<Mutex>& lock) {
+  const Walk& own = snapshot.emplace(scheduler.walk).walk();
+  lock.unlock();
+  std::shared_ptr<const Plan> plan = plan_anew(own);
+  lock.lock();
+  scheduler.plans.add(own, std::move(plan));
+}
+
+std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination destination,
+                                       bool may_take_long) {
   static auto* const scheduler = new Scheduler;
   Walk& walk = scheduler->walk;
   Backlog backlog;
   Detached detached;
-  const auto lock = locked(Lock::scheduling);
+  std::optional<Snapshot> snapshot;
+  auto lock = locked(Lock::scheduling);
   Stopwatch stopwatch;
-  const size_t due = walk_with_collectives(walk, roots, destination);
+  size_t due = 0;
+  const auto look_up = [&] {
+    due = walk_with_collectives(walk, roots, destination);
+    return walk.has_work() ? scheduler->plans.find(walk) : nullptr;
+  };
+
+  std::shared_ptr<const Plan> plan = look_up();
+  if (plan) count(Counter::plan_hits);
+  if (!plan && walk.has_work() && walk.entries.size() > kFewNodes) {
+    if (!may_take_long) return std::nullopt;
+    plan_without_lock(*scheduler, snapshot, lock);
+    plan = look_up();
+  }
+  // If another thread has changed a large graph meanwhile, it might do so again and again.
+  if (!plan && walk.has_work()) {
+    plan = plan_anew(walk);
+    scheduler->plans.add(walk, plan);
+    plan->formulas.run(walk.parameters);
+  }
+
   add_unsubmitted_leaves(walk, backlog);
-  if (walk.has_work()) {
-    const std::shared_ptr<const Plan> plan = scheduler->plans.plan_for(walk);
+  if (plan) {
     stopwatch.lap(Counter::lookup_ns);
     launch(plan, walk, backlog);
     detach_results(walk, detached);
@@ -70,11 +110,15 @@ Backlog try_to_schedule(std::span<Node* const> roots, Destination destination) {
 Backlog schedule(std::span<Node* const> roots, Destination destination) {
   while (true) {
     try {
-      return try_to_schedule(roots, destination);
+      return try_to_schedule(roots, destination, /*may_take_long=*/true).value();
     } catch (const InterruptWatch::Interrupted&) {
       check_for_interrupt();
     }
   }
+}
+
+std::optional<Backlog> schedule_promptly(std::span<Node* const> roots, Destination destination) {
+  return try_to_schedule(roots, destination, /*may_take_long=*/false);
 }
 
 }  // namespace mlx_like::plan

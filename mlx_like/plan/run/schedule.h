@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "mlx_like/graph/node.h"
@@ -12,5 +13,9 @@ namespace mlx_like::plan {
 /// someone holds, get their contents and drop their inputs. It waits for nothing, and returns
 /// what the caller must wait for.
 [[nodiscard]] Backlog schedule(std::span<Node* const> roots, Destination destination);
+
+/// The same, but if a large graph would have to be planned first, it does nothing.
+[[nodiscard]] std::optional<Backlog> schedule_promptly(std::span<Node* const> roots,
+                                                       Destination destination);
 
 }  // namespace mlx_like::plan

@@ -14,7 +14,7 @@ namespace {
 using SignalAction = struct sigaction;
 
 std::atomic<bool> has_arrived = false;
-bool is_watching = false;
+thread_local bool is_watching = false;
 SignalAction own_action;
 
 void notice(int signal, siginfo_t* info, void* context) {
@@ -47,11 +47,11 @@ InterruptWatch::InterruptWatch() {
 InterruptWatch::~InterruptWatch() {
   if (!is_installed_) return;
   sigaction(SIGINT, &own_action, nullptr);
-  is_watching = false;
+  is_watching = has_arrived = false;
 }
 
 void InterruptWatch::poll() {
-  if (is_watching && has_arrived.load(std::memory_order_relaxed)) throw Interrupted();
+  if (has_arrived.load(std::memory_order_relaxed) && is_watching) throw Interrupted();
 }
 
 }  // namespace mlx_like

@@ -9,7 +9,7 @@ namespace mlx_like {
 /// Throws once the process is exiting, which waits for the running kernels. A long one calls it.
 void stop_if_exiting();
 
-/// For work under the scheduling lock, where the interrupt check cannot run. While a watch lives,
+/// For work that may be under a lock, where the interrupt check cannot run. While a watch lives,
 /// it notices SIGINT beside the signal's own handler, and `poll` throws `Interrupted` from then on.
 /// Whoever catches that runs the check outside the lock, and starts again if the check lets it.
 class InterruptWatch {
@@ -21,7 +21,7 @@ class InterruptWatch {
   InterruptWatch(const InterruptWatch&) = delete;
   InterruptWatch& operator=(const InterruptWatch&) = delete;
 
-  /// It needs the scheduling lock, and does nothing without a watch.
+  /// It does nothing unless the calling thread has a watch.
   static void poll();
 
  private:

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "mlx_like/array/eval.h"
+#include "mlx_like/array/prompt_eval.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/event.h"
@@ -72,8 +73,10 @@ void bind_runtime(nb::module_& m) {
       "A failure is raised to whoever reads the array that it spoiled. A stream that is thousands\n"
       "of evaluations behind makes the caller wait for it, unless an event holds that stream.",
       [](Argument trees) {
-        Backlog backlog = queue_work(arrays_in(trees.object));
-        if (!backlog.empty()) without_gil([&] { backlog.wait(); });
+        const std::vector<array> arrays = arrays_in(trees.object);
+        std::optional<Backlog> backlog = queue_work_promptly(arrays);
+        if (!backlog) return without_gil([&] { async_eval(arrays); });
+        if (!backlog->empty()) without_gil([&] { backlog->wait(); });
       });
   bind_event(m);
 
