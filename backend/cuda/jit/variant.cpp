@@ -314,9 +314,6 @@ Variant choose_variant(const Problem& problem) {
     const int max_cost = profile.sweep_count > 1 ? kMaxRowCost : kMaxUnrolledCost;
     variant.unroll = unroll_for(profile, variant.width, profile.cost, max_cost);
     if (profile.reduces() && can_hold_row(problem, variant)) hold_row(problem, variant);
-    if (getenv("T_LOOP")) variant.holds_row = false, variant.early = 0;  // TUNE
-    if (const char* u = getenv("T_UNROLL")) variant.unroll = atoi(u);    // TUNE
-    if (getenv("T_SCALAR")) variant = {.unroll = 4};                     // TUNE
   }
   variant.wide = needs_wide_indices(problem);
   return variant;

@@ -10,7 +10,7 @@ namespace mlx_like::cuda::split {
 namespace {
 
 /// In a shorter sum, plain float32 rounds too seldom to be the less accurate.
-constexpr int64_t kMinTerms = 128;
+constexpr int64_t kMinTerms = 256;
 
 // Costs, in the time that one multiprocessor takes for a step of a tile in plain float32.
 constexpr double kStepCost = 0.42;
@@ -29,7 +29,6 @@ std::string header_of(Form form) {
 }  // namespace
 
 bool Work::beats(double multiplications, int multiprocessors) const {
-  if (getenv("T_SPLIT")) return true;  // TUNE
   const auto rounds = static_cast<double>(ceil_div(tiles, multiprocessors));
   const double cost = rounds * (static_cast<double>(steps) * kStepCost + kTileCost) +
                       static_cast<double>(panels) * kPanelCost / multiprocessors + kLaunchCost;
@@ -37,7 +36,6 @@ bool Work::beats(double multiplications, int multiprocessors) const {
 }
 
 bool is_suitable(const Gpu& gpu, int64_t terms) {
-  if (getenv("T_PLAIN")) return false;  // TUNE
   // On other cards, six products of bfloat16 take about as long as one of float32, or longer.
   return (gpu.compute_capability() == 80 || gpu.compute_capability() == 90) && terms >= kMinTerms &&
          !allows_tf32();
@@ -56,11 +54,9 @@ std::string splitting_source(Form form) {
 }
 
 std::string product_source(Form form, int compute_capability) {
-  const bool is_hopper = compute_capability == 90 && !getenv("T_WARP");  // TUNE
+  const bool is_hopper = compute_capability == 90;
   const std::string pipeline = concat(is_hopper ? "split::GroupPipeline<" : "split::WarpPipeline<",
-                                      name_of(form), ", ", stages_for(compute_capability),
-                                      is_hopper && getenv("T_FREE") ? ", false" : "",  // TUNE
-                                      '>');
+                                      name_of(form), ", ", stages_for(compute_capability), '>');
   return concat("#include \"backend/cuda/kernels/", header_of(form), "\"\n") +
          KernelText{
              .header = is_hopper ? "hopper/split_pipeline.cuh" : "split/product.cuh",

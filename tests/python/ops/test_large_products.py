@@ -186,6 +186,15 @@ class TestFloat32:
         # Where the library's sum is a plain one, it may take another order.
         assert error_of(actual, exact) <= 1.05 * error_of(by_plain_float32(a, b), exact)
 
+    @pytest.mark.parametrize("spread", [0.5, 2, 4, 6])
+    def test_small_elements_of_the_shortest_split_sums_are_as_accurate_too(self, spread):
+        a, b = mx.exp(normal(4096, 256) * spread), mx.exp(normal(256, 4097) * spread)
+        actual = np.array((a @ b)[::256, ::8])
+        a, b = np.array(a[::256]), np.array(b[:, ::8])
+        exact = a.astype(np.float64) @ b
+        ours, plain = (np.linalg.norm(x / exact - 1) for x in (actual, by_plain_float32(a, b)))
+        assert ours <= 1.05 * plain
+
     def test_subnormal_factors_keep_their_bits(self):
         bits = np.random.default_rng(0).integers(1, 1 << 23, (2048, 2048), np.uint32)
         product = mx.array(bits.view(np.float32)) @ (mx.eye(2048) * 2.0**100)
@@ -240,7 +249,8 @@ class TestFloat32Convolutions:
         def everything(dtype):
             inputs = [integers(*shape, dtype=dtype) for shape in (image, weights)]
             result = mx.conv_general(*inputs, **options)
-            seed = integers(*result.shape, dtype=dtype)
+            # Unlike the image, or the weights' gradient would have sums too large for halves.
+            seed = integers(1, *result.shape, dtype=dtype)[0]
             return result, *mx.vjp(lambda *x: mx.conv_general(*x, **options), inputs, [seed])[1]
 
         for ours, expected in zip(everything(mx.float32), everything(mx.float16), strict=True):

@@ -29,7 +29,7 @@ __forceinline__ void start_term(float (*c)[4], const uint32_t (&a)[4], uint64_t 
 #undef MLX_LIKE_SIXTEEN
 #undef MLX_LIKE_FOUR
 
-template <class Form, int kStages, bool kTurns = true>  // TUNE
+template <class Form, int kStages>
 class GroupPipeline {
  public:
   __forceinline__ explicit GroupPipeline(const typename Form::Parameters& p)
@@ -97,11 +97,10 @@ class GroupPipeline {
   }
 
   __forceinline__ void await_turn() const {
-    if (kTurns) asm volatile("bar.sync %0, %1;" ::"r"(1 + group_), "n"(kProductThreads) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + group_), "n"(kProductThreads) : "memory");
   }
   __forceinline__ void end_turn() const {
-    if (kTurns)
-      asm volatile("bar.arrive %0, %1;" ::"r"(2 - group_), "n"(kProductThreads) : "memory");
+    asm volatile("bar.arrive %0, %1;" ::"r"(2 - group_), "n"(kProductThreads) : "memory");
   }
 
   /// The first warp starts to copy a step, once every warp has left the stage that it takes.
