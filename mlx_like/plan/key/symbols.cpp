@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "mlx_like/base/hash.h"
+
 namespace mlx_like::plan {
 
 using Operation = Formulas::Operation;
@@ -76,13 +78,20 @@ bool Symbols::is_constant(Sym a) const {
 }
 
 Sym Symbols::define(Formulas::Entry entry) {
-  const auto [place, is_new] = defined_.try_emplace(
-      {entry.operation, entry.a, entry.b, entry.constant}, static_cast<Sym>(values_.size()));
-  if (is_new) {
+  std::vector<Formulas::Entry>& entries = formulas_.entries;
+  Hasher hasher;
+  hasher.add(entry.operation, entry.a, entry.b, entry.constant);
+  const auto next = static_cast<uint32_t>(entries.size());
+  const uint32_t place = defined_.find_or_add(hasher.value(), next, [&](uint32_t known) {
+    const Formulas::Entry& other = entries[known];
+    return other.operation == entry.operation && other.a == entry.a && other.b == entry.b &&
+           other.constant == entry.constant;
+  });
+  if (place == next) {
     values_.push_back(Formulas::compute(entry, values_.data()));
-    formulas_.entries.push_back(entry);
+    entries.push_back(entry);
   }
-  return place->second;
+  return static_cast<Sym>(formulas_.input_count + place);
 }
 
 Sym Symbols::apply(Operation operation, Sym a, Sym b) {
@@ -93,9 +102,16 @@ Sym Symbols::apply(Operation operation, Sym a, Sym b) {
 
 bool Symbols::ask(Formulas::Comparison comparison, Sym a, Sym b) {
   const bool outcome = Formulas::compare(comparison, values_[a], values_[b]);
-  if (!(is_constant(a) && is_constant(b)) && asked_.emplace(comparison, a, b).second) {
-    formulas_.guards.push_back({comparison, outcome, a, b});
-  }
+  if (is_constant(a) && is_constant(b)) return outcome;
+  std::vector<Formulas::Guard>& guards = formulas_.guards;
+  Hasher hasher;
+  hasher.add(comparison, a, b);
+  const auto next = static_cast<uint32_t>(guards.size());
+  const uint32_t place = asked_.find_or_add(hasher.value(), next, [&](uint32_t known) {
+    const Formulas::Guard& other = guards[known];
+    return other.comparison == comparison && other.a == a && other.b == b;
+  });
+  if (place == next) guards.push_back({comparison, outcome, a, b});
   return outcome;
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <map>
-#include <set>
-#include <tuple>
+#include <vector>
 
 #include "mlx_like/plan/key/formulas.h"
+#include "mlx_like/plan/key/id_table.h"
 
 namespace mlx_like::plan {
 
@@ -53,8 +52,9 @@ class Symbols {
 
   Formulas formulas_;
   std::vector<int64_t> values_;
-  std::map<std::tuple<Formulas::Operation, Sym, Sym, int64_t>, Sym> defined_;
-  std::set<std::tuple<Formulas::Comparison, Sym, Sym>> asked_;
+  /// Places in the formulas' entries, and in their guards.
+  IdTable defined_;
+  IdTable asked_;
   Sym zero_;
   Sym one_;
 };

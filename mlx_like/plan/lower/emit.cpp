@@ -155,7 +155,7 @@ class ProgramWriter {
 /// A kernel whose reductions have all been dropped is a plain sweep again.
 bool reduces(Draft& draft, const Kernel& kernel) {
   return std::any_of(kernel.stores.begin(), kernel.stores.end(), [&](const Store& store) {
-    const std::vector<ExprId> parts = draft.expressions.parts({store.value});
+    const Parts parts = draft.expressions.parts({store.value});
     return std::any_of(parts.begin(), parts.end(),
                        [&](ExprId id) { return draft.expressions[id].code == Code::reduce; });
   });

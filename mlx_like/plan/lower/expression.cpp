@@ -48,7 +48,7 @@ ExprId Expressions::apply(Op op, Dtype dtype, SmallVector<ExprId, 3> inputs) {
 }
 
 ExprId Expressions::cast(ExprId input, Dtype dtype) {
-  return all_[input].dtype == dtype ? input : apply(Op::cast, dtype, {input});
+  return (*this)[input].dtype == dtype ? input : apply(Op::cast, dtype, {input});
 }
 
 ExprId Expressions::index(ExprId input, Sym extent, BufferId status) {
@@ -57,21 +57,21 @@ ExprId Expressions::index(ExprId input, Sym extent, BufferId status) {
 
 ExprId Expressions::reduce(Reduction reduction, ExprId input) {
   const bool finds_position = reduction == Reduction::argmax || reduction == Reduction::argmin;
-  Expr expr = make(Code::reduce, finds_position ? uint32 : all_[input].dtype, {input});
+  Expr expr = make(Code::reduce, finds_position ? uint32 : (*this)[input].dtype, {input});
   expr.reduction = reduction;
   return intern(std::move(expr));
 }
 
-std::vector<ExprId> Expressions::parts(const SmallVector<ExprId>& roots) {
+Parts Expressions::parts(const SmallVector<ExprId>& roots) {
   // Every pass over a draft comes by here.
   InterruptWatch::poll();
   ++traversal_;
-  std::vector<ExprId> order;
+  Parts order;
   for (const ExprId root : roots) collect(root, order);
   return order;
 }
 
-void Expressions::collect(ExprId id, std::vector<ExprId>& order) {
+void Expressions::collect(ExprId id, Parts& order) {
   struct Frame {
     ExprId id;
     uint32_t next_input;
@@ -83,7 +83,7 @@ void Expressions::collect(ExprId id, std::vector<ExprId>& order) {
   meet(id);
   while (!stack.empty()) {
     Frame& frame = stack.back();
-    const SmallVector<ExprId, 3>& inputs = all_[frame.id].inputs;
+    const SmallVector<ExprId, 3>& inputs = (*this)[frame.id].inputs;
     if (frame.next_input < inputs.size()) {
       meet(inputs[frame.next_input++]);
     } else {
@@ -96,7 +96,7 @@ void Expressions::collect(ExprId id, std::vector<ExprId>& order) {
 Cost Expressions::cost(const SmallVector<ExprId>& roots) {
   Cost cost;
   for (const ExprId id : parts(roots)) {
-    const Expr& part = all_[id];
+    const Expr& part = (*this)[id];
     const bool is_op = part.code == Code::apply;
     cost.size += part.has_layout() ? kOperandSize : 1;
     cost.loads += part.reads_memory() ? 1 : 0;
@@ -110,8 +110,9 @@ Cost Expressions::cost(const SmallVector<ExprId>& roots) {
 std::optional<ExprId> Expressions::rewrite(
     ExprId root, const std::function<std::optional<ExprId>(Expr&)>& change) {
   for (const ExprId id : parts({root})) {
-    Expr part = all_[id];
+    Expr part = (*this)[id];
     for (ExprId& input : part.inputs) input = replacement_[input];
+    likeliest_ = id;
     const std::optional<ExprId> changed = change(part);
     if (!changed) return {};
     replacement_[id] = *changed;
@@ -146,15 +147,15 @@ std::optional<ExprId> Expressions::reshaped(ExprId root, Symbols& symbols, const
 }
 
 ExprId Expressions::intern(Expr expr) {
-  const uint64_t hash = hash_of(expr);
-  for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
-    if (all_[same->second] == expr) return same->second;
-  }
-  const auto id = static_cast<ExprId>(all_.size());
-  all_.push_back(std::move(expr));
+  const auto is_same = [&](ExprId known) { return (*this)[known] == expr; };
+  if (const auto id = std::exchange(likeliest_, std::nullopt); id && is_same(*id)) return *id;
+  const auto next = static_cast<ExprId>(met_.size());
+  const ExprId id = ids_.find_or_add(hash_of(expr), next, is_same);
+  if (id != next) return id;
+  if (id % kChunkSize == 0) chunks_.emplace_back().reserve(kChunkSize);
+  chunks_.back().push_back(std::move(expr));
   met_.push_back(0);
   replacement_.push_back(0);
-  by_hash_.emplace(hash, id);
   return id;
 }
 

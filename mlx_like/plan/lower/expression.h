@@ -1,11 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
+#include "mlx_like/plan/key/id_table.h"
 #include "mlx_like/plan/lower/layout.h"
 
 namespace mlx_like::plan {
@@ -48,10 +47,12 @@ struct Cost {
 /// Longer chains are cut into several kernels.
 inline constexpr int kMaxKernelSize = 96;
 
-/// All the expressions of one plan. Equal ones have one id.
+using Parts = SmallVector<ExprId, kMaxKernelSize>;
+
+/// All the expressions of one plan. Equal ones have one id, and none ever moves.
 class Expressions {
  public:
-  const Expr& operator[](ExprId id) const { return all_[id]; }
+  const Expr& operator[](ExprId id) const { return chunks_[id / kChunkSize][id % kChunkSize]; }
 
   ExprId load(BufferId buffer, Dtype dtype, Layout layout);
   ExprId gather(BufferId buffer, Dtype dtype, Layout layout, ExprId displacement);
@@ -63,7 +64,7 @@ class Expressions {
   ExprId reduce(Reduction reduction, ExprId input);
 
   /// Every expression that the roots need, once, with inputs before their users.
-  std::vector<ExprId> parts(const SmallVector<ExprId>& roots);
+  Parts parts(const SmallVector<ExprId>& roots);
   Cost cost(const SmallVector<ExprId>& roots);
 
   /// Rebuilds an expression from the bottom up. `change` gets each part with its inputs already
@@ -82,10 +83,14 @@ class Expressions {
   ExprId intern(Expr expr);
 
  private:
-  void collect(ExprId id, std::vector<ExprId>& order);
+  static constexpr size_t kChunkSize = 256;
 
-  std::deque<Expr> all_;
-  std::unordered_multimap<uint64_t, ExprId> by_hash_;
+  void collect(ExprId id, Parts& order);
+
+  std::vector<std::vector<Expr>> chunks_;
+  IdTable ids_;
+  /// The part that is being rewritten, which mostly stays as it is.
+  std::optional<ExprId> likeliest_;
   /// For each expression, the last traversal that met it, and what the last rewrite made of it.
   std::vector<uint32_t> met_;
   std::vector<ExprId> replacement_;

@@ -112,7 +112,7 @@ bool can_revisit_rows(Symbols& symbols, const Kernel& kernel) {
 }
 
 bool needs_another_pass(Draft& draft, ExprId value, const Kernel& guest) {
-  const std::vector<ExprId> parts = draft.expressions.parts({value});
+  const Parts parts = draft.expressions.parts({value});
   const auto reductions = std::count_if(parts.begin(), parts.end(), [&](ExprId id) {
     return draft.expressions[id].code == Expr::Code::reduce;
   });

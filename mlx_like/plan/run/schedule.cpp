@@ -1,5 +1,6 @@
 #include "mlx_like/plan/run/schedule.h"
 
+#include "mlx_like/base/prefetch.h"
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/detaching.h"
@@ -25,15 +26,22 @@ struct Scheduler {
   PlanCache plans;
 };
 
-/// Nothing is destroyed before the end, since the walk does not keep its nodes alive.
+/// The nodes that nobody holds are destroyed, and the walk does not keep them alive. Each lets go
+/// of its inputs in the walk's order, where the next ones are known, and no later one goes by that.
 void detach_results(const Walk& walk, Detached& detached) {
-  for (const Walk::Entry& entry : walk.entries) {
+  constexpr size_t kLookahead = 6;
+  for (size_t i = 0; i < walk.entries.size(); ++i) {
+    if (i + kLookahead < walk.entries.size()) prefetch(*walk.entries[i + kLookahead].node);
+    const Walk::Entry& entry = walk.entries[i];
     if (entry.is(Walk::kHeld)) {
       detach(*entry.node, walk.oldest_trace, detached);
-    } else if (entry.has_user_objects) {
+      continue;
+    }
+    if (entry.has_user_objects) {
       if (entry.node->action) detached.actions.push_back(entry.node->action);
       if (entry.node->rules) detached.rules.push_back(entry.node->rules);
     }
+    if (!entry.is(Walk::kLeaf)) entry.node->inputs.clear();
   }
   detached.inputs.clear();
 }
