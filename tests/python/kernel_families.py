@@ -82,6 +82,7 @@ FAMILIES = {
     "attention's gradients": lambda: attention_gradients(*attention(256, 128)),
     "recurrence of one token": lambda: mx.fast.gated_delta_update(*delta_rule(1, 128)),
     "recurrence in chunks": lambda: mx.fast.gated_delta_update(*delta_rule(64, 256)),
+    "recurrence's gradients in chunks": lambda: delta_rule_gradients(*delta_rule(64, 128)),
     "recurrence and gradients": lambda: delta_rule_gradients(*delta_rule(64, 256, by_channel=True)),
 }
 

@@ -137,9 +137,10 @@ class Gradients {
     for (int64_t token = 0; token < run.length(); ++token) {
       head_.widen(kQueries, token, queries_ + token * width_);
       head_.widen(kKeys, token, keys_ + token * width_);
-      for (const auto operand : {kQueries, kKeys, kDecays}) {
-        std::fill_n(cotangent(operand, token), width_, 0.0f);
-      }
+      std::fill_n(cotangent(kQueries, token), width_, 0.0f);
+      std::fill_n(cotangent(kKeys, token), width_, 0.0f);
+      std::fill_n(cotangent(kDecays, token), run.options.decays_by_channel ? width_ : 1, 0.0f);
+      *cotangent(kRates, token) = 0;
     }
   }
 
@@ -173,7 +174,7 @@ class Gradients {
     const float of_update = dot(of_state, key, width_);
     const float of_value = head_.rate(token) * of_update;
     cotangent(kValues, token)[row] = of_value;
-    cotangent(kRates, token)[row] = of_update * changes_[token];
+    *cotangent(kRates, token) += of_update * changes_[token];
     add_multiple(cotangent(kKeys, token), head_.rate(token) * changes_[token], of_state, width_);
     if (run_.options.corrects) {
       float* const decayed = after;
@@ -184,7 +185,11 @@ class Gradients {
     }
 
     float* const of_decays = cotangent(kDecays, token);
-    for (int64_t i = 0; i < width_; ++i) of_decays[i] += of_state[i] * before[i];
+    if (run_.options.decays_by_channel) {
+      for (int64_t i = 0; i < width_; ++i) of_decays[i] += of_state[i] * before[i];
+    } else {
+      *of_decays += dot(of_state, before, width_);
+    }
     head_.decay(of_state, token);
   }
 

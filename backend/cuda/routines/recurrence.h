@@ -15,8 +15,10 @@ std::unique_ptr<Launcher> make_recurrence_launcher(const Target& target, const R
 std::unique_ptr<Launcher> make_recurrence_gradients_launcher(const Target& target,
                                                              const RoutineStep& step);
 
-TokenRows token_rows(const Tensor& tensor);
+/// Other memory, which lies as the tensor does.
+TokenRows token_rows(const Tensor& tensor, void* data);
 RecurrenceParameters parameters_of(const RecurrenceRun& run);
+RecurrenceCotangents cotangents_of(const RecurrenceRun& run);
 
 /// The start of a kernel in this file of kernels/recurrence. Its `Form` has the step's dtype and
 /// options, and these further constants.

@@ -16,24 +16,35 @@ constexpr int kMostThreads = 256;
 /// Of one operand in shared memory.
 constexpr int kMostStagedFloats = 2048;
 
+TokenRows rows_of(const Tensor& tensor) { return token_rows(tensor, tensor.data); }
+
 }  // namespace
 
-TokenRows token_rows(const Tensor& tensor) {
-  return {tensor.data, tensor.strides[0], tensor.strides[1], tensor.strides[2]};
+TokenRows token_rows(const Tensor& tensor, void* data) {
+  return {data, tensor.strides[0], tensor.strides[1], tensor.strides[2]};
 }
 
 RecurrenceParameters parameters_of(const RecurrenceRun& run) {
-  return {.queries = token_rows(run.input(kQueries)),
-          .keys = token_rows(run.input(kKeys)),
-          .values = token_rows(run.input(kValues)),
-          .decays = token_rows(run.input(kDecays)),
-          .rates = token_rows(run.input(kRates)),
+  return {.queries = rows_of(run.input(kQueries)),
+          .keys = rows_of(run.input(kKeys)),
+          .values = rows_of(run.input(kValues)),
+          .decays = rows_of(run.input(kDecays)),
+          .rates = rows_of(run.input(kRates)),
           .state = reinterpret_cast<const float*>(run.input(kState).data),
-          .result = token_rows(run.result()),
+          .result = rows_of(run.result()),
           .last_state = reinterpret_cast<float*>(run.last_state().data),
           .length = run.length(),
           .heads = static_cast<int32_t>(run.heads()),
           .heads_per_key_head = static_cast<int32_t>(run.heads_per_key_head())};
+}
+
+RecurrenceCotangents cotangents_of(const RecurrenceRun& run) {
+  return {.queries = rows_of(run.cotangent(kQueries)),
+          .keys = rows_of(run.cotangent(kKeys)),
+          .values = rows_of(run.cotangent(kValues)),
+          .decays = rows_of(run.cotangent(kDecays)),
+          .rates = rows_of(run.cotangent(kRates)),
+          .state = reinterpret_cast<float*>(run.cotangent(kState).data)};
 }
 
 KernelText recurrence_text(const RoutineStep& step, std::string_view file,

@@ -30,12 +30,6 @@ RoutineUse use_of(Routine routine, const Recurrence& r) {
           {}};
 }
 
-Shape shape_of_unshared_keys(const Recurrence& r) {
-  Shape shape = r.values.shape();
-  shape.back() = r.keys.shape(3);
-  return shape;
-}
-
 }  // namespace
 
 Recurrence Recurrence::of(std::span<const array> operands, bool corrects) {
@@ -65,18 +59,20 @@ std::vector<array> Recurrence::composed(StreamOrDevice s) const {
     return {zeros(values.shape(), values.dtype(), s), state};
   }
   const Recurrence wide = unshared(s);
+  const array gates = decays.ndim() == 4 ? decays : expand_dims(decays, 3, s);
+  const array strengths = expand_dims(rates, 3, s);
   array memory = state;
   std::vector<array> results;
   for (int64_t t = 0; t < values.shape(1); ++t) {
     const auto row = [&](const array& a) { return expand_dims(take(a, t, 1, s), 2, s); };
     const auto column = [&](const array& a) { return expand_dims(take(a, t, 1, s), 3, s); };
     const array key = row(wide.keys);
-    memory = multiply(memory, row(wide.decays), s);
+    memory = multiply(memory, row(gates), s);
     array change = column(wide.values);
     if (corrects) {
       change = subtract(change, sum(multiply(memory, key, s), -1, /*keepdims=*/true, s), s);
     }
-    memory = add(memory, multiply(multiply(change, column(wide.rates), s), key, s), s);
+    memory = add(memory, multiply(multiply(change, column(strengths), s), key, s), s);
     results.push_back(sum(multiply(memory, row(wide.queries), s), -1, /*keepdims=*/false, s));
   }
   return {astype(stack(results, 1, s), values.dtype(), s), memory};
@@ -86,14 +82,11 @@ Recurrence Recurrence::unshared(StreamOrDevice s) const {
   const auto for_each_head = [&](const array& a) {
     return repeat(astype(a, float32, s), values.shape(2) / a.shape(2), 2, s);
   };
-  const auto for_each_channel = [&](const array& a, const Shape& shape) {
-    return a.ndim() == 4 ? a : broadcast_to(expand_dims(a, 3, s), shape, s);
-  };
   return {for_each_head(queries),
           for_each_head(keys),
           astype(values, float32, s),
-          for_each_channel(decays, shape_of_unshared_keys(*this)),
-          for_each_channel(rates, values.shape()),
+          decays,
+          rates,
           state,
           corrects};
 }
@@ -103,9 +96,12 @@ std::vector<array> Recurrence::gradients(const array& of_result, const array& of
   RoutineUse use = use_of(Routine::recurrence_gradients, *this);
   use.inputs.push_back({of_result});
   use.inputs.push_back({of_last_state});
-  const RoutineUse::Output as_keys{shape_of_unshared_keys(*this), float32};
-  const RoutineUse::Output as_values{values.shape(), float32};
-  use.outputs = {as_keys, as_keys, as_values, as_keys, as_values, {state.shape(), float32}};
+  Shape per_channel = values.shape();
+  per_channel.back() = keys.shape(3);
+  for (const Shape& shape :
+       {per_channel, per_channel, values.shape(), decays.shape(), rates.shape(), state.shape()}) {
+    use.outputs.push_back({shape, float32});
+  }
   return use.apply(s);
 }
 

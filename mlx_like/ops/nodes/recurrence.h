@@ -21,10 +21,10 @@ struct Recurrence {
   bool has_routine() const;
   /// The result and the last state, by the routine if there is one.
   std::vector<array> apply(StreamOrDevice s) const;
-  /// The same in plain ops, token by token. The rates may also have the values' shape.
+  /// The same in plain ops, token by token.
   std::vector<array> composed(StreamOrDevice s) const;
 
-  /// In float32, and with nothing shared: its cotangents are those that `gradients` gives.
+  /// In float32, and with keys for each head: its cotangents are those that `gradients` gives.
   Recurrence unshared(StreamOrDevice s) const;
   /// The outputs of Routine::recurrence_gradients.
   std::vector<array> gradients(const array& of_result, const array& of_last_state,

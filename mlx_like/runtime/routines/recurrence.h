@@ -13,10 +13,9 @@
 //
 // Routine::recurrence_gradients
 //   inputs   those above, and then the cotangents of the two outputs
-//   outputs  a cotangent in float32 for each of the six inputs, before any sum over what they
-//   share:
-//            those of the queries, keys and decays are (batch, length, heads, key width), and that
-//            of the rates has the values' shape
+//   outputs  a cotangent in float32 for each of the six inputs. Those of the queries and the keys
+//            are (batch, length, heads, key width), still to be summed over the heads that share
+//            them
 //
 // Queries, keys and values lie in rows, and they and the result have one dtype, float32 or a half.
 // The rest is float32 and row-major. Consecutive heads share a key head. There are no parameters.

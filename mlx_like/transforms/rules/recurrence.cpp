@@ -63,11 +63,9 @@ Tangents composed_jvp(const RoutineUse& use, const Arrays& /*outputs*/, const Ta
   return {products.begin(), products.end()};
 }
 
-/// Sums a cotangent over the heads or the channels that share an element of the input.
+/// Sums a cotangent over the heads that share an element of the input.
 array summed_for(const array& input, array cotangent) {
-  if (input.ndim() == 3) {
-    cotangent = sum(cotangent, 3);
-  } else if (input.shape(2) != cotangent.shape(2)) {
+  if (input.shape(2) != cotangent.shape(2)) {
     cotangent = sum(unflatten(cotangent, 2, {input.shape(2), -1}), 3);
   }
   return astype(cotangent, input.dtype());

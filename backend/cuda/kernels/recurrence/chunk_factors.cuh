@@ -2,14 +2,13 @@
 // chunk's queries and keys as the rows of Q and K, and D(i, j) the product of the decays after
 // token j up to token i:
 //
-//   to_updates = (I + the strictly lower part of diag(β) (K Kᵀ ⊙ D))⁻¹ diag(β)
+//   to_updates = (I + the strictly lower part of diag(β) (K Kᵀ ⊙ D))⁻¹
 //   to_results = the lower part of Q Kᵀ ⊙ D
 //
 // D is made of products alone, so a decay may be zero. The inverse is found by substitution.
 #pragma once
 
-#include "backend/cuda/kernels/common/warp_products.cuh"
-#include "backend/cuda/kernels/recurrence/parameters.h"
+#include "backend/cuda/kernels/recurrence/fragments.cuh"
 
 namespace mlx_like::cuda::recurrence {
 
@@ -39,42 +38,36 @@ class ChunkFactoring {
     const auto rows_of = [&](const TokenRows& rows) {
       return rows.at<Element>(example, head / p_.heads_per_key_head) + first * rows.stride;
     };
-    __shared__ Square squares[Form::kWarps][Form::kCorrects ? 2 : 1];
-    Square& scores = squares[warp::number()][0];
-    Square& overlaps = squares[warp::number()][Form::kCorrects ? 1 : 0];
+    __shared__ WideSquare squares[Form::kWarps][Form::kCorrects ? 2 : 1];
+    WideSquare& scores = squares[warp::number()][0];
+    WideSquare& overlaps = squares[warp::number()][Form::kCorrects ? 1 : 0];
     multiply(rows_of(p_.queries), rows_of(p_.keys), count, scores, overlaps);
 
     ChunkFactors& to = c_.factors[(example * p_.heads + head) * c_.chunks + chunk];
-    const float weight = Form::kCorrects ? 1 : rate;
     float from_start = 1;
     float left = 1;
 #pragma unroll
     for (int i = 0; i < kChunkLength; ++i) {
       const float factor = __shfl_sync(warp::kAllLanes, decay, i);
       (i <= j ? from_start : left) *= factor;
-      to.to_results[i * kChunkLength + j] = i < j ? 0.0f : scores.at[i][j] * left * weight;
+      to.to_results[i * kChunkLength + j] = i < j ? 0.0f : scores.at[i][j] * left;
       if constexpr (Form::kCorrects) {
         overlaps.at[i][j] *= left * __shfl_sync(warp::kAllLanes, rate, i);
       }
     }
+    to.rates[j] = rate;
     to.from_start[j] = from_start;
-    to.to_end[j] = left * weight;
-    if constexpr (Form::kCorrects) invert(overlaps, rate, to.to_updates);
+    to.to_end[j] = left;
+    if constexpr (Form::kCorrects) invert(overlaps, to);
   }
 
  private:
   using Element = typename Form::Element;
-  /// The parts of a square, of 16 × 8 each.
-  using Sums = float[2][4][4];
-
-  struct alignas(16) Square {
-    float at[kChunkLength][kChunkLength + 4];
-  };
 
   /// Of the lower triangles. A sum's terms may come in any order, so each lane loads whole vectors.
   __forceinline__ void multiply(const Element* queries, const Element* keys, int count,
-                                Square& scores, Square& overlaps) const {
-    Sums score_sums = {}, overlap_sums = {};
+                                WideSquare& scores, WideSquare& overlaps) const {
+    SquareSums score_sums = {}, overlap_sums = {};
 #pragma unroll 4
     for (int start = 0; start < Form::kKeyWidth; start += 32) {
       const int column = start + 8 * warp::in_quad();
@@ -94,7 +87,8 @@ class ChunkFactoring {
     __syncwarp();
   }
 
-  static __forceinline__ void add_products(Sums& sums, const uint4 (&a)[4], const uint4 (&b)[4]) {
+  static __forceinline__ void add_products(SquareSums& sums, const uint4 (&a)[4],
+                                           const uint4 (&b)[4]) {
 #pragma unroll
     for (int m = 0; m < 2; ++m) {
       const uint4 upper = a[2 * m], lower = a[2 * m + 1];
@@ -106,28 +100,18 @@ class ChunkFactoring {
     }
   }
 
-  static __forceinline__ void spread(const Sums& sums, Square& to) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-#pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        const float* const two = sums[i / 2][n] + i % 2 * 2;
-        *reinterpret_cast<float2*>(&to.at[8 * i + warp::quad()][8 * n + 2 * warp::in_quad()]) = {
-            two[0], two[1]};
-      }
-    }
-  }
-
   /// Each lane solves for its column.
-  static __forceinline__ void invert(const Square& lower, float rate, Element* to) {
+  static __forceinline__ void invert(const WideSquare& lower, ChunkFactors& to) {
     __syncwarp();
     float column[kChunkLength];
 #pragma unroll
     for (int i = 0; i < kChunkLength; ++i) {
-      column[i] = i == warp::lane() ? rate : 0;
+      column[i] = i == warp::lane() ? 1 : 0;
 #pragma unroll
       for (int m = 0; m < i; ++m) column[i] = fmaf(-lower.at[i][m], column[m], column[i]);
-      to[i * kChunkLength + warp::lane()] = column[i];
+      const Element rounded = column[i];
+      to.to_updates[0][i * kChunkLength + warp::lane()] = rounded;
+      to.to_updates[1][i * kChunkLength + warp::lane()] = column[i] - rounded;
     }
   }
 

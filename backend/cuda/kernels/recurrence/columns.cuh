@@ -39,7 +39,7 @@ class Columns {
         count_(min(kBlockColumns, Form::kKeyWidth - at_.block_line)),
         spans_((p_.length + kSpan - 1) / kSpan),
         updates_(value_feed<float>(memory.updates, g.updates)),
-        of_values_(value_feed<float>(memory.of_values, g.of_values)),
+        of_values_(value_feed<float>(memory.of_values, g.of.values)),
         of_results_(value_feed<Element>(memory.of_results, p_.result)),
         queries_(key_feed(memory.queries, p_.queries)),
         keys_(key_feed(memory.keys, p_.keys)),
@@ -90,7 +90,7 @@ class Columns {
 #pragma unroll
         for (int i = 0; i < Form::kLines; ++i) of_queries(t, i) = state.dot(i, of_result.own);
       }
-      store(of_queries, g_.of_queries, first, count);
+      store(of_queries, g_.of.queries, first, count);
     };
     for_each_stage<Form, false>(0, p_.length, work, updates_, keys_, decays_, of_results_);
   }
@@ -120,8 +120,8 @@ class Columns {
       }
       of_state.for_each([&](int i, int j) { of_state.own[i][j] *= decay(t, i); });
     }
-    store(of_keys, g_.of_keys, first, count);
-    store(of_decays, g_.of_decays, first, count);
+    store(of_keys, g_.of.keys, first, count);
+    store(of_decays, g_.of.decays, first, count);
   }
 
   float decay(int t, int i) const { return decays_[t][Form::kDecaysByChannel ? at_.line(i) : 0]; }

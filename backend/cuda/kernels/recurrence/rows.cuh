@@ -63,14 +63,14 @@ class Rows {
       }
       of_updates.finish(count, count_, [&](int t, int row, float of_update) {
         const int64_t place = (first + t) * g.updates.stride + row;
-        own<float>(g.of_values)[place] = of_update * *in.rates[t];
-        own<float>(g.of_rates)[place] = of_update * changes[t][row];
+        own<float>(g.of.values)[place] = of_update * *in.rates[t];
+        own<float>(g.of.rates)[place] = of_update * changes[t][row];
         own<float>(g.updates)[place] = changes[t][row] * *in.rates[t];
       });
     };
     for_each_stage<Form, true>(0, p_.length, work, in.queries, in.keys, in.decays, in.rates,
                                of_results, changes);
-    store(g.of_state);
+    store(g.of.state);
   }
 
  private:
