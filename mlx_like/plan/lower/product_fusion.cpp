@@ -289,6 +289,7 @@ class ProductFuser {
     const auto is_read = [&](BufferId id) { return footprint.reads(id); };
     if (footprint.disturbs(rest) || std::ranges::any_of(footprint.written, is_read)) return;
     step.prologue = *kernel;
+    if (!fits(step)) return step.prologue.reset();
     step.keeps_x = static_cast<size_t>(readers_[x]) > uses_of_x;
     gone_[writer] = true;
   }

@@ -9,6 +9,7 @@ from pathlib import Path
 import mlx_like.core as mx
 import numpy as np
 import pytest
+
 from conftest import HAS_CUDA, needs_cuda
 
 INDEX = "const int i = blockIdx.x * blockDim.x + threadIdx.x;\n"

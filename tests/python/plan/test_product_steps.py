@@ -156,6 +156,32 @@ def test_one_row_loses_little_more_than_its_own_rounding(gpu, format, dtype):
     assert np.linalg.norm(on_cpu(layer(x)) - exact) <= 1.5 * np.linalg.norm(rounded - exact)
 
 
+@pytest.mark.parametrize("rows", [3, 7])
+def test_a_prologue_takes_by_its_own_reduction(gpu, rows):
+    layer = Linear(256, 512, format="dense", dtype=mx.float16)
+
+    def block(x):
+        return [layer(x - mx.take_along_axis(x, mx.argmax(x, -1, keepdims=True), -1))]
+
+    check(block, normal(rows, 512, dtype=mx.float16))
+
+
+def test_an_epilogue_checks_only_the_indices_of_rows_that_exist(gpu):
+    x, w, table = mx.ones((24, 512), mx.float16), mx.ones((256, 512), mx.float16), mx.arange(16)
+    mx.eval(x, w, table)
+    assert (table[(x @ w.T - 500).astype(mx.int32)] == 12).all()
+
+
+def test_a_prologue_stays_apart_if_its_table_does_not_fit_beside_the_weights(gpu, run_python):
+    program = """
+        table, w = (mx.ones((24000, 512), mx.float16, stream=mx.cpu) for _ in range(2))
+        mx.eval(table, w)
+        mx.set_memory_limit(40 << 20)
+        print((table[mx.array([1, 2])] @ w.T).max().item())
+    """
+    assert run_python(program).stdout == "512.0\n"
+
+
 def test_a_bad_index_in_an_epilogue_is_an_index_error(gpu):
     layer = Linear(64, 128, format="4-64", dtype=mx.float16)
     table, x = normal(3, 64, dtype=mx.float16), normal(2, 128, dtype=mx.float16)

@@ -1,6 +1,7 @@
 """A stream reports a kernel as done only once it has ended."""
 
 import pytest
+
 from conftest import needs_cuda
 
 # It lets the kernel behind it start, and only two milliseconds later writes its result.

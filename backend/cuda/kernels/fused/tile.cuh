@@ -192,8 +192,10 @@ __forceinline__ Pack<int64_t, N> check_index(const At& at, int slot, const Pack<
   T culprit = 0;
   const auto positions = make_pack<N>([&](int i) {
     const int64_t position = scalar::checked_index(indices[i], extents[i]);
-    failed |= position < 0;
-    culprit = position < 0 ? indices[i] : culprit;
+    // In an epilogue, a vector that is not live has sums that mean nothing.
+    const bool is_bad = position < 0 && at.live[i / At::kWidth];
+    failed |= is_bad;
+    culprit = is_bad ? indices[i] : culprit;
     return position < 0 ? 0 : position;
   });
   if (failed) {

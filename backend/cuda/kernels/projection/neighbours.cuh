@@ -35,6 +35,7 @@ class BlockTeam {
   using Index = typename Variant::Index;
   static constexpr int kMembers = Variant::kMembers;
 
+  /// A team past the last row repeats the first, and stores the same values again.
   __forceinline__ explicit BlockTeam(const typename Variant::Parameters& p)
       : p_(p), exists_(threadIdx.x / kMembers < p.frame.row_count) {
     if constexpr (Variant::kKeptRank > 0) {
@@ -50,7 +51,7 @@ class BlockTeam {
     const bool has_part = member() < static_cast<Index>(p_.frame.row_length) / Variant::kWidth;
     auto part = tile_at(p_, origin_, has_part ? member() : 0, Index{kMembers});
 #pragma unroll
-    for (bool& live : part.live) live &= has_part && exists_;
+    for (bool& live : part.live) live &= has_part;
     return part;
   }
 
