@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "backend/cuda/jit/batches.h"
+#include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/libraries/matmul.h"
 #include "backend/cuda/routines/routines.h"
@@ -35,13 +36,19 @@ CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps
   }
 }
 
-size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
+bool CudaExecutable::start_compiling(const Arguments& arguments) {
   const ContextScope scope(gpu_);
-  // This comes before any run, and before a product opens cuBLASLt, which compiling can overlap.
   if (!warmed_) {
     for (const auto& launcher : launchers_) launcher->warm(arguments);
     warmed_ = true;
   }
+  return Compilation::is_background_busy();
+}
+
+size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
+  const ContextScope scope(gpu_);
+  // This comes before any run, and before a product opens cuBLASLt, which compiling can overlap.
+  if (!warmed_) start_compiling(arguments);
   size_t most = 0;
   for (Stretch& stretch : stretches_) {
     for (size_t i = stretch.first; i < stretch.end; ++i) {

@@ -19,6 +19,7 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Target& target, std::span<const Step> steps);
 
+  bool start_compiling(const Arguments& arguments) override;
   size_t scratch_bytes(const Arguments& arguments) override;
 
   /// Launches the steps in order. Returns whether the last raises the signal itself.

@@ -53,6 +53,9 @@ class Marker {
 class Executable {
  public:
   virtual ~Executable() = default;
+  /// Starts compiling what a run needs, and says whether the backend is compiling anything. Only
+  /// the parameters are bound yet. It may come long before the first run, and must not wait.
+  virtual bool start_compiling(const Arguments& /*arguments*/) { return false; }
   /// The scratch that a run needs. Only the parameters are bound yet.
   virtual size_t scratch_bytes(const Arguments& arguments) = 0;
 };

@@ -20,6 +20,17 @@ constexpr int kMaxThreads = 8;
 /// Compiles in the order of arrival, on threads that last only while there is work.
 class Background {
  public:
+  /// Its threads may outlive static destructors.
+  static Background& instance() {
+    static auto* const background = new Background;
+    return *background;
+  }
+
+  bool is_busy() {
+    const std::lock_guard lock(mutex_);
+    return threads_ > 0;
+  }
+
   void add(const std::shared_ptr<Compilation>& compilation) {
     const std::lock_guard lock(mutex_);
     waiting_.emplace_back(compilation);
@@ -72,9 +83,10 @@ Compilation::Compilation(std::string source, int compute_capability, DiskCache c
 Compilation::Compilation(std::string image) : cubin_(std::move(image)) {}
 
 void Compilation::start_in_background(const std::shared_ptr<Compilation>& compilation) {
-  static auto* const background = new Background;  // Its threads may outlive static destructors.
-  background->add(compilation);
+  Background::instance().add(compilation);
 }
+
+bool Compilation::is_background_busy() { return Background::instance().is_busy(); }
 
 const std::string& Compilation::cubin() {
   const std::lock_guard lock(mutex_);

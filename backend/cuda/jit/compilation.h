@@ -19,6 +19,7 @@ class Compilation {
 
   /// Has another thread call `cubin`, unless the compilation is dropped first.
   static void start_in_background(const std::shared_ptr<Compilation>& compilation);
+  static bool is_background_busy();
 
   /// From the disk cache, or else from NVRTC. Throws DeviceError; the next call then tries again.
   const std::string& cubin();

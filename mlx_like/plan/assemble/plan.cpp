@@ -60,6 +60,7 @@ class Assembler {
             true;
     }
     for (const auto& segment : segments) add_stage(segment);
+    link_segments();
     add_rollbacks(segments, rollback_order);
     for (Result result : draft_.results) {
       result.buffer = slot_of(result.buffer);
@@ -194,6 +195,16 @@ class Assembler {
     segment.points = draft_.symbols.zero();
     for (const size_t step : step_numbers) add_work(std::move(steps_[step].step), segment);
     lay_out_arena(draft_.symbols, temporary_bytes, segment);
+  }
+
+  void link_segments() {
+    std::map<const Worker*, Segment*> last;
+    for (Plan::Stage& stage : plan_.stages) {
+      Segment& segment = stage.segment;
+      if (segment.action) continue;
+      if (Segment* before = std::exchange(last[segment.worker.get()], &segment))
+        before->next = &segment;
+    }
   }
 
   void add_work(Work work, Segment& segment) {

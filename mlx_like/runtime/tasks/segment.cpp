@@ -9,6 +9,31 @@
 #include "mlx_like/runtime/tasks/stepwise.h"
 
 namespace mlx_like {
+namespace {
+
+Executable& executable_of(const Segment& segment, Queue& queue) {
+  std::unique_ptr<Executable>& executable = segment.prepared->executable;
+  if (!executable) {
+    executable = segment.worker->backend().prepare(queue, segment.steps);
+    segment.worker->adopt(segment.prepared);
+  }
+  return *executable;
+}
+
+/// A run that must wait for the compiler anyway has the later segments compiled beside its own.
+void compile_ahead(const Segment& first, Queue& queue, const Arguments& unbound) {
+  if (!executable_of(first, queue).start_compiling(unbound)) return;
+  try {
+    for (const Segment* later = first.next; later != nullptr; later = later->next) {
+      if (later->prepared->executable) return;
+      if (!executable_of(*later, queue).start_compiling(unbound)) return;
+    }
+  } catch (const std::exception&) {
+    return;  // That segment's own run meets the same error, and reports it.
+  }
+}
+
+}  // namespace
 
 SegmentTask::SegmentTask(std::shared_ptr<const Segment> segment,
                          std::shared_ptr<const std::vector<int64_t>> params,
@@ -122,13 +147,9 @@ bool SegmentTask::find_room(const Run& run) {
     return bytes == 0 || give(*buffer, Use::write);
   };
   const auto lease_scratch = [&] {
-    Prepared& prepared = *segment_->prepared;
-    if (!prepared.executable) {
-      prepared.executable = worker().backend().prepare(run.queue, segment_->steps);
-      worker().adopt(segment_->prepared);
-    }
     const Arguments unbound{params_->data(), params_->size(), nullptr, 0};
-    return lease(scratch_, prepared.executable->scratch_bytes(unbound));
+    if (!segment_->prepared->executable) compile_ahead(*segment_, run.queue, unbound);
+    return lease(scratch_, segment_->prepared->executable->scratch_bytes(unbound));
   };
 
   size_t given = 0;

@@ -30,7 +30,9 @@ struct Segment {
   std::optional<Param> points;
   /// It writes nothing that a later evaluation, or another GPU task, will read.
   bool serves_only_the_cpu = false;
-  /// Filled on the first run.
+  /// The plan's next one that has steps for the same worker.
+  const Segment* next = nullptr;
+  /// Filled on the first run, or on that of an earlier one.
   std::shared_ptr<Prepared> prepared = std::make_shared<Prepared>();
 };
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 import kernel_families
+from conftest import PATIENCE
 
 KIB = 1024
 # By compute capability: the shared memory of a block, and the threads of a multiprocessor.
@@ -116,3 +117,22 @@ def test_a_replayed_graph_has_the_scalars_of_its_own_run(run_on, monkeypatch):
     graphs = re.findall(r"(?m)^graph (.*)", run_on(90, source))
     found = [tuple(map(int, re.findall(r"\b7000\d\b", graph))) for graph in graphs]
     assert found == runs[3:]
+
+
+def test_later_segments_compile_beside_the_first(run_on, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
+    source = f"""
+        import time
+
+        def await_both_kernels(x):
+            deadline = time.monotonic() + {PATIENCE}
+            while mx.counters()["compilations"] < 2 and time.monotonic() < deadline:
+                time.sleep(0.01)
+            print("compiled", mx.counters()["compilations"])
+            return x
+
+        first = mx.exp(mx.array([1.0] * 64))
+        (between,) = mx.host_call(await_both_kernels, [first], [first.shape], [first.dtype])
+        mx.eval(mx.tanh(between))
+    """
+    assert "compiled 2" in run_on(90, source)
