@@ -28,6 +28,7 @@ class Explainer {
       : plan_(plan), walk_(walk), writers_(plan.slots.size()) {}
 
   std::string explain() {
+    explain_recomputation();
     size_t kernels = 0;
     for (size_t number = 0; number < plan_.stages.size(); ++number) {
       const Segment& segment = plan_.stages[number].segment;
@@ -55,6 +56,15 @@ class Explainer {
     Shape shape;
     for (; first != last; ++first) shape.push_back(value(*first));
     return shape;
+  }
+
+  void explain_recomputation() {
+    const auto& [values, added_steps] = plan_.rematerialized;
+    if (values.empty()) return;
+    int64_t bytes = 0;
+    for (const Param size : values) bytes += value(size);
+    text_ += concat("Recomputes ", counted(values.size(), "value"), " of ", bytes,
+                    " bytes in all, with ", counted(added_steps, "kernel"), ", to save memory\n");
   }
 
   std::string describe(const FusedStep& step) const {

@@ -31,19 +31,22 @@ struct Usage {
 
 class Assembler {
  public:
-  explicit Assembler(const Walk& walk)
-      : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)), usages_(draft_.buffers.size()) {}
+  explicit Assembler(const Walk& walk) : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)) {}
 
   Plan assemble() {
     settle_checks(draft_, steps_);
     // A product step could join work from the two sides of a commit.
     const bool reads_commits = reads_committed_values(draft_, steps_);
     if (!walk_.is_debugged() && !reads_commits) fuse_products(draft_, steps_);
-    const std::vector<int64_t> bytes = allocated_bytes();
+    std::vector<int64_t> bytes = allocated_bytes();
     if (!walk_.is_debugged()) {
       try_order(reads_commits, [&] { reorder(steps_, bytes, draft_.results); });
+      if (!reads_commits) plan_.rematerialized = rematerialize(draft_, steps_, allocated_);
+      for (size_t id = bytes.size(); id < draft_.buffers.size(); ++id)
+        bytes.push_back(draft_.symbols.peek(draft_.buffers[id].bytes));
       try_order(reads_commits, [&] { overlap_streams(steps_, bytes); });
     }
+    usages_.resize(draft_.buffers.size());
     const RollbackOrder rollback_order = RollbackOrder::of(draft_, steps_).value();
     const auto segments = cut_into_segments(steps_, bytes, rollback_order.of_reader);
     for (size_t segment = 0; segment < segments.size(); ++segment) {
@@ -93,17 +96,16 @@ class Assembler {
   std::vector<int64_t> allocated_bytes() {
     Symbols& symbols = draft_.symbols;
     std::vector<int64_t> bytes(draft_.buffers.size());
-    Sym total = symbols.zero();
     for (const PlacedStep& placed : steps_) {
       for_each_access(placed.step, [&](const Access& access, Use) {
         const DraftBuffer& buffer = draft_.buffers[access.buffer];
         if (buffer.leaf || bytes[access.buffer] != 0) return;
         bytes[access.buffer] = symbols.peek(buffer.bytes);
-        total = symbols.add(total, buffer.bytes);
+        allocated_ = symbols.add(allocated_, buffer.bytes);
       });
     }
     int64_t bound = kMaxSegmentBytes;
-    while (bound < kMaxElements && symbols.less(symbols.constant(bound), total)) bound *= 4;
+    while (bound < kMaxElements && symbols.less(symbols.constant(bound), allocated_)) bound *= 4;
     return bytes;
   }
 
@@ -262,6 +264,8 @@ class Assembler {
   const Walk& walk_;
   Draft draft_;
   std::vector<PlacedStep> steps_;
+  /// The sum of the buffers that the steps came with, but for the leaves.
+  Sym allocated_ = draft_.symbols.zero();
   std::vector<Usage> usages_;
   Plan plan_;
 };

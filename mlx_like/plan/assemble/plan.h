@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "mlx_like/plan/assemble/rematerialize.h"
 #include "mlx_like/plan/assemble/upload_predictor.h"
 #include "mlx_like/plan/key/walk.h"
 #include "mlx_like/plan/lower/draft.h"
@@ -67,6 +68,7 @@ struct Plan {
 
   int in_place_updates = 0;
   Param copied_bytes = 0;
+  Rematerialized rematerialized;
 };
 
 std::shared_ptr<const Plan> make_plan(const Walk& walk);

@@ -173,14 +173,18 @@ SmallVector<BufferId> Draft::buffers_of(const Kernel& host, const Kernel& guest)
   return touched;
 }
 
+int64_t Draft::memory_of(Device gpu) {
+  const auto [known, is_new] = memory_of_gpu_.try_emplace(gpu.index);
+  if (is_new) {
+    const size_t total = std::get<int64_t>(device_info(gpu).at("total_memory"));
+    known->second = static_cast<int64_t>(std::min(total, gpu_limit_));
+  }
+  return known->second;
+}
+
 bool Draft::fit_in_one_kernel(Device device, SmallVector<BufferId> touched) {
   if (device.type != Device::gpu) return true;
-  const auto [known, is_new] = kernel_bytes_of_gpu_.try_emplace(device.index);
-  int64_t& allowed = known->second;
-  if (is_new) {
-    const size_t total = std::get<int64_t>(device_info(device).at("total_memory"));
-    allowed = static_cast<int64_t>(std::min(total, gpu_limit_) / 2);
-  }
+  const int64_t allowed = memory_of(device) / 2;
   std::ranges::sort(touched);
   Sym sum = symbols.zero();
   for (size_t i = 0; i < touched.size(); ++i) {

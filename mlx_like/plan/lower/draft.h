@@ -162,6 +162,9 @@ struct Draft {
   /// The buffers that an expression reads.
   SmallVector<BufferId> sources_of(ExprId value);
 
+  /// The bytes that a GPU may hold: its memory, or the limit if that is lower.
+  int64_t memory_of(Device gpu);
+
   /// A kernel's buffers must be on its GPU together, so fusion stops at half of what that may hold.
   bool fit_in_one_kernel(Device device, SmallVector<BufferId> touched);
 
@@ -177,7 +180,7 @@ struct Draft {
   /// From this one on, the steps are all of one stream, and none is an action.
   size_t private_steps_ = 0;
   size_t gpu_limit_;
-  std::map<int, int64_t> kernel_bytes_of_gpu_;
+  std::map<int, int64_t> memory_of_gpu_;
 };
 
 }  // namespace mlx_like::plan
