@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import importlib
-import itertools
 import math
 import random
 import statistics
@@ -184,8 +183,9 @@ def serve(model: Model) -> Figures:
             [draw.randrange(64, 192) for _ in range(requests)],
             samplers=[sampling.make_sampler(temp=0.7, top_p=0.95) for _ in range(requests)],
         )
-        tokens = list(itertools.chain.from_iterable(iter(generator.next_generated, [])))
-        seconds = (time.perf_counter() - start) / len(tokens)
+        # A request's last response holds the whole batch's cache, so none is kept.
+        tokens = sum(map(len, iter(generator.next_generated, [])))
+        seconds = (time.perf_counter() - start) / tokens
         return Figures(seconds, f"{1 / seconds:,.0f} tokens/s", model.bytes.read_by(BATCH) / BATCH)
 
     answer(48)

@@ -6,6 +6,7 @@
 namespace mlx_like::cuda::projection {
 
 // The instruction names each of its registers, so each height has a text of its own.
+// clang-format off
 #define MLX_LIKE_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define MLX_LIKE_NAMES_64 \
   MLX_LIKE_NAMES_32       \
@@ -16,6 +17,7 @@ namespace mlx_like::cuda::projection {
 #define MLX_LIKE_NAMES_128 \
   MLX_LIKE_NAMES_96        \
       ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+// clang-format on
 #define MLX_LIKE_SUMS_8(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
 #define MLX_LIKE_SUMS_16(i) MLX_LIKE_SUMS_8(i), MLX_LIKE_SUMS_8(i + 1)
 #define MLX_LIKE_SUMS_32(i) MLX_LIKE_SUMS_16(i), MLX_LIKE_SUMS_16(i + 2)
