@@ -29,6 +29,7 @@ namespace mlx_like {
 
 /// The options of both routines.
 struct RecurrenceOptions {
+  /// The widest key or value.
   static constexpr int64_t kMaxWidth = 256;
 
   int16_t key_width = 0;
@@ -48,12 +49,14 @@ class RecurrenceRun {
   explicit RecurrenceRun(const RoutineRun& run)
       : options(run.options<RecurrenceOptions>()), run_(run) {}
 
+  /// The input in this place.
   const Tensor& input(Operand operand) const { return run_.inputs[operand]; }
   /// For the gradients, these two are cotangents.
   const Tensor& result() const { return outcome(0); }
   const Tensor& last_state() const { return outcome(1); }
   const Tensor& cotangent(Operand operand) const { return run_.outputs[operand]; }
 
+  /// The extents of the values, and how many of their heads share a key head.
   int64_t batch() const { return input(kValues).shape[0]; }
   int64_t length() const { return input(kValues).shape[1]; }
   int64_t heads() const { return input(kValues).shape[2]; }
