@@ -82,7 +82,7 @@ class Parser {
   template <class Number>
   Number number() {
     Number result;
-    std::memcpy(&result, bytes(sizeof result).data(), sizeof result);
+    bytes(sizeof result).copy(reinterpret_cast<char*>(&result), sizeof result);
     return result;
   }
 

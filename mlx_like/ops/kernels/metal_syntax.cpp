@@ -108,12 +108,12 @@ class Translator {
   const Token& at(size_t i) const { return tokens_[std::min(i, tokens_.size() - 1)]; }
 
   std::string_view span(size_t first, size_t last) const {
-    return {at(first).text.data(), at(last).text.data() + at(last).text.size()};
+    return {at(first).text.begin(), at(last).text.end()};
   }
 
   /// The parts must come in their order in the text.
   void replace(std::string_view part, std::string_view replacement) {
-    result_.append(copied_, part.data());
+    result_.append(copied_, part.data() - copied_);
     result_ += replacement;
     copied_ = part.data() + part.size();
   }
