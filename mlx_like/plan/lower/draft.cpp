@@ -1,9 +1,11 @@
 #include "mlx_like/plan/lower/draft.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "mlx_like/plan/lower/fusion.h"
 #include "mlx_like/runtime/devices.h"
+#include "mlx_like/runtime/host/fork.h"
 #include "mlx_like/runtime/step_accesses.h"
 
 namespace mlx_like::plan {
@@ -176,7 +178,10 @@ SmallVector<BufferId> Draft::buffers_of(const Kernel& host, const Kernel& guest)
 int64_t Draft::memory_of(Device gpu) {
   const auto [known, is_new] = memory_of_gpu_.try_emplace(gpu.index);
   if (is_new) {
-    const size_t total = std::get<int64_t>(device_info(gpu).at("total_memory"));
+    // A forked child cannot ask the driver. Any size will do, since its GPU work fails.
+    const size_t total = Fork::lost_the_gpu()
+                             ? std::numeric_limits<int32_t>::max()
+                             : std::get<int64_t>(device_info(gpu).at("total_memory"));
     known->second = static_cast<int64_t>(std::min(total, gpu_limit_));
   }
   return known->second;
