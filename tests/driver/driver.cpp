@@ -16,6 +16,7 @@
 #include <deque>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/driver/cubin.h"
@@ -57,7 +58,7 @@ CUresult make(Handle* handle) {
 
 template <class To, class From>
 CUresult give(To* to, From value) {
-  *to = static_cast<To>(value);
+  *to = static_cast<To>(std::move(value));
   return CUDA_SUCCESS;
 }
 
@@ -73,7 +74,9 @@ CUresult fill(CUdeviceptr address, T value, size_t count) {
   return CUDA_SUCCESS;
 }
 
-const KernelFacts& facts_of(CUfunction function) { return *std::bit_cast<KernelFacts*>(function); }
+const KernelFacts& facts_of(CUfunction function) {
+  return *reinterpret_cast<KernelFacts*>(function);
+}
 
 using Words = std::vector<uint64_t>;
 /// The parameters of each kernel. It also serves as its own executable form.
@@ -194,7 +197,7 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return make(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {
   static const KernelFacts facts{.parameter_bytes = {8, 4}};
-  return give(function, std::bit_cast<CUfunction>(&facts));
+  return give(function, reinterpret_cast<CUfunction>(&facts));
 }
 
 CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,
@@ -202,15 +205,15 @@ CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*,
   const size_t size = size_of_cubin(image);
   if (size == 0) return CUDA_ERROR_NOT_SUPPORTED;
   return give(library,
-              std::bit_cast<CUlibrary>(new std::string(static_cast<const char*>(image), size)));
+              reinterpret_cast<CUlibrary>(new std::string(static_cast<const char*>(image), size)));
 }
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
-  auto* facts = new KernelFacts(facts_of(*std::bit_cast<std::string*>(library), name));
+  auto* facts = new KernelFacts(facts_of(*reinterpret_cast<std::string*>(library), name));
   if (card.capability >= 90 && facts->shared_bytes > 0) facts->shared_bytes -= kReservedSharedBytes;
-  return give(kernel, std::bit_cast<CUkernel>(facts));
+  return give(kernel, reinterpret_cast<CUkernel>(facts));
 }
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
-  return give(function, std::bit_cast<CUfunction>(kernel));
+  return give(function, reinterpret_cast<CUfunction>(kernel));
 }
 CUresult cuKernelSetAttribute(CUfunction_attribute, int, CUkernel, CUdevice) {
   return CUDA_SUCCESS;
@@ -244,15 +247,15 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, voi
 }
 
 CUresult cuGraphCreate(CUgraph* graph, unsigned) {
-  return give(graph, std::bit_cast<CUgraph>(new Graph));
+  return give(graph, reinterpret_cast<CUgraph>(new Graph));
 }
 CUresult cuGraphDestroy(CUgraph graph) {
-  delete std::bit_cast<Graph*>(graph);
+  delete reinterpret_cast<Graph*>(graph);
   return CUDA_SUCCESS;
 }
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
                               const CUDA_KERNEL_NODE_PARAMS* kernel) {
-  *node = std::bit_cast<CUgraphNode>(&std::bit_cast<Graph*>(graph)->emplace_back());
+  *node = reinterpret_cast<CUgraphNode>(&reinterpret_cast<Graph*>(graph)->emplace_back());
   return cuGraphExecKernelNodeSetParams(nullptr, *node, kernel);
 }
 CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
@@ -260,16 +263,17 @@ CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
   return CUDA_SUCCESS;
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return give(executable, std::bit_cast<CUgraphExec>(graph));
+  return give(executable, reinterpret_cast<CUgraphExec>(graph));
 }
 CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS* kernel) {
-  return give(std::bit_cast<Words*>(node), words_of(facts_of(kernel->func), kernel->kernelParams));
+  return give(reinterpret_cast<Words*>(node),
+              words_of(facts_of(kernel->func), kernel->kernelParams));
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
   static const bool shows = std::getenv("STAND_IN_SHOWS_GRAPHS") != nullptr;
-  const Graph& graph = *std::bit_cast<Graph*>(executable);
+  const Graph& graph = *reinterpret_cast<Graph*>(executable);
   if (shows) {
     std::printf("graph");
     for (const Words& words : graph) {

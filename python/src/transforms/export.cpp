@@ -25,7 +25,7 @@ struct Call {
     const bool has_dict = count > 0 && PyDict_Check(positional[count - 1].ptr());
     const bool has_tuple = count > 0 && is_list_or_tuple(positional[0]);
     if (has_dict || has_tuple) {
-      if (named.size() > 0 || count != (has_dict && has_tuple ? 2U : 1U)) {
+      if (!named.empty() || count != (has_dict && has_tuple ? 2U : 1U)) {
         fail<TypeError>(op, "Pass arrays, or else a tuple of arrays and a dict of them.");
       }
       if (has_dict) named = nb::borrow<nb::dict>(owned(PyDict_Copy(positional[count - 1].ptr())));

@@ -77,6 +77,7 @@ TEST_CASE("shapes, strides and ranks are passed only where the source names them
   std::vector<Kind> kinds;
   const CustomKernel kernel =
       text.instantiate({std::vector(3, array({1, 2})), std::vector{float32}});
+  kinds.reserve(kernel.parameters.size());
   for (const auto& parameter : kernel.parameters) kinds.push_back(parameter.kind);
   CHECK(kinds == std::vector{Kind::input, Kind::input, Kind::input, Kind::output, Kind::shape});
 

@@ -103,7 +103,7 @@ TEST_CASE("any text is translated, and keeps its count of lines") {
                                            "_Pragma",
                                            "nounroll",
                                            "define "};
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   for (int round = 0; round < 5000; ++round) {
     std::string text;
     for (size_t left = random() % 12; left > 0; --left) text += pieces[random() % pieces.size()];
@@ -158,7 +158,7 @@ TEST_CASE("scalars and vectors have Metal's types, sizes and values") {
 }
 
 TEST_CASE("a constant rounds to 16 bits as a value does") {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   std::vector<float> values = {0.0f,       65519.0f,     65520.0f,  0x1p-25f,
                                0x1.8p-24f, 0x1.ffep-15f, 0x1p-140f, 0x1.fffffep127f};
   for (int i = 0; i < 100; ++i) {
