@@ -196,7 +196,7 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
 // The only module is that of the event kernels, each of which takes a counter and a value.
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return make(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {
-  static const KernelFacts facts{.parameter_bytes = {8, 4}};
+  static KernelFacts facts{.parameter_bytes = {8, 4}};
   return give(function, reinterpret_cast<CUfunction>(&facts));
 }
 
