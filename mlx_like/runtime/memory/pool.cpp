@@ -86,6 +86,7 @@ Block Pool::take(Buffer& holder, const Worker* first_user) {
 }
 
 Block Pool::take_if_easy(Buffer& holder, const Worker* first_user, size_t margin) {
+  if (cache_limit_ != kNoLimit) trim(cache_limit_);
   if (const Block block = take_kept(holder, first_user); block.memory != nullptr) return block;
   const size_t size = size_class(holder.bytes());
   {

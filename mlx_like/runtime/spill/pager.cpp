@@ -203,6 +203,8 @@ void Pager::note_use(Buffer& buffer) {
 }
 
 void Pager::refuse(std::span<Buffer* const> buffers) const {
+  // As when the pool itself refuses, nothing stays cached that could be freed.
+  pool_.trim();
   const size_t limit = pool_.memory_limit();
   const size_t needed = size_of_blocks(buffers);
   size_t largest = 0;

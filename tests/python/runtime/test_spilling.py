@@ -331,3 +331,24 @@ def test_a_forked_child_reads_a_host_array_whose_pages_are_locked(run_python):
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """)
     assert done.stdout == "6\n"
+
+
+def test_the_limits_free_the_cache_while_values_are_spilled():
+    def leave_cached(size):
+        mx.eval(mx.arange(size // 4) + 1)
+        mx.synchronize()
+
+    with room_for(6 * MIB):
+        spilled = gpu_weights(12)
+    leave_cached(24 * MIB)
+    cached = mx.get_cache_memory()
+    with setting(mx.set_memory_limit, 16 * MIB), pytest.raises(MemoryError):
+        leave_cached(24 * MIB)
+    assert mx.get_cache_memory() <= cached - 23 * MIB
+
+    with setting(mx.set_cache_limit, MIB):
+        cached = mx.get_cache_memory()
+        leave_cached(24 * MIB)
+        leave_cached(4)
+        assert mx.get_cache_memory() < cached + 8 * MIB
+    assert len(spilled) == 12
