@@ -8,7 +8,9 @@
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/stream_overlap.h"
 #include "mlx_like/plan/lower/lowering.h"
-#include "mlx_like/plan/lower/product_fusion.h"
+#include "mlx_like/plan/passes/narrow_stores.h"
+#include "mlx_like/plan/passes/product_fusion.h"
+#include "mlx_like/plan/passes/recompute.h"
 #include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
@@ -31,9 +33,14 @@ struct Usage {
 
 class Assembler {
  public:
-  explicit Assembler(const Walk& walk) : walk_(walk), draft_(lower(walk)), steps_(emit(draft_)) {}
+  explicit Assembler(const Walk& walk) : walk_(walk), draft_(lower(walk)) {}
 
   Plan assemble() {
+    if (!walk_.is_debugged()) {
+      recompute_instead_of_loading(draft_);
+      narrow_stores(draft_);
+    }
+    steps_ = emit(draft_);
     settle_checks(draft_, steps_);
     // A product step could join work from the two sides of a commit.
     const bool reads_commits = reads_committed_values(draft_, steps_);

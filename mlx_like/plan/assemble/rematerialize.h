@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "mlx_like/plan/lower/emit.h"
+#include "mlx_like/plan/passes/emit.h"
 
 namespace mlx_like::plan {
 

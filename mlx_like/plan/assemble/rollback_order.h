@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "mlx_like/plan/lower/emit.h"
+#include "mlx_like/plan/passes/emit.h"
 
 namespace mlx_like::plan {
 

@@ -4,8 +4,6 @@
 #include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/plan/lower/epilogues.h"
 #include "mlx_like/plan/lower/lower_commits.h"
-#include "mlx_like/plan/lower/narrow_stores.h"
-#include "mlx_like/plan/lower/recompute.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -116,9 +114,6 @@ Draft lower(const Walk& walk) {
     commits.note_defined(static_cast<ItemId>(&item - graph.items.data()));
   }
   commits.finish();
-  if (walk.is_debugged()) return draft;
-  recompute_instead_of_loading(draft);
-  narrow_stores(draft);
   return draft;
 }
 

@@ -1,4 +1,4 @@
-#include "mlx_like/plan/lower/recompute.h"
+#include "mlx_like/plan/passes/recompute.h"
 
 #include <algorithm>
 

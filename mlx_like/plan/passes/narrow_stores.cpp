@@ -1,4 +1,4 @@
-#include "mlx_like/plan/lower/narrow_stores.h"
+#include "mlx_like/plan/passes/narrow_stores.h"
 
 #include <algorithm>
 #include <ranges>

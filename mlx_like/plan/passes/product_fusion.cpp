@@ -1,4 +1,4 @@
-#include "mlx_like/plan/lower/product_fusion.h"
+#include "mlx_like/plan/passes/product_fusion.h"
 
 #include <algorithm>
 

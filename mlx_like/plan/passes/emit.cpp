@@ -1,4 +1,4 @@
-#include "mlx_like/plan/lower/emit.h"
+#include "mlx_like/plan/passes/emit.h"
 
 #include <algorithm>
 #include <unordered_map>
