@@ -25,8 +25,14 @@ size_t reported(size_t limit) {
 size_t get_active_memory() { return default_pool().usage().active; }
 size_t get_peak_memory() { return default_pool().usage().peak; }
 void reset_peak_memory() { default_pool().reset_peak(); }
-size_t get_cache_memory() { return default_pool().usage().cached; }
 size_t get_memory_limit() { return reported(default_pool().memory_limit()); }
+
+// Freeing may wait for the driver, so a block that comes back cannot do it itself.
+size_t get_cache_memory() {
+  Pool& pool = default_pool();
+  pool.trim_to_limit();
+  return pool.clearable_bytes();
+}
 
 size_t set_memory_limit(size_t limit) {
   const size_t earlier = default_pool().set_memory_limit(limit);

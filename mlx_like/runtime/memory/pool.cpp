@@ -162,7 +162,7 @@ Block Pool::take_kept(Buffer& holder, const Worker* first_user) {
 std::byte* Pool::allocate(size_t size) {
   if (place_.kind == Place::Kind::host) {
     const Usage now = usage();
-    if (now.cached > now.peak + kHostCacheAllowance) trim();
+    if (now.cached > std::max(now.peak, now.active) + kHostCacheAllowance) trim();
   } else {
     if (place_.kind == Place::Kind::pinned && pinned_memory() + size > pinned_limit()) trim();
     count(Counter::driver_allocations);
@@ -250,6 +250,13 @@ void Pool::trim_unwanted() {
   free_kept([](Kept& block) { return std::exchange(block.is_unwanted, true); });
 }
 
+void Pool::trim_to_limit() {
+  const size_t limit = cache_limit_;
+  if (limit == kNoLimit) return;
+  trim(limit);
+  if (clearable_bytes() > limit) free_idle_slabs(/*spared=*/0);
+}
+
 void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
   if (is_lost()) return;
   std::vector<Block> unused;
@@ -271,6 +278,20 @@ void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
   free(unused);
 }
 
+/// The slabs whose blocks are all among these kept ones. It needs the lock.
+std::set<std::byte*> Pool::full_slabs(size_t size, const std::vector<Kept>& blocks,
+                                      bool must_be_done) const {
+  if (size > kLargestSlabBlock || blocks.size() * size < kSlabSize) return {};
+  std::set<std::byte*> full;
+  std::map<std::byte*, size_t> kept_bytes;
+  for (const Kept& block : blocks) {
+    if (must_be_done && !std::ranges::all_of(block.uses, allows_freeing)) continue;
+    std::byte* const slab = *slabs_.lower_bound(block.memory);
+    if ((kept_bytes[slab] += size) == kSlabSize) full.insert(slab);
+  }
+  return full;
+}
+
 /// Frees the slabs that have no block in use, but for so many of each size.
 void Pool::free_idle_slabs(size_t spared) {
   if (is_lost()) return;
@@ -279,18 +300,15 @@ void Pool::free_idle_slabs(size_t spared) {
     const auto lock = locked(Lock::pools);
     const auto slab_of = [&](const Kept& block) { return *slabs_.lower_bound(block.memory); };
     for (auto& [size, blocks] : kept_) {
-      if (size > kLargestSlabBlock || blocks.size() * size < (spared + 1) * kSlabSize) continue;
-      std::map<std::byte*, size_t> idle;
-      for (const Kept& block : blocks) {
-        if (std::ranges::all_of(block.uses, allows_freeing)) idle[slab_of(block)] += size;
-      }
-      std::erase_if(idle, [](const auto& slab) { return slab.second < kSlabSize; });
-      for (size_t i = 0; i < spared && !idle.empty(); ++i) idle.erase(idle.begin());
+      if (blocks.size() * size < (spared + 1) * kSlabSize) continue;
+      std::set<std::byte*> idle = full_slabs(size, blocks, /*must_be_done=*/true);
+      if (idle.size() <= spared) continue;
+      idle.erase(idle.begin(), std::next(idle.begin(), static_cast<ptrdiff_t>(spared)));
       std::erase_if(blocks, [&](const Kept& block) { return idle.contains(slab_of(block)); });
-      for (const auto& [slab, bytes] : idle) {
+      for (std::byte* const slab : idle) {
         slabs_.erase(slab);
-        usage_.cached -= bytes;
-        unused.push_back({slab, bytes});
+        usage_.cached -= kSlabSize;
+        unused.push_back({slab, kSlabSize});
       }
     }
     if (place_.kind == Place::Kind::device) frees_under_way += unused.size();
@@ -310,7 +328,7 @@ size_t Pool::set_memory_limit(size_t limit) { return memory_limit_.exchange(limi
 
 size_t Pool::set_cache_limit(size_t limit) {
   const size_t earlier = cache_limit_.exchange(limit);
-  trim(limit);
+  trim_to_limit();
   return earlier;
 }
 
@@ -321,7 +339,20 @@ Pool::Usage Pool::usage() const {
 
 void Pool::reset_peak() {
   const auto lock = locked(Lock::pools);
-  usage_.peak = usage_.active;
+  usage_.peak = 0;
+}
+
+void Pool::note_peak() {
+  const auto lock = locked(Lock::pools);
+  usage_.peak = std::max(usage_.peak, usage_.active);
+}
+
+size_t Pool::clearable_bytes() const {
+  const auto lock = locked(Lock::pools);
+  size_t bytes = freeable_;
+  for (const auto& [size, blocks] : kept_)
+    bytes += full_slabs(size, blocks, /*must_be_done=*/false).size() * kSlabSize;
+  return bytes;
 }
 
 }  // namespace mlx_like

@@ -59,6 +59,8 @@ class Pool {
   void clear();
   /// Frees the blocks that nobody has taken since the last call.
   void trim_unwanted();
+  /// Frees what it keeps beyond the cache's limit, idle slabs included.
+  void trim_to_limit();
 
   static constexpr size_t kNoLimit = SIZE_MAX;
   // Each returns the earlier limit. See memory.h.
@@ -72,7 +74,13 @@ class Pool {
     size_t cached = 0;
   };
   Usage usage() const;
+  /// The peak is zero until the next block is handed out, or until `note_peak`.
   void reset_peak();
+  /// For a block that a new value takes over outside the pool.
+  void note_peak();
+  /// What `clear` would free once all uses are done. The rest of `cached` lies between small
+  /// blocks.
+  size_t clearable_bytes() const;
 
  private:
   struct Kept {
@@ -87,6 +95,8 @@ class Pool {
   Block take_fresh(Buffer& holder);
   Block adopt(std::byte* fresh, Buffer& holder);
   void free_kept(const std::function<bool(Kept&)>& should_go);
+  std::set<std::byte*> full_slabs(size_t size, const std::vector<Kept>& blocks,
+                                  bool must_be_done) const;
   void free_idle_slabs(size_t spared);
   void free(const std::vector<Block>& blocks);
   void keep(Block block, Fences uses);

@@ -14,9 +14,9 @@ void bind_memory(nb::module_& m) {
       &unlocked<get_active_memory>);
   def(m, "get_peak_memory()", "The most bytes that were active since `reset_peak_memory`.",
       &unlocked<get_peak_memory>);
-  def(m, "reset_peak_memory()", "Starts a new measurement of the peak.",
+  def(m, "reset_peak_memory()", "Sets the peak to 0, until the next allocation.",
       &unlocked<reset_peak_memory>);
-  def(m, "get_cache_memory()", "Bytes of the default device that its pool keeps for reuse.",
+  def(m, "get_cache_memory()", "Bytes of the default device that `clear_cache` would free.",
       &unlocked<get_cache_memory>);
   def(m, "clear_cache()", "Returns the memory that the pools keep to the system.",
       &unlocked<clear_cache>);

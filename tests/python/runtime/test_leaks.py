@@ -27,7 +27,7 @@ def peak_of(*arrays):
     before = settled_memory()
     mx.reset_peak_memory()
     mx.eval(arrays)
-    return mx.get_peak_memory() - before
+    return max(mx.get_peak_memory(), before) - before
 
 
 @pytest.mark.parametrize("make_copy", [mx.contiguous, mx.array, copy.copy, copy.deepcopy])

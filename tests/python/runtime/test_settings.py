@@ -59,6 +59,24 @@ def test_the_cache_limit_frees_the_excess_now_and_later():
         assert falls_below(slabs + 2 * MIB)
 
 
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize("size", [4096, 8 * MIB])
+def test_a_cache_with_a_limit_of_zero_is_empty(size):
+    with limited(mx.set_cache_limit, 0):
+        filled(size)
+        mx.synchronize()
+        assert eventually(lambda: mx.get_cache_memory() == 0)
+
+
+@pytest.mark.usefixtures("device")
+def test_the_peak_is_zero_from_its_reset_until_the_next_allocation():
+    held = filled(8 * MIB)
+    mx.reset_peak_memory()
+    assert mx.get_peak_memory() == 0
+    filled(MIB)
+    assert mx.get_peak_memory() >= held.nbytes + MIB
+
+
 def test_metal_forwards_the_memory_functions(device):
     with limited(mx.metal.set_wired_limit, MIB) as earlier:
         assert earlier == 0
