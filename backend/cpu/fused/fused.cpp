@@ -53,6 +53,20 @@ int64_t task_count(const LoopProgram& loop_program, const Tiling& tiling) {
   return static_cast<int64_t>(std::min(tasks, enough));
 }
 
+SmallVector<uint32_t> overwritten_loads(const LoopProgram& loop_program, const FusedStep& step,
+                                        const Arguments& arguments) {
+  SmallVector<uint32_t> loads;
+  for (const uint32_t store : loop_program.stored_operands) {
+    const uint32_t target = step.operands[store].buffer;
+    for (const uint32_t other : loop_program.streamed_operands) {
+      const uint32_t source = step.operands[other].buffer;
+      if (source != target && arguments.buffers[source] == arguments.buffers[target])
+        loads.push_back(other);
+    }
+  }
+  return loads;
+}
+
 }  // namespace
 
 FusedKernel::FusedKernel(const FusedStep& step)
@@ -65,8 +79,13 @@ void FusedKernel::run(const Arguments& arguments) const {
   const Tiling tiling(loop_program_, step_, arguments);
   const LoopProgram& loop_program =
       for_short_rows_ && tiling.pieces.tile_count == 1 ? *for_short_rows_ : loop_program_;
-  const Launch launch{loop_program, loops_, step_,
-                      arguments,    tiling, {loop_program, step_, arguments, tiling}};
+  const Launch launch{loop_program,
+                      loops_,
+                      step_,
+                      arguments,
+                      tiling,
+                      {loop_program, step_, arguments, tiling},
+                      overwritten_loads(loop_program, step_, arguments)};
   const int64_t row_tiles = tiling.rows.tile_count;
   const int64_t tasks = task_count(loop_program, tiling);
 
@@ -80,7 +99,7 @@ void FusedKernel::run(const Arguments& arguments) const {
   parallel_for(row_tiles, ceil_div(row_tiles, tasks), [&launch](int64_t first, int64_t last) {
     Interpreter interpreter(launch);
     for (int64_t tile = first; tile < last; ++tile) interpreter.run_rows(tile);
-    if (launch.streaming.is_on) finish_writes();
+    if (launch.writes_past_caches()) finish_writes();
   });
 }
 

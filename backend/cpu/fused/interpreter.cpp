@@ -1,5 +1,6 @@
 #include "backend/cpu/fused/interpreter.h"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstring>
@@ -129,6 +130,11 @@ Interpreter::Value Interpreter::load(const Operation& operation, const Tile& til
     const size_t bytes = tile.size * operation.size;
     lookahead_.want(first + bytes, bytes);
   }
+  if (std::ranges::find(launch_.overwritten, operation.slot) != launch_.overwritten.end()) {
+    std::byte* const copy = register_at(operation.home);
+    region.read(copy, first, operation.size, launch_.loops);
+    return {copy, false};
+  }
   if (region.is_packed() || region.is_single()) return {first, region.is_single()};
   std::byte* const out = place_for(operation, tile);
   region.read(out, first, operation.size, launch_.loops);
@@ -232,7 +238,7 @@ void Interpreter::store(const Operation& operation, const Tile& tile) {
   const Region region(launch_.step.operands[operation.slot], tile, launch_.arguments);
   std::byte* const first = address(operation.slot, region.offset(), operation.size);
   if (value.data == first) return;
-  if (launch_.streaming.is_on && region.is_packed() && !value.is_single) {
+  if (launch_.writes_past_caches() && region.is_packed() && !value.is_single) {
     write_past_caches(first, value.data, tile.size * operation.size);
   } else {
     region.write(first, value.data, value.is_single, operation.size, launch_.loops);
@@ -273,7 +279,7 @@ std::byte* Interpreter::spare_register(int number) const {
 
 /// Where to make a whole tile of values: in the output, if that saves the store a copy.
 std::byte* Interpreter::place_for(const Operation& operation, const Tile& tile) const {
-  if (operation.destination && !launch_.streaming.is_on) {
+  if (operation.destination && !launch_.writes_past_caches()) {
     const Region region(launch_.step.operands[*operation.destination], tile, launch_.arguments);
     if (region.is_packed()) return address(*operation.destination, region.offset(), operation.size);
   }

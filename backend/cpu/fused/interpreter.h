@@ -18,7 +18,11 @@ struct Launch {
   const Arguments& arguments;
   const Tiling& tiling;
   const Streaming streaming;
+  /// The loads whose elements a store replaces. They are copied to a register first.
+  const SmallVector<uint32_t> overwritten;
 
+  /// A line that has just been loaded is best written where it is.
+  bool writes_past_caches() const { return streaming.is_on && overwritten.empty(); }
   size_t state_bytes() const { return Reducer::state_bytes(tiling.rows.tile_size); }
   /// The bytes of one state of each reduction.
   size_t partial_bytes() const { return loop_program.reductions.size() * state_bytes(); }

@@ -227,7 +227,9 @@ LoopProgram lower(const Program& program, const Loops& loops, bool keep_values) 
   loop_program.tile_capacity = static_cast<int64_t>(kBlockBytes / widest);
   for (const Instruction& instruction : program.instructions) {
     const bool moves = instruction.code == Code::load || instruction.code == Code::store;
-    if (moves && !instruction.per_row) loop_program.streamed_operands.push_back(instruction.slot);
+    if (!moves || instruction.per_row) continue;
+    loop_program.streamed_operands.push_back(instruction.slot);
+    if (instruction.code == Code::store) loop_program.stored_operands.push_back(instruction.slot);
   }
   return loop_program;
 }

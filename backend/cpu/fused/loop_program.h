@@ -65,6 +65,8 @@ struct LoopProgram {
   std::vector<ValueId> reductions;
   /// The operands that are read or written at every point, which decide the shape of a tile.
   std::vector<uint32_t> streamed_operands;
+  /// Those of them that are written.
+  std::vector<uint32_t> stored_operands;
   int sweep_count = 0;
   size_t register_count = 0;
   /// The elements that fit in a register.

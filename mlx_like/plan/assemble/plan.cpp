@@ -82,6 +82,7 @@ class Assembler {
       plan_.checks.push_back(check);
     }
     mark_last_bindings();
+    for (Plan::Stage& stage : plan_.stages) add_donations(stage);
     plan_.in_place_updates = draft_.in_place_updates;
     plan_.copied_bytes = draft_.copied_bytes;
     plan_.formulas = draft_.symbols.take_formulas();
@@ -266,6 +267,15 @@ class Assembler {
         needed[binding.slot] = true;
       }
     }
+  }
+
+  void add_donations(Plan::Stage& stage) const {
+    std::vector<DonationRights> rights;
+    for (const Plan::Binding binding : stage.bindings) {
+      const Plan::Slot& slot = plan_.slots[binding.slot];
+      rights.push_back({binding.is_last, !slot.leaf && !slot.is_tentative});
+    }
+    stage.donations = find_donations(stage.segment, rights);
   }
 
   const Walk& walk_;

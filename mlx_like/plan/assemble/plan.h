@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "mlx_like/plan/assemble/donations.h"
 #include "mlx_like/plan/assemble/rematerialize.h"
 #include "mlx_like/plan/assemble/upload_predictor.h"
 #include "mlx_like/plan/key/walk.h"
@@ -54,6 +55,7 @@ struct Plan {
     std::optional<uint32_t> node;
     /// They are queued after the segment.
     std::vector<Rollbacks> rollbacks;
+    std::vector<Donation> donations;
   };
 
   Formulas formulas;

@@ -1,6 +1,8 @@
 #include "mlx_like/plan/run/launch.h"
 
+#include <algorithm>
 #include <map>
+#include <utility>
 
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
@@ -30,6 +32,9 @@ Place home_of(const Plan::Slot& slot, const Walk& walk) {
 }
 
 namespace {
+
+/// Less is not worth the checks, and a kernel may read it across the bus.
+constexpr int64_t kLeastDonatedBytes = 4 * kMaxBytesAcrossBus;
 
 const Contents& leaf_contents(const Plan::Slot& slot, const Walk& walk) {
   return *walk.entries[slot.leaf.value()].contents;
@@ -79,6 +84,7 @@ class Launch {
     const Device device = segment.worker->device;
     SegmentTask& task = task_of(stage_number);
     if (stage.node) task.set_site(site_of(*walk_.entries[*stage.node].node));
+    if (!stage.donations.empty()) donate(stage);
     for (size_t i = 0; i < stage.bindings.size(); ++i) {
       const Plan::Binding binding = stage.bindings[i];
       const Plan::Slot& slot = plan_->slots[binding.slot];
@@ -135,6 +141,41 @@ class Launch {
   }
 
  private:
+  void donate(const Plan::Stage& stage) {
+    const Worker& worker = *stage.segment.worker;
+    // Another framework may be capturing, and each replay would start from the last one's result.
+    if (worker.is_shared()) return;
+    SmallVector<uint32_t> donors;
+    for (const Donation& donation : stage.donations) {
+      const uint32_t donor = stage.bindings[donation.donor].slot;
+      const uint32_t heir = stage.bindings[donation.heir].slot;
+      const int64_t bytes = walk_.parameters[plan_->slots[heir].bytes];
+      if (bytes < kLeastDonatedBytes || storages_[heir] || is_held(donor) ||
+          std::ranges::find(donors, donor) != donors.end() ||
+          !donation.is_in_place(stage.segment, walk_.parameters)) {
+        continue;
+      }
+      const StorageRef& value = present_storage(donor);
+      const Buffer& home = *value->home();
+      if (value.use_count() != 1 || home.is_shared() || std::cmp_not_equal(home.bytes(), bytes))
+        continue;
+      const BufferRef& buffer = value->on(worker.device);
+      if (buffer->place() != home_of(plan_->slots[heir], walk_) || !buffer->is_movable() ||
+          !buffer->can_be_overwritten_by(worker)) {
+        continue;
+      }
+      if (donors.empty()) Pool::of(buffer->place()).note_peak();
+      donors.push_back(donor);
+      storages_[heir] = std::make_shared<Storage>(buffer);
+    }
+  }
+
+  /// Whether it is a leaf that outlives this evaluation.
+  bool is_held(uint32_t slot) const {
+    const std::optional<uint32_t>& leaf = plan_->slots[slot].leaf;
+    return leaf && walk_.entries[*leaf].references > walk_.entries[*leaf].edges;
+  }
+
   /// If a GPU will want the result, it is made where it can be uploaded from.
   void foresee(uint32_t number) {
     const Plan::Slot& slot = plan_->slots[number];

@@ -55,9 +55,11 @@ void RollbackTask::add(const StorageRef& target, const StorageRef& earlier,
   if (source) source->read_by(*this);
   target->home()->written_by(*this);
   wait_for(home->ready());
+  // It may become the target's home, at a time that no fence tells.
+  home->set_kept();
   target->allow_stand_in();
   values_.push_back({target->home(), source, earlier_offset, target, target->stand_in(), home,
-                     earlier->stand_in(), home->ready()});
+                     earlier->stand_in()});
 }
 
 void RollbackTask::hold() {
@@ -115,9 +117,7 @@ void RollbackTask::share_earlier_buffer(const Value& value, const FailureRef& fa
   const auto lock = locked(Lock::scheduling);
   const bool is_replaced = value.home_stand_in && value.home_stand_in->is_set;
   const BufferRef& home = is_replaced ? value.home_stand_in->buffer : value.home;
-  const bool is_overwritten = home == value.home && home->ready() != value.home_writer;
-  if (is_overwritten || value.target_stand_in->is_set) return;
-  home->set_kept();
+  if (value.target_stand_in->is_set) return;
   if (const StorageRef storage = value.target_storage.lock()) storage->drop_copies();
   value.target_stand_in->buffer = home;
   value.target_stand_in->is_set = true;

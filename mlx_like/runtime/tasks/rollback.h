@@ -52,10 +52,9 @@ class RollbackTask : public Task {
     /// Holding a storage would keep its copies, and keep a later update from writing in place.
     std::weak_ptr<Storage> target_storage;
     std::shared_ptr<StandIn> target_stand_in;
-    /// The earlier value's home, what may replace that, and its writer when this task was made.
+    /// The earlier value's home, and what may replace that.
     BufferRef home;
     std::shared_ptr<StandIn> home_stand_in;
-    FenceRef home_writer;
   };
 
   void copy_back(const Value& value, Executable& copier, const Run& run);

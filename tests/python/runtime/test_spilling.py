@@ -333,6 +333,17 @@ def test_a_forked_child_reads_a_host_array_whose_pages_are_locked(run_python):
     assert done.stdout == "6\n"
 
 
+@pytest.mark.parametrize("make", [host_weights, gpu_weights])
+def test_results_that_take_over_spilled_inputs_keep_their_own_values(make):
+    expected = [np.array(weight) * 8 for weight in make(24)]
+    with room_for(8 * MIB):
+        weights = make(24)
+        for _ in range(3):
+            weights = [weight * 2 for weight in weights]
+            mx.async_eval(weights)
+        np.testing.assert_array_equal(weights, expected)
+
+
 def test_the_limits_free_the_cache_while_values_are_spilled():
     def leave_cached(size):
         mx.eval(mx.arange(size // 4) + 1)
