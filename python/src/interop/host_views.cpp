@@ -5,29 +5,42 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "mlx_like/ops/views.h"
 #include "python/src/binding/gil.h"
+#include "python/src/interop/view_layout.h"
 
 namespace mlx_like::python {
 
 /// Owned by the views that share it.
 struct HostCopy {
-  explicit HostCopy(const array& value)
-      : unchanged(value.bytes()),
-        size(value.nbytes()),
-        memory(new char[size]),
+  /// Views that repeat elements are read-only, and so need no private memory.
+  HostCopy(const array& value, const ViewLayout& layout)
+      : order(layout.order),
+        unchanged(layout.elements.bytes()),
+        size(layout.elements.nbytes()),
         shape(value.shape()),
-        strides(row_major_strides(shape)) {
-    for (int64_t& stride : strides) stride *= static_cast<int64_t>(value.itemsize());
+        strides(layout.strides),
+        is_read_only(size < value.nbytes()) {
+    if (!order.empty()) elements = layout.elements;
+    if (is_read_only && !layout.is_shared) return;
+    memory = std::make_unique_for_overwrite<char[]>(size);
     if (size > 0) std::memcpy(memory.get(), unchanged, size);
   }
 
-  /// The elements of the array's value. Valid only while the array points to this copy.
+  const void* data() const { return memory ? memory.get() : unchanged; }
+
+  std::vector<int> order;
+  /// Unless it is the array's value: what `unchanged` lies in.
+  std::optional<array> elements;
+  /// What `memory` was. Without `elements`, valid only while the array points to this copy.
   const void* unchanged;
   size_t size;
   std::unique_ptr<char[]> memory;
   Shape shape;
   Strides strides;
+  bool is_read_only;
   size_t views = 0;
 };
 
@@ -59,20 +72,34 @@ const char* format_of(Dtype dtype) {
   return kFormats[static_cast<int>(dtype)];
 }
 
-HostCopy* copy_for_export(PyObject* object, const array& value) {
+HostCopy* copy_for_export(PyObject* object, ViewRequest request) {
   ArrayObject& self = *as_object(object);
-  if (self.exported != nullptr) return self.exported;
+  const auto is_usable = [&] {
+    return self.exported != nullptr && (request.takes_strides || self.exported->order.empty());
+  };
+  if (is_usable()) return self.exported;
+  if (self.exported != nullptr && request.writes) {
+    PyErr_SetString(PyExc_BufferError,
+                    "[array] It has a live view that is not row-major, so it cannot give a "
+                    "writable one that is. Delete that view first.");
+    throw nb::python_error();
+  }
+  const array value = value_of(object);
   std::unique_ptr<HostCopy> copy;
   try {
-    copy = without_gil([&] { return std::make_unique<HostCopy>(value); });
+    copy =
+        without_gil([&] { return std::make_unique<HostCopy>(value, layout_of(value, request)); });
   } catch (const nb::python_error& error) {
     interruption = {object, Py_NewRef(error.value().ptr())};
     throw;
   }
   // Meanwhile another thread may have rebound the array, or exported it.
-  if (self.value.node().get() != value.node().get()) return copy.release();
+  if (copy->is_read_only || self.value.node().get() != value.node().get()) return copy.release();
   if (self.exported == nullptr) self.exported = copy.release();
-  return self.exported;
+  if (is_usable()) return self.exported;
+  // Only one copy's writes reach the array.
+  copy->is_read_only = true;
+  return copy.release();
 }
 
 /// A region of a copy, as stretches of adjacent bytes.
@@ -139,9 +166,11 @@ void absorb_writes(ArrayObject& self) {
   HostCopy& copy = *self.exported;
   if (copy.size == 0 || std::memcmp(copy.memory.get(), copy.unchanged, copy.size) == 0) return;
   const Dtype dtype = self.value.dtype();
-  array snapshot = array::from_elements(copy.memory.get(), dtype, copy.shape, dtype);
+  const Shape& shape = copy.elements ? copy.elements->shape() : copy.shape;
+  const array snapshot = array::from_elements(copy.memory.get(), dtype, shape, dtype);
   const void* elements = snapshot.bytes();
-  self.value = std::move(snapshot);
+  self.value = copy.elements ? transpose(snapshot, copy.order) : snapshot;
+  if (copy.elements) copy.elements = snapshot;
   copy.unchanged = elements;
 }
 
@@ -157,12 +186,15 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
       return -1;
     }
 
-    HostCopy* copy = copy_for_export(self, value);
+    const bool takes_strides = wants(PyBUF_STRIDES) && !wants(PyBUF_C_CONTIGUOUS) &&
+                               !wants(PyBUF_F_CONTIGUOUS) && !wants(PyBUF_ANY_CONTIGUOUS);
+    HostCopy* copy = copy_for_export(self, {takes_strides, wants(PyBUF_WRITABLE)});
     ++copy->views;
     *view = {};
-    view->buf = copy->memory.get();
+    view->buf = const_cast<void*>(copy->data());
     view->obj = Py_NewRef(self);
-    view->len = static_cast<Py_ssize_t>(copy->size);
+    view->len = static_cast<Py_ssize_t>(element_count(copy->shape) * value.itemsize());
+    view->readonly = copy->is_read_only ? 1 : 0;
     view->itemsize = static_cast<Py_ssize_t>(value.itemsize());
     view->ndim = wants(PyBUF_ND) ? value.ndim() : 1;
     view->internal = copy;

@@ -3,6 +3,7 @@
 // An array's own memory is immutable and may be shared, so a writable view gets a private copy.
 // While views live, each use of the array compares the two and takes a snapshot if they differ.
 // A subscript does so only for the region that it cuts.
+// A transpose keeps its order of axes, and a broadcast gives a read-only view of its own memory.
 // An array whose views were only read therefore keeps its node, and with it its gradient.
 #pragma once
 

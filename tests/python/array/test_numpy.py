@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import io
 
 import ml_dtypes
 import mlx_like.core as mx
@@ -125,6 +126,56 @@ def test_a_view_outlives_the_array_and_is_left_behind_by_an_update(device):
     assert x.tolist() == [11, 10]
     del x
     assert view.tolist() == [1, 2]
+
+
+def test_a_view_of_a_broadcast_is_read_only_and_copies_nothing(device):
+    row = mx.arange(1024)
+    x = mx.broadcast_to(row, (2**30, 1024))
+    view = np.asarray(x)
+    assert (view.strides, view.flags.writeable) == ((0, 4), False)
+    assert np.shares_memory(view[0], np.asarray(x)[0])
+    x[0, 0] = row[0] = 7
+    mx.eval(row)
+    del x, row
+    np.testing.assert_array_equal(view[-1], np.arange(1024))
+
+
+@pytest.mark.parametrize(
+    ("arrange", "strides"),
+    [
+        (lambda xp, x: x.transpose(2, 0, 1), (4, 48, 16)),
+        (lambda xp, x: x[1].T, (4, 16)),
+        (lambda xp, x: xp.broadcast_to(x[0].T[:, None], (4, 5, 3)), (4, 0, 16)),
+        (lambda xp, x: xp.broadcast_to(x[0, ::-1, 1], (2, 3)), (0, 4)),
+        (lambda xp, x: x[:, :2].T, (16, 8, 4)),
+        (lambda xp, x: x[::-1], (48, 16, 4)),
+    ],
+)
+def test_a_view_keeps_its_strides_unless_it_has_gaps(device, arrange, strides):
+    values = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
+    x, expected = arrange(mx, mx.array(values)), arrange(np, values)
+    view = np.asarray(x)
+    assert view.strides == strides
+    np.testing.assert_array_equal(view, expected, strict=True)
+    # This reader takes no strides.
+    assert b"".join([x]) == expected.tobytes()
+
+
+def test_a_write_through_a_transposed_view_reaches_that_array_alone(device):
+    values = np.arange(2400, dtype=np.int32).reshape(2, 30, 40)
+    base = mx.array(values)
+    x, expected = base.transpose(2, 0, 1), values.transpose(2, 0, 1).copy()
+    view = np.asarray(x)
+    for place in (3, 0, 1), (1, 1, 2):
+        view[place] = expected[place] = -1
+        assert x[place].item() == -1
+        assert mx.array_equal(x, expected)
+    with pytest.raises(TypeError, match="read-write"):
+        io.BytesIO(b"1234").readinto(x)
+    del view
+    io.BytesIO(bytes(4)).readinto(x)
+    assert x[0, 0, :2].tolist() == [0, 40]
+    np.testing.assert_array_equal(base, values)
 
 
 def test_a_copy_is_independent_and_may_convert():
