@@ -6,6 +6,7 @@
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/nodes/attention.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/ops/views.h"
 
 namespace mlx_like::fast {
@@ -39,10 +40,11 @@ void check_mask(std::string_view mode, const std::optional<array>& mask, const S
 }
 
 /// A gradient needs the totals, and attends again if they were not kept. A trace of decoding is
-/// more likely `compile`'s.
+/// more likely `compile`'s, and so is a shapeless one with no transform inside it.
 bool expects_gradient(const Attention& a) {
   const uint64_t newest =
       std::max({a.queries.node()->trace, a.keys.node()->trace, a.values.node()->trace});
+  if (nodes::ShapelessScope::is_active() && newest <= claiming_trace()) return false;
   return newest >= TransformScope::oldest_active() && !a.has_few_queries();
 }
 
@@ -77,12 +79,14 @@ array windowed_attention(const array& queries, const array& keys, const array& v
   shape.back() = values.shape(3);
   if (keys.shape(2) == 0 || element_count(shape) == 0) return zeros(shape, dtype, stream);
 
+  // A single query has no later key, unless it stands for any number.
+  const bool is_causal =
+      mask_mode == "causal" && (shape[2] > 1 || nodes::ShapelessScope::is_active());
   const Attention attention{.queries = astype(queries, dtype, stream),
                             .keys = astype(keys, dtype, stream),
                             .values = astype(values, dtype, stream),
                             .scale = scale,
-                            // A single query has no later key.
-                            .is_causal = mask_mode == "causal" && shape[2] > 1,
+                            .is_causal = is_causal,
                             .window = window_size == -1
                                           ? Attention::kNoWindow
                                           : std::min(window_size, Attention::kNoWindow),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 
 namespace mlx_like {
 namespace {
@@ -102,12 +103,9 @@ std::vector<array> split(const array& a, int64_t sections, int axis, StreamOrDev
     fail("split", "Axis ", axis, " of shape ", a.shape(), " does not divide into ", sections,
          " equal sections.");
   }
-  const int64_t length = a.shape()[along] / sections;
   std::vector<array> parts;
   parts.reserve(sections);
-  for (int64_t i = 0; i < sections; ++i) {
-    parts.push_back(nodes::slice_axis(a, along, i * length, (i + 1) * length, s));
-  }
+  for (int64_t i = 0; i < sections; ++i) parts.push_back(nodes::section(a, along, i, sections, s));
   return parts;
 }
 

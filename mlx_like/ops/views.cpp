@@ -5,40 +5,26 @@
 
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 
 namespace mlx_like {
 namespace {
 
-/// Replaces a -1, and tells whether the shape then has `count` elements.
-bool resolve(std::string_view op, Shape& shape, int64_t count) {
-  int64_t* unknown = std::find(shape.begin(), shape.end(), -1);
-  if (unknown == shape.end()) {
-    check_shape(op, shape);
-    return element_count(shape) == count;
-  }
-  if (std::any_of(shape.begin(), shape.end(),
-                  [&](const int64_t& extent) { return extent < 0 && &extent != unknown; })) {
-    fail(op, "Shape ", shape, " may have a single -1, and no other negative extent.");
-  }
-  *unknown = 1;
-  check_shape(op, shape);
-  const int64_t known = element_count(shape);
-  const bool divides = known != 0 && count % known == 0;
-  *unknown = divides ? count / known : -1;
-  return divides;
-}
+using nodes::Regrouping;
+using nodes::resolve_extents;
 
-array reshaped(const array& a, Shape shape, StreamOrDevice s) {
-  if (shape == a.shape()) return nodes::unchanged(a);
+array reshaped(const array& a, Shape shape, Integers attributes, StreamOrDevice s) {
+  if (attributes.empty() && shape == a.shape()) return nodes::unchanged(a);
   return array(make_node(primitives::reshape, std::move(shape), a.dtype(), to_stream(s),
-                         nodes::inputs_of(a)));
+                         nodes::inputs_of(a), std::move(attributes)));
 }
 
-Shape with_axes_replaced(const Shape& shape, int first, int last, const Shape& replacement) {
-  Shape result(shape.begin(), shape.begin() + first);
-  result.append(replacement.begin(), replacement.end());
-  result.append(shape.begin() + last + 1, shape.end());
-  return result;
+array regrouped(std::string_view op, const array& a, const Regrouping& how, StreamOrDevice s) {
+  return reshaped(a, how.shape_for(op, a.shape()), how.attributes(), s);
+}
+
+array merged(const array& a, int first, int count, StreamOrDevice s) {
+  return count == 1 ? a : regrouped("flatten", a, {first, count, {-1}}, s);
 }
 
 array squeezed(const array& a, AxisMask axes, StreamOrDevice s) {
@@ -67,11 +53,14 @@ array permuted(const array& a, Integers order, StreamOrDevice s) {
 }  // namespace
 
 array reshape(const array& a, Shape shape, StreamOrDevice s) {
-  if (!resolve("reshape", shape, a.size())) {
+  Integers attributes;
+  if (nodes::ShapelessScope::is_active() && std::ranges::count(shape, -1) == 1)
+    attributes = Regrouping::of_all(a.shape(), shape).attributes();
+  if (!resolve_extents("reshape", shape, a.size())) {
     fail("reshape", "Shape ", a.shape(), ", with ", a.size(), " elements, cannot become ", shape,
          ".");
   }
-  return reshaped(a, std::move(shape), s);
+  return reshaped(a, std::move(shape), std::move(attributes), s);
 }
 
 array flatten(const array& a, int start_axis, int end_axis, StreamOrDevice s) {
@@ -83,20 +72,18 @@ array flatten(const array& a, int start_axis, int end_axis, StreamOrDevice s) {
     fail("flatten", "Start axis ", start_axis, " comes after end axis ", end_axis, " in shape ",
          a.shape(), ".");
   }
-  const Shape merged(a.shape().begin() + first, a.shape().begin() + last + 1);
-  return reshaped(a, with_axes_replaced(a.shape(), first, last, {element_count(merged)}), s);
+  return merged(a, first, last - first + 1, s);
 }
 
-array flatten(const array& a, StreamOrDevice s) { return reshaped(a, {a.size()}, s); }
+array flatten(const array& a, StreamOrDevice s) { return merged(a, 0, a.ndim(), s); }
 
 array unflatten(const array& a, int axis, Shape shape, StreamOrDevice s) {
   const int at = checked_axis("unflatten", axis, a.shape());
-  if (shape.empty() || !resolve("unflatten", shape, a.shape()[at])) {
+  Shape resolved = shape;
+  if (shape.empty() || !resolve_extents("unflatten", resolved, a.shape()[at])) {
     fail("unflatten", "Axis ", axis, " of shape ", a.shape(), " cannot become ", shape, ".");
   }
-  Shape result = with_axes_replaced(a.shape(), at, at, shape);
-  check_shape("unflatten", result);
-  return reshaped(a, std::move(result), s);
+  return regrouped("unflatten", a, {at, 1, std::move(shape)}, s);
 }
 
 array squeeze(const array& a, const std::vector<int>& axes, StreamOrDevice s) {

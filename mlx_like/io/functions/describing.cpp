@@ -5,6 +5,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/io/functions/node_names.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/ops/parts/random_words.h"
 #include "mlx_like/runtime/action.h"
 #include "mlx_like/transforms/recording/shape_inference.h"
@@ -87,7 +88,8 @@ class Describer {
     const bool is_free = node.is_literal() || node.primitive->kind == Kind::alias ||
                          (node.primitive->kind == Kind::call && !described.name.empty());
     if (is_shapeless_ && depth_ == 0 && !is_free &&
-        !implied_shape(*node.primitive, node.dtype, node.attributes, node.inputs)) {
+        !refit(*node.primitive, node.dtype, {node.shape, node.attributes, node.parameters},
+               node.inputs)) {
       refuse_shapeless(
           concat("its ", described.name.empty() ? node.primitive->name : described.name));
     }
@@ -147,6 +149,7 @@ Graph describe(const Function& function, const Signature& signature, bool is_sha
     }
     sources.emplace_back(trace.placeholder(input.shape, input.dtype));
   }
+  const nodes::ShapelessScope scope(is_shapeless);
   const uint64_t earlier_uses = uses_of_extents();
   const std::vector<array> outputs = function(sources);
   const bool has_used_extents = uses_of_extents() != earlier_uses;

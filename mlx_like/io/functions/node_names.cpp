@@ -4,6 +4,7 @@
 
 #include "mlx_like/ops/nodes/attention.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/runtime/routines/convolution.h"
 #include "mlx_like/runtime/routines/factorisation.h"
 #include "mlx_like/runtime/routines/fourier.h"
@@ -35,6 +36,27 @@ Options slice_options(const Node& node) {
   const int64_t* middle = node.parameters.begin() + node.shape.size();
   return {{"start", Shape(node.parameters.begin(), middle)},
           {"step", Shape(middle, node.parameters.end())}};
+}
+
+void name_slice(const Node& node, NamedNode& named) {
+  const Integers& section = node.attributes;
+  if (section.empty()) {
+    named.options = slice_options(node);
+    return;
+  }
+  named.name = "section";
+  named.options = {{"axis", section[0]}, {"number", section[1]}, {"count", section[2]}};
+}
+
+void name_reshape(const Node& node, NamedNode& named) {
+  const auto how = nodes::Regrouping::of(node.attributes);
+  if (!how) return;
+  named.name = "regroup";
+  named.options = {{"first", how->first},
+                   {"count", how->count},
+                   {"extents", how->extents},
+                   {"leading", how->leading},
+                   {"trailing", how->trailing}};
 }
 
 void name_sort(const RoutineUse& use, NamedNode& named) {
@@ -179,7 +201,12 @@ NamedNode name_node(const Node& node) {
     case Kind::expand_dims:
       named.options = {{"axes", axes_in(node.attributes[0])}};
       break;
+    case Kind::reshape:
+      name_reshape(node, named);
+      break;
     case Kind::slice:
+      name_slice(node, named);
+      break;
     case Kind::slice_update:
       named.options = slice_options(node);
       break;
@@ -206,7 +233,6 @@ NamedNode name_node(const Node& node) {
     case Kind::iota:
     case Kind::contiguous:
     case Kind::broadcast:
-    case Kind::reshape:
     case Kind::gather:
     case Kind::matmul:
       break;

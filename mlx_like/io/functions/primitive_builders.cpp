@@ -5,6 +5,7 @@
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/statistics.h"
@@ -82,6 +83,28 @@ array sliced(const Use& use) {
                          nodes::inputs_of(use[0]), {}, region_of(use, use[0].shape(), counts)));
 }
 
+array section(const Use& use) {
+  const int axis = checked_axis("split", use.small("axis"), use[0].shape());
+  const auto number = use.option<int64_t>("number");
+  const auto count = use.option<int64_t>("count");
+  use.require(number >= 0 && number < count, "a number below its count");
+  if (use[0].shape()[axis] % count != 0) {
+    fail("split", "Axis ", axis, " of shape ", use[0].shape(), " does not divide into ", count,
+         " equal sections.");
+  }
+  return nodes::section(use[0], axis, number, count, {});
+}
+
+array regrouped(const Use& use) {
+  const nodes::Regrouping how{use.small("first"), use.small("count"), use.option<Shape>("extents"),
+                              use.small("leading"), use.small("trailing")};
+  use.require(std::min({how.first, how.count, how.leading, how.trailing}) >= 0 &&
+                  how.first + how.count <= use[0].ndim() &&
+                  how.leading + how.trailing <= std::min(how.count, std::ssize(how.extents)),
+              "axes that its input has");
+  return reshape(use[0], how.shape_for("reshape", use[0].shape()));
+}
+
 array updated(const Use& use) {
   const array& target = use[1];
   use.require(use[0].dtype() == target.dtype(), "an update of its target's dtype");
@@ -151,26 +174,18 @@ array expanded(const Use& use) { return expand_dims(use[0], use.axes()); }
 array joined(const Use& use) { return concatenate(use.inputs, use.small("axis")); }
 array averaged(const Use& use) { return mean(use[0], use.axes(), use.flag("keepdims")); }
 
-constexpr Builder kBuilders[] = {{"literal", one<literal>},
-                                 {"iota", one<iota>},
-                                 {"elementwise", one<elementwise>},
-                                 {"stop_gradient", one<stopped>},
-                                 {"contiguous", one<stored>},
-                                 {"broadcast", one<repeated>},
-                                 {"reshape", one<reshaped>},
-                                 {"transpose", one<transposed>},
-                                 {"squeeze", one<squeezed>},
-                                 {"expand_dims", one<expanded>},
-                                 {"slice", one<sliced>},
-                                 {"slice_update", one<updated>},
-                                 {"concatenate", one<joined>},
-                                 {"reduce", one<reduced>},
-                                 {"gather", one<gathered>},
-                                 {"scatter", one<scattered>},
-                                 {"matmul", one<product>},
-                                 {"mean", one<averaged>},
-                                 {"rms_norm", one<normalised>},
-                                 {"layer_norm", one<normalised>}};
+constexpr Builder kBuilders[] = {
+    {"literal", one<literal>},         {"iota", one<iota>},
+    {"elementwise", one<elementwise>}, {"stop_gradient", one<stopped>},
+    {"contiguous", one<stored>},       {"broadcast", one<repeated>},
+    {"reshape", one<reshaped>},        {"regroup", one<regrouped>},
+    {"transpose", one<transposed>},    {"squeeze", one<squeezed>},
+    {"expand_dims", one<expanded>},    {"slice", one<sliced>},
+    {"section", one<section>},         {"slice_update", one<updated>},
+    {"concatenate", one<joined>},      {"reduce", one<reduced>},
+    {"gather", one<gathered>},         {"scatter", one<scattered>},
+    {"matmul", one<product>},          {"mean", one<averaged>},
+    {"rms_norm", one<normalised>},     {"layer_norm", one<normalised>}};
 
 }  // namespace
 

@@ -28,7 +28,9 @@ Integers shifted_attributes(const Node& node) {
       attributes.insert(attributes.begin(), 0);
       break;
     case Kind::concatenate:
-      ++attributes[0];
+    case Kind::reshape:
+    case Kind::slice:
+      if (!attributes.empty()) ++attributes[0];
       break;
     case Kind::squeeze:
     case Kind::expand_dims:

@@ -119,10 +119,12 @@ std::optional<RecordedGraph> RecordedGraph::for_shapes_of(
   for (Entry& entry : recording.entries_) {
     Inputs inputs;
     for (const Slot input : entry.inputs) inputs.push_back(tables[input.table][input.index]);
-    std::optional<Shape> shape =
-        implied_shape(*entry.primitive, entry.dtype, entry.attributes, inputs);
-    if (!shape) return std::nullopt;
-    entry.shape = std::move(*shape);
+    std::optional<NodeForm> form = refit(*entry.primitive, entry.dtype,
+                                         {entry.shape, entry.attributes, entry.parameters}, inputs);
+    if (!form) return std::nullopt;
+    entry.shape = std::move(form->shape);
+    entry.attributes = std::move(form->attributes);
+    entry.parameters = std::move(form->parameters);
     stand_ins.push_back(make_node(primitives::input, entry.shape, entry.dtype, {}, {}));
   }
   return recording;

@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <set>
 
 #include "mlx_like/base/hash.h"
 #include "mlx_like/graph/collectives.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/ops/parts/random_words.h"
 #include "mlx_like/transforms/sweep/sweep.h"
 
@@ -26,6 +28,14 @@ uint64_t hash_of(const RecordingCache::Constants& key) {
 /// shapes.
 bool has_empty(const Inputs& nodes) {
   return std::ranges::any_of(nodes, [](const NodeRef& n) { return element_count(n->shape) == 0; });
+}
+
+Shape extents_of(const Inputs& nodes) {
+  std::set<int64_t> extents;
+  for (const NodeRef& node : nodes) extents.insert(node->shape.begin(), node->shape.end());
+  Shape all;
+  for (const int64_t extent : extents) all.push_back(extent);
+  return all;
 }
 
 Inputs joined(Inputs first, const Inputs& second) {
@@ -94,6 +104,7 @@ Inputs RecordingCache::record(const Constants& constants, const Inputs& inputs,
     for (const NodeRef& input : inputs) {
       sources.push_back(trace.placeholder(input->shape, input->dtype));
     }
+    const nodes::ShapelessScope scope(is_shapeless_, is_shapeless_ ? extents_of(inputs) : Shape{});
     CollectiveLog collectives;
     const Inputs outputs = nodes_of(function({sources.begin(), sources.end()}));
     RecordedGraph recorded(trace, joined(sources, log.keys), outputs,

@@ -1,10 +1,15 @@
 #include "mlx_like/transforms/recording/shape_inference.h"
 
+#include <algorithm>
 #include <span>
 #include <stdexcept>
 
 #include "mlx_like/graph/ties.h"
+#include "mlx_like/graph/transform_scope.h"
+#include "mlx_like/ops/fast.h"
+#include "mlx_like/ops/nodes/attention.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 
 namespace mlx_like {
 namespace {
@@ -38,9 +43,29 @@ std::optional<Shape> of_matmul(const Shape& a, const Shape& b) {
   return shape;
 }
 
-std::optional<Shape> unchecked_shape(const Primitive& primitive, Dtype dtype,
-                                     const Integers& attributes, const Inputs& inputs) {
-  if (inputs.empty()) return std::nullopt;
+/// Where the axes that it regroups have changed, its numbers may have come from the old ones.
+std::optional<Shape> of_reshape(const NodeForm& recorded, const Shape& input) {
+  const auto how = nodes::Regrouping::of(recorded.attributes);
+  if (!how) return std::nullopt;
+  const Shape shape = how->shape_for(kOp, input);
+  const int64_t* group = shape.begin() + how->first;
+  const bool is_same_group =
+      std::equal(group, group + how->extents.size(), recorded.shape.begin() + how->first);
+  return is_same_group || how->extents == Shape{-1} ? std::optional(shape) : std::nullopt;
+}
+
+/// Its inputs are x, the length of a row, eps, and the vectors.
+std::optional<Shape> of_norm(const Inputs& inputs) {
+  const Shape& shape = inputs[0]->shape;
+  const auto is_row = [&](const NodeRef& vector) { return vector->shape == Shape{shape.back()}; };
+  const bool fits = nodes::literal_value(array(inputs[1])) == static_cast<double>(shape.back()) &&
+                    std::all_of(inputs.begin() + 3, inputs.end(), is_row);
+  return fits ? std::optional(shape) : std::nullopt;
+}
+
+std::optional<Shape> implied_shape(const Primitive& primitive, Dtype dtype,
+                                   const NodeForm& recorded, const Inputs& inputs) {
+  const Integers& attributes = recorded.attributes;
   const Shape& first = inputs[0]->shape;
   Shape shape;
   if (&primitive == &primitives::commit) return Shape{0};
@@ -50,6 +75,8 @@ std::optional<Shape> unchecked_shape(const Primitive& primitive, Dtype dtype,
     case Kind::alias:
     case Kind::contiguous:
       return first;
+    case Kind::reshape:
+      return of_reshape(recorded, first);
     case Kind::transpose:
       for (const int64_t axis : attributes) shape.push_back(first[axis]);
       return shape;
@@ -70,6 +97,7 @@ std::optional<Shape> unchecked_shape(const Primitive& primitive, Dtype dtype,
       shape.append(first.begin() + 1, first.end());
       return shape;
     case Kind::call:
+      if (primitive.name == "rms_norm" || primitive.name == "layer_norm") return of_norm(inputs);
       // A body gets the extents that it needs, such as the count of a mean, as further inputs.
       if (inputs.size() != 1) return std::nullopt;
       return primitive.body(*make_node(primitive, first, dtype, to_stream({}), inputs, attributes))
@@ -79,14 +107,54 @@ std::optional<Shape> unchecked_shape(const Primitive& primitive, Dtype dtype,
   }
 }
 
+std::optional<NodeForm> refit_section(NodeForm form, const Shape& input) {
+  if (form.attributes.empty()) return std::nullopt;
+  const int64_t axis = form.attributes[0];
+  const int64_t count = form.attributes[2];
+  if (input[axis] % count != 0) return std::nullopt;
+  form.shape = input;
+  form.shape[axis] /= count;
+  form.parameters[axis] = form.attributes[1] * form.shape[axis];
+  return form;
+}
+
+/// The op checks the new extents, and chooses its method for them.
+std::optional<NodeForm> refit_attention(Dtype dtype, const NodeForm& recorded,
+                                        const Inputs& inputs) {
+  const RoutineUse use =
+      RoutineUse::of(*make_node(primitives::routine, recorded.shape, dtype, to_stream({}), inputs,
+                                recorded.attributes, recorded.parameters));
+  if (use.routine != Routine::attention || use.outputs.size() != 1) return std::nullopt;
+  const Attention a = Attention::of(use);
+  // The op then builds what a shapeless recording would have.
+  const TransformScope trace;
+  trace.claim_new_nodes();
+  const nodes::ShapelessScope scope(/*is_shapeless=*/true);
+  const array result =
+      fast::windowed_attention(a.queries, a.keys, a.values, a.scale, a.is_causal ? "causal" : "",
+                               a.mask, a.sinks, a.window == Attention::kNoWindow ? -1 : a.window);
+  if (result.node()->primitive != &primitives::transpose) return std::nullopt;
+  const Node& node = *result.node()->inputs[0];
+  if (node.primitive != &primitives::routine ||
+      !std::ranges::equal(node.inputs, inputs, {}, &NodeRef::get, &NodeRef::get)) {
+    return std::nullopt;
+  }
+  return NodeForm{node.shape, node.attributes, node.parameters};
+}
+
 }  // namespace
 
-std::optional<Shape> implied_shape(const Primitive& primitive, Dtype dtype,
-                                   const Integers& attributes, const Inputs& inputs) {
+std::optional<NodeForm> refit(const Primitive& primitive, Dtype dtype, NodeForm recorded,
+                              const Inputs& inputs) {
+  if (inputs.empty()) return std::nullopt;
   try {
-    std::optional<Shape> shape = unchecked_shape(primitive, dtype, attributes, inputs);
-    if (shape) check_shape(kOp, *shape);
-    return shape;
+    if (primitive.kind == Kind::slice) return refit_section(std::move(recorded), inputs[0]->shape);
+    if (primitive.kind == Kind::routine) return refit_attention(dtype, recorded, inputs);
+    std::optional<Shape> shape = implied_shape(primitive, dtype, recorded, inputs);
+    if (!shape) return std::nullopt;
+    check_shape(kOp, *shape);
+    recorded.shape = std::move(*shape);
+    return recorded;
   } catch (const std::invalid_argument&) {
     // The op itself says what is wrong, when the function is traced again.
     return std::nullopt;

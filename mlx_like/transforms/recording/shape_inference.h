@@ -6,9 +6,16 @@
 
 namespace mlx_like {
 
-/// The shape of a node of these inputs, none of which is empty. There is none if they do not fit
-/// together, or if a node of this primitive may hold an extent of the inputs that it was built for.
-std::optional<Shape> implied_shape(const Primitive& primitive, Dtype dtype,
-                                   const Integers& attributes, const Inputs& inputs);
+/// The parts of a node that may depend on extents.
+struct NodeForm {
+  Shape shape;
+  Integers attributes;
+  Integers parameters;
+};
+
+/// The form of a recorded node for these inputs, none of which is empty. There is none if they do
+/// not fit together, or if the node may hold an extent of the inputs that it was built for.
+std::optional<NodeForm> refit(const Primitive& primitive, Dtype dtype, NodeForm recorded,
+                              const Inputs& inputs);
 
 }  // namespace mlx_like

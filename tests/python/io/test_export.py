@@ -191,9 +191,52 @@ def test_a_shapeless_function_serves_other_extents(round_trip):
             imported(unfit)
 
 
+class GPT2(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(9, 16), nn.Embedding(50, 16)
+        self.norms = [nn.LayerNorm(16) for _ in range(3)]
+        self.qkv, self.out = nn.Linear(16, 48), nn.Linear(16, 16)
+        self.mlp = nn.Sequential(nn.Linear(16, 64), nn.GELU("tanh"), nn.Linear(64, 16))
+
+    def __call__(self, tokens, positions):
+        x = self.tokens(tokens) + self.positions(positions)
+        parts = mx.split(self.qkv(self.norms[0](x)), 3, axis=-1)
+        q, k, v = (mx.unflatten(part, -1, (2, -1)).swapaxes(1, 2) for part in parts)
+        seen = mx.fast.scaled_dot_product_attention(q, k, v, scale=0.35, mask="causal")
+        x = x + self.out(seen.swapaxes(1, 2).flatten(2))
+        return self.tokens.as_linear(self.norms[2](x + self.mlp(self.norms[1](x))))
+
+
+@pytest.mark.parametrize("example", [(1, 1), (2, 16)])
+def test_one_shapeless_transformer_serves_every_batch_and_length(device, round_trip, example):
+    def prompt(batch, length):
+        return mx.arange(batch * length).reshape(batch, length) % 9, mx.arange(length)
+
+    model = GPT2()
+    imported = round_trip(model, *prompt(*example), shapeless=True)
+    for shape in (1, 1), (3, 4), (1, 50):
+        assert_same(imported(*prompt(*shape)), model(*prompt(*shape)))
+
+
+@pytest.mark.parametrize(
+    ("function", "unfit", "cause"),
+    [
+        (lambda x: x.reshape(-1, 4), (3, 3), "cannot become"),
+        (lambda x: x.reshape(-1, 6), (3, 4), "Use flatten and unflatten"),
+        (lambda x: mx.split(x, 2, axis=1), (4, 3), "does not divide"),
+    ],
+)
+def test_a_shapeless_reshape_or_split_refuses_what_does_not_fit(round_trip, function, unfit, cause):
+    imported = round_trip(function, wave(2, 6), shapeless=True)
+    assert_same(imported(wave(4, 6)), function(wave(4, 6)))
+    with pytest.raises(ValueError, match=cause):
+        imported(wave(*unfit))
+
+
 @pytest.mark.parametrize(
     "function",
-    [mx.flatten, mx.var, mx.ones_like, lambda x: x[:2], lambda x: x.reshape(2, 3), mx.grad(mx.sum)],
+    [mx.var, mx.ones_like, lambda x: x[:2], lambda x: x.reshape(2, 3), mx.grad(mx.sum)],
 )
 def test_an_op_that_holds_an_extent_cannot_be_shapeless(path, function):
     with pytest.raises(ValueError, match="cannot be shapeless"):
@@ -245,8 +288,14 @@ def places_in(tree):
             yield from places_in(tree[key])
 
 
-def test_a_damaged_graph_runs_or_is_refused(tmp_path):
-    constants, texts = mx.load(VERSION_1, format="safetensors", return_metadata=True)
+@pytest.mark.parametrize("shapeless", [False, True])
+def test_a_damaged_graph_runs_or_is_refused(tmp_path, path, shapeless):
+    def regrouped(x):
+        return mx.split(x.reshape(4, 8, -1).flatten(0, 1), 2)
+
+    mx.export_function(path, regrouped, x=wave(4, 64), shapeless=True)
+    sound_file = path if shapeless else VERSION_1
+    constants, texts = mx.load(sound_file, format="safetensors", return_metadata=True)
     function, draws, refusals = json.loads(texts["function"]), random.Random(0), 0
     places = list(places_in(function))
     for _ in range(200):

@@ -288,6 +288,7 @@ def test_a_replay_uses_the_streams_that_the_function_would(device, capsys):
                 assert repr(default) in replayed
 
 
+SIX, TWENTY_ONE = ramp(6), ramp(21)
 FREE_OF_EXTENTS = {
     "swiglu": lambda x: x * mx.sigmoid(x) * x.astype(mx.float16),
     "reductions": lambda x: mx.softmax(x, axis=-1) + x.sum(0) - mx.logsumexp(x, 1, keepdims=True),
@@ -295,11 +296,20 @@ FREE_OF_EXTENTS = {
     "matmul": lambda x: x @ x.T,
     "gather": lambda x: x[mx.argmax(x, 0)],
     "nested": mx.compile(lambda x: mx.where(x > 0.3, x, 0), shapeless=True),
+    "merged axes": lambda x: x.reshape(-1) + x.T.flatten(),
+    "a reshape of a constant": lambda x: x[..., None, None] * TWENTY_ONE.reshape(-1, 7),
+    "a split axis": lambda x: mx.unflatten(x[..., None] * TWENTY_ONE, -1, (7, -1)),
+    "equal parts": lambda x: mx.split(mx.concatenate([x, -x, 2 * x], axis=1), 3, axis=1)[2],
+    "mapped": mx.vmap(lambda x: mx.split((x[:, None] * SIX).flatten(), 3)[1]),
+    "a norm of fixed rows": lambda x: mx.fast.layer_norm(x[..., None] * SIX, SIX, None, 1),
 }
 WITH_EXTENTS = {
     "mean": lambda x: x.mean(-1),
     "norm": lambda x: mx.fast.rms_norm(x, None, 1e-3),
-    "reshape": lambda x: x.reshape(-1),
+    "a reshape by an extent": lambda x: x.reshape(x.shape[0], -1, 1),
+    "a reshape by a part of an extent": lambda x: mx.stack([x, x]).reshape(2 * len(x), -1),
+    "a reshape by a product of extents": lambda x: (x.T[..., None] * SIX).reshape(-1, 6 * len(x)),
+    "as many parts as rows": lambda x: mx.split(mx.concatenate([x] * 12), len(x))[-1],
     "a reshape that changed nothing": lambda x: x.reshape(-1, 2 if x.size % 2 == 0 else 1),
     "a slice that took everything": lambda x: x[:1],
     "a part that was empty": lambda x: mx.concatenate([x, mx.split(x, [1])[1]]),
@@ -328,6 +338,39 @@ def test_a_shapeless_function_that_holds_an_extent_is_traced_again(name):
     f = mx.compile(WITH_EXTENTS[name], shapeless=True)
     for shape in SHAPES:
         assert mx.array_equal(f(ramp(*shape)), WITH_EXTENTS[name](ramp(*shape)))
+
+
+def test_extents_that_trade_places_are_not_taken_for_constants():
+    f = mx.compile(lambda x: mx.unflatten(x.flatten(), 0, (-1, x.shape[1])), shapeless=True)
+    assert [f(ramp(*shape)).shape for shape in [(2, 6), (3, 4)]] == [(2, 6), (3, 4)]
+
+
+@pytest.mark.parametrize("mask", [None, "causal", "array"])
+def test_a_shapeless_transformer_layer_is_traced_once(mask):
+    layer = nn.TransformerEncoderLayer(32, 2)
+
+    def function(x, seen):
+        return layer(x, seen if mask == "array" else mask)
+
+    f = Counted(function, shapeless=True)
+    for batch, length in (1, 1), (2, 9), (3, 2), (1, 40):
+        arguments = mx.sin(ramp(batch, length, 32) * 99), mx.tri(length, dtype=mx.bool_).T
+        assert mx.array_equal(f(*arguments), function(*arguments))
+    assert f.traces == 1
+
+
+def test_shapeless_attention_checks_new_extents_and_has_a_gradient():
+    def attend(q, k):
+        return mx.fast.scaled_dot_product_attention(q, k, k, scale=1, mask="causal")
+
+    f = mx.compile(attend, shapeless=True)
+    for queries, keys in (6, 6), (7, 9), (9, 7):
+        q, k = ramp(1, 4, queries, 8), ramp(1, 2, keys, 8)
+        assert mx.array_equal(f(q, k), attend(q, k))
+        ours, expected = (mx.grad(lambda *a, g=g: g(*a).sum(), 1)(q, k) for g in (f, attend))
+        assert mx.allclose(ours, expected, atol=1e-5)
+    with pytest.raises(ValueError, match="whole number of query heads"):
+        f(ramp(1, 3, 6, 8), ramp(1, 2, 6, 8))
 
 
 def test_shapes_that_do_not_fit_raise_the_error_of_the_op():
