@@ -188,6 +188,14 @@ array draw_floats(const Primitive& distribution, const Shape& shape, Dtype dtype
   return draw(distribution, shape, dtype, {astype(a, dtype, s), astype(b, dtype, s)}, key, s);
 }
 
+/// Whether both are literals, and their dtype holds their distance.
+bool surely_spans(const array& low, const array& high) {
+  const std::optional<double> from = nodes::literal_value(low);
+  const std::optional<double> to = nodes::literal_value(high);
+  return from && to &&
+         std::isfinite(nodes::literal_value(literal(*to - *from, low.dtype())).value());
+}
+
 /// Each part has variance one half.
 array complex_normal(const Shape& shape, const array& loc, const array& scale,
                      const OptionalKey& key, StreamOrDevice s) {
@@ -204,7 +212,17 @@ array complex_normal(const Shape& shape, const array& loc, const array& scale,
 
 array uniform(const array& low, const array& high, const Shape& shape, Dtype dtype,
               const OptionalKey& key, StreamOrDevice s) {
-  return draw_floats(kUniform, shape, dtype, low, high, key, s);
+  check_floating("uniform", dtype);
+  const array from = astype(low, dtype, s);
+  const array to = astype(high, dtype, s);
+  if (surely_spans(from, to)) return draw(kUniform, shape, dtype, {from, to}, key, s);
+  for (const array& bound : {from, to}) nodes::check_broadcasts_to("uniform", bound.shape(), shape);
+  // Halving is exact for bounds that lie further apart than the dtype can say.
+  const array scale =
+      where(isinf(subtract(to, from, s), s), literal(2, dtype), literal(1, dtype), s);
+  const array narrower =
+      draw(kUniform, shape, dtype, {divide(from, scale, s), divide(to, scale, s)}, key, s);
+  return multiply(narrower, scale, s);
 }
 
 array uniform(const Shape& shape, Dtype dtype, const OptionalKey& key, StreamOrDevice s) {

@@ -1,6 +1,8 @@
 #include "mlx_like/ops/statistics.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <limits>
 
 #include "mlx_like/ops/creation.h"
@@ -51,24 +53,31 @@ NodeRef mean_body(const Node& call) {
   return rows.result(divide(rows.sum(rows.x), input(call, 1), rows.s));
 }
 
-/// Inputs: (x, count, degrees of freedom).
-array variance(const Node& call, const Rows& rows, const array& x) {
-  const Stream s = rows.s;
-  const array deviation = subtract(x, divide(rows.sum(x), input(call, 1), s), s);
-  const array squared = real(multiply(deviation, conjugate(deviation, s), s), s);
-  return divide(rows.sum(squared), input(call, 2), s);
+/// Input 1 is the count.
+array deviations(const Node& call, const Rows& rows, const array& x) {
+  return subtract(x, divide(rows.sum(x), input(call, 1), rows.s), rows.s);
 }
 
+/// Input 2 is the divisor.
+array mean_square(const Node& call, const Rows& rows, const array& x) {
+  const Stream s = rows.s;
+  return divide(rows.sum(real(multiply(x, conjugate(x, s), s), s)), input(call, 2), s);
+}
+
+/// Inputs: (x, count, degrees of freedom times the square of a factor, that factor).
 NodeRef var_body(const Node& call) {
   const Rows rows(call);
-  return rows.result(variance(call, rows, rows.x));
+  const array scaled = multiply(deviations(call, rows, rows.x), input(call, 3), rows.s);
+  return rows.result(mean_square(call, rows, scaled));
 }
 
+/// Inputs: (x, count, degrees of freedom).
 NodeRef std_body(const Node& call) {
   const Rows rows(call);
   const Stream s = rows.s;
   const array factor = roots::balancing_factor(rows.x, rows.axes, s);
-  const array balanced = variance(call, rows, multiply(rows.x, factor, s));
+  const array balanced =
+      mean_square(call, rows, deviations(call, rows, multiply(rows.x, factor, s)));
   return rows.result(divide(roots::root(balanced, 2, s), factor, s));
 }
 
@@ -115,9 +124,14 @@ array spread_over(const Primitive& primitive, const array& a, AxisMask axes, boo
                   int ddof, StreamOrDevice s) {
   const int64_t count = nodes::reduced_count(a.shape(), axes);
   const Dtype wide = accumulator_of(a.dtype());
-  const array freedom = literal(std::max<int64_t>(count - ddof, 0), real_of(wide));
-  return reducing_call(primitive, nodes::inputs_of(a, literal(count, wide), freedom),
-                       real_of(floating_of(a.dtype())), axes, keepdims, s);
+  const auto freedom = static_cast<uint64_t>(std::max<int64_t>(count - ddof, 0));
+  // This power of two changes no digit, and keeps the sum of the squares below the variance.
+  const int halvings = &primitive == &kVar ? static_cast<int>(std::bit_width(freedom) + 1) / 2 : 0;
+  const double divisor = std::ldexp(static_cast<double>(freedom), -2 * halvings);
+  Inputs inputs = nodes::inputs_of(a, literal(count, wide), literal(divisor, real_of(wide)));
+  if (&primitive == &kVar) inputs.push_back(literal(std::ldexp(1.0, -halvings), wide).node());
+  return reducing_call(primitive, std::move(inputs), real_of(floating_of(a.dtype())), axes,
+                       keepdims, s);
 }
 
 array logsumexp_over(const array& a, AxisMask axes, bool keepdims, StreamOrDevice s) {

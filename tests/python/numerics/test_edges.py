@@ -197,6 +197,30 @@ def test_upsample_samples_at_the_centres_of_its_outputs(scale):
     np.testing.assert_allclose(resized.flatten(), centres.clip(0, 4), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "large"), [(bf16, 2.0**127), (mx.float32, 2.0**127), (mx.float64, 2.0**1023)]
+)
+@pytest.mark.parametrize("count", [3, 5000])
+def test_a_variance_fits_although_its_sum_of_squares_does_not(dtype, large, count):
+    root = math.sqrt(large / 2)
+    deviations = mx.broadcast_to(mx.array([[root], [-root]], dtype), (2, count))
+    assert mx.var(deviations).item() == large / 2
+    assert mx.grad(mx.var)(deviations)[0, 0].item() == near(root / count)
+
+
+@pytest.mark.parametrize("dtype", [f16, bf16, mx.float32, mx.float64])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_uniform_takes_a_range_that_is_wider_than_its_dtype(dtype, lazy):
+    def drawn(bound):
+        high = mx.array(bound, dtype) + 0 if lazy else mx.array(bound, dtype)
+        low = -high if lazy else mx.array(-bound, dtype)
+        return mx.random.uniform(low, high, (1000,), dtype, mx.random.key(0))
+
+    large = 2.0 ** (math.frexp(mx.finfo(dtype).max)[1] - 1)
+    assert mx.array_equal(drawn(large), drawn(1.0) * mx.array(large, dtype))
+    assert mx.array_equal(drawn(1.0), mx.random.uniform(-1, 1, (1000,), dtype, mx.random.key(0)))
+
+
 class TestABoolOfAnyByte:
     BYTES = (0, 2, 1, 255)
 

@@ -31,7 +31,8 @@ pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.parametrize("dtype"
 
 # The limits of the arithmetic itself.
 
-# float32 must hold a sum, and in a variance or a norm layer the sum of the squares.
+# float32 must hold a sum, and in a norm layer the sum of the squares. Those span twice its range,
+# so no scale serves all rows, and a row's own would take a further reduction.
 SUMMABLE = 2.0**124
 SQUARABLE = 2.0**60
 # The probabilities are summed to 1 in float32, so a logarithm of one is exact only to that.
@@ -101,8 +102,7 @@ REDUCTIONS = {
 
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_a_reduction(name, dtype):
-    limit = {"sum": SUMMABLE, "mean": SUMMABLE, "var": SQUARABLE}.get(name, np.inf)
-    x = rows(dtype, limit=limit)
+    x = rows(dtype, limit=SUMMABLE if name in ("sum", "mean", "var") else np.inf)
     if name == "prod":
         # So must a partial product.
         x = x[((abs(x) < 2.0**15) & (abs(x) > 2.0**-15) | (x == 0)).all(1)]
