@@ -137,9 +137,7 @@ array determinant_factors(std::string_view op, const array& a, StreamOrDevice s)
   const array wide = astype(a, accumulator_of(a.dtype()), s);
   check_square(op, wide);
   const std::vector<array> lu = visible_lu(wide, s);
-  const array stayed = equal(lu[1], arange_exact(1, a.shape(-1) + 1, 1, int32, s), s);
-  const array pivots = main_diagonal(lu[0], s);
-  return where(stayed, pivots, negative(pivots, s), s);
+  return multiply(main_diagonal(lu[0], s), pivot_signs(lu, s), s);
 }
 
 }  // namespace
@@ -210,8 +208,16 @@ std::pair<array, array> lu_factor(const array& a, StreamOrDevice s) {
 }
 
 array det(const array& a, StreamOrDevice s) {
-  const array product = prod(determinant_factors("det", a, s), -1, /*keepdims=*/false, s);
-  return astype(product, floating_of(a.dtype()), s);
+  const array wide = astype(a, accumulator_of(a.dtype()), s);
+  const array parts = determinant_factors("det", stop_gradient(wide, s), s);
+  // The large pivots tend to come first, and their product alone may be beyond float32.
+  const array widest = is_complex(a.dtype()) ? parts : astype(parts, float64, s);
+  array value = astype(prod(widest, -1, /*keepdims=*/false, s), wide.dtype(), s);
+  if (a.size() > 0) {
+    const std::vector axes{-2, -1};
+    value = squeeze(as_determinant(expand_dims(value, axes, s), wide, s), axes, s);
+  }
+  return astype(value, floating_of(a.dtype()), s);
 }
 
 std::pair<array, array> slogdet(const array& a, StreamOrDevice s) {

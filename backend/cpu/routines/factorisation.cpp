@@ -59,6 +59,7 @@ class Factoriser {
       case Factorisation::svd:
         return svd();
       case Factorisation::pseudo_inverse:
+      case Factorisation::determinant:
         copy_to(output<T>(0));
     }
   }

@@ -36,6 +36,7 @@ int64_t matrices_in_piece(const RoutineRun& run) {
     case Factorisation::svd:
       return suits_jacobi ? most : 1;
     case Factorisation::pseudo_inverse:
+    case Factorisation::determinant:
       return most;
     case Factorisation::eig:
       break;

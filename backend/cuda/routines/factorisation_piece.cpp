@@ -42,6 +42,7 @@ class Factoriser {
         count_ > 1 ? svd_batched() : svd();
         break;
       case Factorisation::pseudo_inverse:
+      case Factorisation::determinant:
         copy_to(output<T>(0));
     }
     return taken_;

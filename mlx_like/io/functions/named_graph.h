@@ -66,7 +66,8 @@ inline constexpr auto kSelections =
     std::to_array<std::string_view>({"shared", "gathered", "segments"});
 inline constexpr auto kEncodings =
     std::to_array<std::string_view>({"dense", "affine", "mxfp4", "mxfp8", "nvfp4"});
-inline constexpr auto kFactorisations = std::to_array<std::string_view>(
-    {"lu", "cholesky", "triangular_solve", "qr", "eigh", "eig", "svd", "pseudo_inverse"});
+inline constexpr auto kFactorisations =
+    std::to_array<std::string_view>({"lu", "cholesky", "triangular_solve", "qr", "eigh", "eig",
+                                     "svd", "pseudo_inverse", "determinant"});
 
 }  // namespace mlx_like::functions

@@ -134,6 +134,10 @@ Arrays factorised(const Use& use) {
     use.require(matrices.size() == 2 && last.shape(-1) == m && last.shape(-2) == n,
                 "a matrix and its pseudo-inverse");
     results = {factors::as_pseudo_inverse(first, last)};
+  } else if (options.kind == Factorisation::determinant) {
+    use.require(matrices.size() == 2 && m == 1 && n == 1 && last.shape(-1) == last.shape(-2),
+                "a square matrix and its determinant");
+    results = {factors::as_determinant(first, last)};
   } else {
     const bool takes_any = options.kind == Factorisation::lu || options.kind == Factorisation::qr;
     use.require(takes_any || m == n || (options.kind == Factorisation::svd && m > n),

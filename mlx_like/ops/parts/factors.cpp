@@ -3,6 +3,7 @@
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
+#include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/nodes/routine.h"
 #include "mlx_like/ops/views.h"
@@ -96,6 +97,15 @@ array substitute(const array& a, const array& b, Triangle triangle, StreamOrDevi
 
 array as_pseudo_inverse(const array& inverse, const array& a, StreamOrDevice s) {
   return rewrite({Factorisation::pseudo_inverse}, inverse, a, OperandLayout::anyhow, s);
+}
+
+array as_determinant(const array& value, const array& a, StreamOrDevice s) {
+  return rewrite({Factorisation::determinant}, value, a, OperandLayout::anyhow, s);
+}
+
+array pivot_signs(const std::vector<array>& lu, StreamOrDevice s) {
+  const array stayed = equal(lu[1], arange_exact(1, lu[1].shape(-1) + 1, 1, int32, s), s);
+  return where(stayed, nodes::literal(1, int8), nodes::literal(-1, int8), s);
 }
 
 array transposed(const array& a, StreamOrDevice s) { return swapaxes(a, -1, -2, s); }

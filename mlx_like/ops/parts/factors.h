@@ -21,6 +21,11 @@ array substitute(const array& a, const array& b, Triangle triangle, StreamOrDevi
 /// `inverse`, with the derivative of the pseudo-inverse of `a`.
 array as_pseudo_inverse(const array& inverse, const array& a, StreamOrDevice s = {});
 
+/// `value`, which has matrices of one element, with the derivative of the determinant of `a`.
+array as_determinant(const array& value, const array& a, StreamOrDevice s = {});
+/// For each pivot of an LU factorisation, −1 if a row was swapped in for it, and otherwise 1.
+array pivot_signs(const std::vector<array>& lu, StreamOrDevice s = {});
+
 array transposed(const array& a, StreamOrDevice s = {});
 array adjoint(const array& a, StreamOrDevice s = {});
 array main_diagonal(const array& a, StreamOrDevice s = {});

@@ -30,6 +30,8 @@ enum class Factorisation : uint8_t {
   svd,
   /// A⁺ and A → a copy of A⁺. It is there for its derivative, which exists where the SVD has none.
   pseudo_inverse,
+  /// det A, as a matrix of one element, and A → a copy of the first. The same, where LU has none.
+  determinant,
 };
 
 /// The routine's options.

@@ -11,6 +11,8 @@
 #include "mlx_like/ops/parts/factors.h"
 #include "mlx_like/ops/products.h"
 #include "mlx_like/ops/reductions.h"
+#include "mlx_like/ops/scans.h"
+#include "mlx_like/ops/sorting.h"
 #include "mlx_like/ops/views.h"
 #include "mlx_like/transforms/autodiff.h"
 #include "mlx_like/transforms/rules/rules.h"
@@ -186,17 +188,56 @@ Tangents pseudo_inverse_jvp(const Factorised& f, const array& da) {
   return {left - chain(left, a, p) + right - chain(p, a, right) - chain(p, da, p)};
 }
 
+/// det(U) U⁻¹ for the upper triangle, which exists at zero pivots too.
+///
+/// An element of U⁻¹ is a sum over the chains of indices that lead from its row to its column, and
+/// each term is divided by the pivots on its chain. So where pivots are zero, only the chains
+/// through all of them count. They are found piece by piece, with ones in place of those pivots.
+array triangle_adjugate(const array& upper) {
+  const array one = nodes::literal(1, upper.dtype());
+  const array zero = nodes::literal(0, upper.dtype());
+  const array given = as_row(main_diagonal(upper));
+  const array is_zero = given == 0;
+  const array pivots = where(is_zero, one, given);
+  const array chains = substitute(upper / transposed(pivots), eye(upper.shape(-1), upper.dtype()),
+                                  Triangle::unit_upper);
+
+  const array place = where(is_zero, cumsum(astype(is_zero, int32), -1), array(0));
+  const array count = max(place, -1, /*keepdims=*/true);
+  const array to_first = sum(where(place == 1, chains, zero), -1, /*keepdims=*/true);
+  const array is_link = transposed(is_zero) && place == transposed(place) + 1;
+  const array links = prod(where(is_link, chains, one), std::vector{-2, -1}, /*keepdims=*/true);
+  const array from_last =
+      sum(where(transposed(is_zero && place == count), chains, zero), -2, /*keepdims=*/true);
+
+  const array others = cumprod(pivots, -1, /*reverse=*/false, /*inclusive=*/false) *
+                       cumprod(pivots, -1, /*reverse=*/true, /*inclusive=*/false);
+  return where(count > 0, to_first * links * from_last, chains) * others;
+}
+
+Tangents determinant_jvp(const Factorised& f, const array& da) {
+  const Arrays lu = factorise(f.inputs[1], {Factorisation::lu});
+  // These are the cofactors of L U, whose rows are those of A in another order.
+  const array cofactors =
+      substitute(transposed(lu[0]), transposed(triangle_adjugate(lu[0])), Triangle::unit_upper);
+  const array sign = prod(as_row(pivot_signs(lu)), -1, /*keepdims=*/true);
+  const array factor = where(isnan(f.outputs[0]), f.outputs[0], astype(sign, da.dtype()));
+  const array terms = rows_in_order(cofactors, argsort(lu[2], -1)) * da;
+  return {factor * sum(terms, std::vector{-2, -1}, /*keepdims=*/true)};
+}
+
 /// For the kinds that depend on one matrix, which is their last input.
 Tangents tangents_of(const Factorised& f, const array& da) {
   using Rule = Tangents (*)(const Factorised&, const array&);
   const Factorisation kind = f.options.kind;
-  const Rule rule = kind == Factorisation::lu         ? lu_jvp
-                    : kind == Factorisation::cholesky ? cholesky_jvp
-                    : kind == Factorisation::qr       ? qr_jvp
-                    : kind == Factorisation::eigh     ? eigh_jvp
-                    : kind == Factorisation::eig      ? eig_jvp
-                    : kind == Factorisation::svd      ? svd_jvp
-                                                      : pseudo_inverse_jvp;
+  const Rule rule = kind == Factorisation::lu            ? lu_jvp
+                    : kind == Factorisation::cholesky    ? cholesky_jvp
+                    : kind == Factorisation::qr          ? qr_jvp
+                    : kind == Factorisation::eigh        ? eigh_jvp
+                    : kind == Factorisation::eig         ? eig_jvp
+                    : kind == Factorisation::svd         ? svd_jvp
+                    : kind == Factorisation::determinant ? determinant_jvp
+                                                         : pseudo_inverse_jvp;
   Tangents tangents = rule(f, da);
   tangents.resize(f.outputs.size());
   return tangents;

@@ -225,6 +225,37 @@ def test_a_matrix_that_is_not_finite_has_results_of_nan(function, bad):
         assert np.isfinite(result[1]).all()
 
 
+def cofactors(a):
+    """By expansion, of a batch of matrices."""
+    result = np.zeros(a.shape, np.result_type(a, np.float64))
+    for i, j in np.ndindex(a.shape[-2:]):
+        minors = np.delete(np.delete(a.astype(result.dtype), i, -2), j, -1)
+        result[..., i, j] = (-1) ** (i + j) * np.linalg.det(minors)
+    return result
+
+
+@every_dtype
+@pytest.mark.parametrize("n", [1, 2, 3, 5])
+def test_the_derivative_of_a_determinant_is_its_cofactors_at_any_rank(n, dtype):
+    rng = np.random.default_rng(0)
+    # Most of these are singular, with zero pivots in any number and place.
+    sparse = rng.integers(-2, 3, (300, n, n)) * (rng.random((300, n, n)) < 0.45)
+    a = np.concatenate([sparse, [np.eye(n, k=1), np.zeros((n, n)), np.ones((n, n))]]).astype(dtype)
+    if dtype == "complex64":
+        a *= 1 + 0.5j
+    expected, direction = cofactors(a), drawn(a.shape, dtype)
+    gradient = mx.vjp(la.det, [ours(a)], [mx.ones(len(a), our_dtype(dtype))])[1][0]
+    assert_close(gradient, np.conj(expected), dtype)
+    tangent = mx.jvp(la.det, [ours(a)], [ours(direction)])[1][0]
+    assert_close(tangent, (expected * direction).sum((-2, -1)), dtype)
+
+
+def test_a_determinant_and_its_gradient_fit_although_other_products_do_not():
+    assert la.det(mx.diag(mx.array([2.0**100, 2.0**100, 2.0**-90, 2.0**-90]))).item() == 2.0**20
+    tiny = mx.eye(2) * 2.0**-100
+    assert mx.array_equal(mx.grad(la.det)(tiny), tiny)
+
+
 @pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3)], ids=str)
 @pytest.mark.parametrize("function", [la.inv, la.det, la.cholesky, lambda a: la.qr(a)[1]])
 def test_nan_passes_through_a_direct_method(function, shape):
