@@ -5,6 +5,8 @@
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/nodes/nodes.h"
+#include "mlx_like/ops/products.h"
+#include "mlx_like/ops/views.h"
 
 namespace mlx_like::nodes {
 namespace {
@@ -59,6 +61,54 @@ array with_margins(array image, const Margins& margins, int sign, StreamOrDevice
   return image;
 }
 
+/// For a float32 filter of this form, cuDNN can take an engine that loses digits as Winograd's
+/// method does, and does not say so. Groups of few channels have engines of their own.
+bool invites_winograd(const Shape& image, const Shape& filter, const Integers& parameters) {
+  constexpr int64_t kMaxNarrowChannels = 8;
+  const size_t rank = filter.size();
+  const int64_t taps = filter[rank - 2];
+  if (rank < 4 || (taps != 3 && taps != 5) || filter[rank - 3] != taps) return false;
+  for (size_t i = 0; i < parameters.size(); i += 3) {
+    if (parameters[i] != 1 || parameters[i + 2] != 1) return false;
+  }
+  if (rank > 4 && (filter[1] != 1 || image[1] != 1 || parameters[1] != 0)) return false;
+  const int64_t groups = image.back() / filter.back();
+  return groups == 1 || std::max(filter.back(), filter[0] / groups) > kMaxNarrowChannels;
+}
+
+/// Such a filter, as one matmul for each tap. With both operands padded to the same grid and its
+/// positions in one line, a tap is a shift along that line, so no window is copied.
+array filter_by_matmuls(array image, array result, const Shape& filter, const Integers& parameters,
+                        StreamOrDevice s) {
+  const int rank = image.ndim();
+  const int64_t taps = filter[rank - 2];
+  Margins of_image;
+  Margins of_result;
+  for (int axis = 1; axis + 1 < rank; ++axis) {
+    const int64_t near = parameters[3 * (axis - 1) + 1];
+    const int64_t overhang = filter[axis] - 1;
+    of_image.push_back({axis, near, result.shape(axis) + overhang - image.shape(axis) - near});
+    of_result.push_back({axis, 0, overhang});
+  }
+  const int64_t width = result.shape(-2) + taps - 1;
+  const int64_t groups = image.shape(-1) / filter.back();
+  const auto by_group = [&](const array& a) {
+    return swapaxes(reshape(contiguous(a, false, s), {-1, groups, a.shape(-1) / groups}, s), 0, 1,
+                    s);
+  };
+  image = by_group(with_margins(image, of_image, 1, s));
+  result = by_group(with_margins(result, of_result, 1, s));
+
+  const int64_t length = image.shape(1) - (taps - 1) * (width + 1);
+  const array left = swapaxes(slice_axis(result, 1, 0, length, s), 1, 2, s);
+  std::vector<array> products;
+  for (int64_t tap = 0; tap < taps * taps; ++tap) {
+    const int64_t shift = tap / taps * width + tap % taps;
+    products.push_back(matmul(left, slice_axis(image, 1, shift, shift + length, s), s));
+  }
+  return reshape(stack(products, 2, s), filter, s);
+}
+
 }  // namespace
 
 array convolution(Part made, const array& first, const array& second, Shape shape,
@@ -76,6 +126,10 @@ array convolution(Part made, const array& first, const array& second, Shape shap
   const Convolution::Options options{made, is_light(filter, result)};
   Margins margins;
   if (!options.is_light && to_stream(s).device.type == Device::gpu) {
+    if (made == Part::filter && dtype == float32 &&
+        invites_winograd(first.shape(), filter, parameters)) {
+      return filter_by_matmuls(first, second, filter, parameters, s);
+    }
     margins = take_margins(shape_of(Part::image), filter, result, parameters);
   }
   const auto routine_on = [&](const array& input) {

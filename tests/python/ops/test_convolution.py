@@ -105,6 +105,23 @@ def test_a_convolution_and_its_gradients_are_sums_over_the_taps(name, dtype):
     check(PROBLEMS[name], dtype)
 
 
+SQUARE_FILTERS = {
+    "unpadded": Problem((3, 6, 7, 3), (5, 3, 3, 3)),
+    "uneven": Problem((2, 7, 6, 4), (3, 5, 5, 4), low=(4, -1), high=(0, 3), flip=True),
+    "grouped": Problem((2, 4, 5, 18), (6, 3, 3, 9), low=1, high=1),
+    "flat volume": Problem((2, 1, 3, 3, 2), (4, 1, 3, 3, 2)),
+}
+
+
+@pytest.mark.parametrize("name", SQUARE_FILTERS)
+def test_the_gradient_of_a_float32_filter_keeps_clear_of_winograds_method(device, name, capsys):
+    problem = SQUARE_FILTERS[name]
+    check(problem)
+    x, cotangent = mx.ones(problem.input), mx.ones(problem.output)
+    mx.explain(mx.vjp(lambda w: problem(x, w), [mx.ones(problem.weight)], [cotangent])[1])
+    assert ("convolution" in capsys.readouterr().out) == (device == mx.cpu)
+
+
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_convolution_takes_views(view):
     check(PROBLEMS["plain"], view=view)
