@@ -18,6 +18,13 @@ using Kind = Exchange::Kind;
 
 bool is_extreme(Kind kind) { return kind == Kind::all_max || kind == Kind::all_min; }
 
+/// Turns the bits of floats into integers of the same order, and back.
+array in_integer_order(const array& bits) {
+  const Dtype dtype = bits.dtype();
+  const array magnitude = nodes::literal(dtype == int64 ? INT64_MAX : INT32_MAX, dtype);
+  return where(less(bits, nodes::literal(0, dtype)), bitwise_xor(bits, magnitude), bits);
+}
+
 /// An op of one input on one channel, with its rules.
 struct Collective {
   array operator()(const array& x) const {
@@ -36,6 +43,7 @@ struct Collective {
   }
 
   array value(const array& x) const {
+    if (is_extreme(kind) && is_floating(x.dtype())) return extreme_of_floats(x);
     Shape shape = x.shape();
     if (kind == Kind::all_gather) {
       if (shape.empty()) shape.push_back(1);
@@ -48,6 +56,16 @@ struct Collective {
                         kind != Kind::send && (x.dtype() == int16 || x.dtype() == uint16);
     const array sent = widens ? astype(x, int32) : x;
     return astype(channel.exchange(kind, {sent}, shape, sent.dtype(), peer), x.dtype());
+  }
+
+  /// A library's own comparison may drop a NaN. As an integer it has the place that beats all.
+  array extreme_of_floats(const array& x) const {
+    const Dtype wide = accumulator_of(x.dtype());
+    const Dtype integer = wide == float64 ? int64 : int32;
+    const int64_t highest = wide == float64 ? INT64_MAX : INT32_MAX;
+    const array nan = nodes::literal(kind == Kind::all_max ? highest : -highest - 1, integer);
+    const array keys = where(isnan(x), nan, in_integer_order(view(astype(x, wide), integer)));
+    return astype(view(in_integer_order(value(keys)), wide), x.dtype());
   }
 
   array vjp(const array& x, const array& y, const array& g) const {

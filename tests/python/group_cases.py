@@ -99,13 +99,20 @@ def strided_empty_scalar_and_long_arrays_travel(group):
 
 
 @case_with_peers
-def mpi_sums_halves_in_float32_and_keeps_nans(group):
+def mpi_sums_halves_in_float32(group):
     rank, size = group.rank(), group.size()
     x = mx.array(60000 if rank < size // 2 else -60000, mx.float16)
     assert dist.all_sum(x, stream=mx.cpu).item() == 0
-    x = mx.where(mx.arange(size) == rank, mx.nan, 1.0)
-    assert mx.isnan(dist.all_max(x, stream=mx.cpu)).all()
-    assert mx.isnan(dist.all_min(x, stream=mx.cpu)).all()
+
+
+@case
+def extremes_keep_nans_and_infinities(group):
+    values = [np.nan, -np.nan, np.inf, -np.inf, -2.5, -(2.0**-14), 0.0, 2.0**-14, 3.0]
+    whole = np.random.default_rng(0).choice(values, (group.size(), 400))
+    for dtype in (mx.float16, mx.bfloat16, mx.float32, mx.float64):
+        x = mx.array(whole[group.rank()], dtype)
+        for op, expected in ((dist.all_max, whole.max(0)), (dist.all_min, whole.min(0))):
+            assert_array_equal(np.array(op(x, group=group).astype(mx.float64)), expected)
 
 
 @case

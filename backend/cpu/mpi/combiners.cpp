@@ -12,8 +12,7 @@ using Kind = Exchange::Kind;
 template <class T, Kind kKind>
 T combined(T a, T b) {
   if constexpr (kKind != Kind::all_sum) {
-    // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN in any type.
-    return a != a || (kKind == Kind::all_max ? a > b : a < b) ? a : b;
+    return (kKind == Kind::all_max ? a > b : a < b) ? a : b;
   } else if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
   } else {
