@@ -40,6 +40,8 @@ struct CustomKernel {
   /// CUDA C++, or if it is precompiled a cubin, a fatbin or PTX.
   std::shared_ptr<const std::string> code;
   bool is_precompiled = false;
+  /// Differs each time that the user defines a kernel, since the files that it includes may too.
+  uint64_t definition = 0;
   /// The kernel's symbol in that code.
   std::string entry;
   std::vector<Parameter> parameters;

@@ -223,6 +223,8 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute name, CUfunction fu
   if (name == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
     return give(value, facts_of(function).shared_bytes);
   if (name == CU_FUNC_ATTRIBUTE_NUM_REGS) return give(value, facts_of(function).registers);
+  if (name == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+    return give(value, facts_of(function).max_threads);
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 

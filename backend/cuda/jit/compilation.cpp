@@ -5,6 +5,7 @@
 #include <system_error>
 #include <thread>
 
+#include "backend/cuda/jit/custom_headers.h"
 #include "backend/cuda/jit/nvrtc.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/host/lifecycle.h"
@@ -92,14 +93,19 @@ const std::string& Compilation::cubin() {
   const std::lock_guard lock(mutex_);
   if (!cubin_.empty()) return cubin_;
   const Nvrtc& nvrtc = Nvrtc::get();
-  const std::string key = nvrtc.fingerprint(compute_capability_, author_) + source_;
+  const auto own_headers = [&] {
+    return author_ == Author::user ? stamp_of_own_headers(source_) : std::string();
+  };
+  const std::string headers = own_headers();
+  const std::string key = nvrtc.fingerprint(compute_capability_, author_) + headers + source_;
   if (std::optional<std::string> found = cache_.find(key)) {
     cubin_ = std::move(*found);
   } else {
     const CompilationObserver observer;
     cubin_ = nvrtc.compile(source_, compute_capability_, author_);
     count(Counter::compilations);
-    cache_.store(key, cubin_);
+    // The compiler has read the files for itself, perhaps after an edit.
+    if (own_headers() == headers) cache_.store(key, cubin_);
   }
   return cubin_;
 }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace mlx_like::cuda {
@@ -17,5 +18,9 @@ struct ToolkitHeaders {
   /// Changes when headers are installed, removed or upgraded there.
   std::string stamp;
 };
+
+/// The paths and contents of the user's own files that a source includes, at any depth, as text for
+/// a cache's key. It is empty if there are none.
+std::string stamp_of_own_headers(std::string_view source);
 
 }  // namespace mlx_like::cuda

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/driver/per_device.h"
 #include "backend/cuda/jit/compilation.h"
+#include "backend/cuda/jit/custom_headers.h"
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
@@ -45,8 +46,11 @@ class KernelCache {
   /// No generated source begins as these keys do, with a digest.
   std::shared_ptr<Kernel> find(const CustomKernel& custom) {
     const std::string& code = *custom.code;
+    const std::string digest = digest_of(code);
     return find(
-        digest_of(code) + (custom.is_precompiled ? " image " : " source ") + custom.entry, [&] {
+        digest + (custom.is_precompiled ? " image " : " source " + own_headers(custom, digest)) +
+            custom.entry,
+        [&] {
           return std::make_shared<Kernel>(
               gpu_,
               custom.is_precompiled
@@ -57,6 +61,16 @@ class KernelCache {
   }
 
  private:
+  /// The files are read once for each definition of a kernel and each of its forms.
+  std::string own_headers(const CustomKernel& custom, const std::string& digest) {
+    const std::string form = concat(digest, custom.definition);
+    if (const std::lock_guard lock(mutex_); stamps_.contains(form)) return stamps_.at(form);
+    const std::string stamp = digest_of(stamp_of_own_headers(*custom.code));
+    const std::lock_guard lock(mutex_);
+    if (stamps_.size() == kMaxIdleKernels) stamps_.clear();
+    return stamps_.emplace(form, stamp).first->second;
+  }
+
   template <class Make>
   std::shared_ptr<Kernel> find(const std::string& key, const Make& make) {
     std::vector<std::shared_ptr<Kernel>> evicted;  // They unload once the lock is free.
@@ -100,6 +114,7 @@ class KernelCache {
   const DiskCache disk_{DiskCache::default_folder()};
   std::mutex mutex_;
   Entries entries_;
+  std::unordered_map<std::string, std::string> stamps_;
   uint64_t clock_ = 0;
 };
 

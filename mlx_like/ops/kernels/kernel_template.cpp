@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <limits>
 
 #include "mlx_like/base/error.h"
@@ -36,6 +37,8 @@ KernelTemplate::KernelTemplate(CustomKernel::Language language, const std::strin
                                std::vector<std::string> output_names, std::string_view source,
                                std::string_view header)
     : input_names_(std::move(input_names)), output_names_(std::move(output_names)) {
+  static std::atomic<uint64_t> definitions = 0;
+  blank_.definition = ++definitions;
   blank_.language = language;
   blank_.name = name;
   blank_.entry = "custom_kernel_" + name;

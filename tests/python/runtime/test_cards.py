@@ -136,3 +136,33 @@ def test_later_segments_compile_beside_the_first(run_on, monkeypatch, tmp_path):
         mx.eval(mx.tanh(between))
     """
     assert "compiled 2" in run_on(90, source)
+
+
+def test_a_custom_kernel_follows_the_files_that_it_includes(run_on, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/outer.h").write_text(
+        '#pragma once\n#define INNER "inner.h"\n#include INNER\n'
+    )
+
+    def compilations(*floats):
+        """The shared memory of each launch, and how many kernels were compiled."""
+        report = run_on(
+            90,
+            f"""
+            for count in {floats}:
+                with open("mine/inner.h", "w") as file:
+                    file.write("constexpr int kCount = %d;" % count)
+                kernel = mx.fast.cuda_kernel("k", ["x"], ["out"], header='#include "mine/outer.h"',
+                    source="__shared__ float s[kCount]; s[x[0]] = 1; out[0] = s[x[1]];")
+                mx.eval(kernel(inputs=[mx.array([0, 1])], output_shapes=[(1,)],
+                    output_dtypes=[mx.float32], grid=(1, 1, 1), threadgroup=(1, 1, 1)))
+            print("compiled", mx.counters()["compilations"])
+        """,
+        )
+        return [launch.shared_bytes for launch in launches_in(report)], int(report.split()[-1])
+
+    (small, large), count = compilations(256, 512)
+    assert (large - small, count) == (1024, 2)
+    assert compilations(512, 768, 256) == ([large, large + 1024, small], 1)
