@@ -14,6 +14,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/io/lease.h"
+#include "mlx_like/io/leftovers.h"
 
 namespace mlx_like {
 namespace {
@@ -72,7 +73,8 @@ class InputFile final : public Reader {
 };
 
 /// A new file, which is gone unless it is committed. Where the file system allows, it has no name
-/// until then, so that not even a killed process leaves it behind.
+/// until then, so that not even a killed process leaves it behind. Elsewhere a later save removes
+/// it.
 class OutputFile final : public Writer {
  public:
   OutputFile(std::string_view op, const std::string& path) : op_(op), path_(path), target_(path) {
@@ -126,13 +128,13 @@ class OutputFile final : public Writer {
       file_ = Descriptor(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       return static_cast<bool>(file_);
     });
+    leftovers::claim_and_sweep(file_.get(), folder_of(target_));
   }
 
   /// Offers temporary names until one is free.
   void name_by(const std::function<bool(const std::string&)>& take) {
-    static std::atomic<uint64_t> count = 0;
     while (temporary_.empty()) {
-      const std::string name = concat(folder_of(target_), ".saving-", ::getpid(), '-', count++);
+      const std::string name = leftovers::temporary_path(folder_of(target_));
       if (take(name)) temporary_ = name;
       check(!temporary_.empty() || errno == EEXIST);
     }

@@ -18,7 +18,7 @@ using SafetensorsMetadata = std::unordered_map<std::string, std::string>;
 using SafetensorsLoad = std::pair<std::unordered_map<std::string, array>, SafetensorsMetadata>;
 
 /// The header may have at most 100,000,000 bytes, and nest no deeper than the format does. The
-/// 8-bit float formats load as their bits, in uint8.
+/// float formats of up to 8 bits load as their bytes, in uint8.
 SafetensorsLoad load_safetensors(const std::string& path);
 
 /// The same for a device of one's choice, and for a Reader. The name is another because programs

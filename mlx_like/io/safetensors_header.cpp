@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string_view>
 #include <tuple>
 #include <unordered_set>
@@ -23,6 +24,10 @@ constexpr std::pair<std::string_view, Dtype> kDtypes[] = {
     {"I64", int64},     {"F16", float16},       {"BF16", bfloat16}, {"F32", float32},
     {"F64", float64},   {"C64", complex64},     {"F8_E4M3", uint8}, {"F8_E4M3FNUZ", uint8},
     {"F8_E5M2", uint8}, {"F8_E5M2FNUZ", uint8}, {"F8_E8M0", uint8}};
+
+/// The formats whose elements are narrower than a byte, with their bits.
+constexpr std::pair<std::string_view, int64_t> kPackedFormats[] = {
+    {"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}};
 
 template <class... Parts>
 [[noreturn]] void refuse(const Reader& file, const Parts&... cause) {
@@ -109,15 +114,35 @@ std::string read_text(const Reader& file) {
   return text;
 }
 
-Dtype dtype_in(const Reader& file, const std::string& name, const Json& fields) {
+struct Format {
+  Dtype dtype;
+  /// Of an element, if several share a byte.
+  std::optional<int64_t> packed_bits = {};
+};
+
+Format format_in(const Reader& file, const std::string& name, const Json& fields) {
   const auto field = fields.find("dtype");
   if (field == fields.end() || !field->is_string())
     refuse(file, "tensor '", name, "' has no dtype");
   const auto& given = field->get_ref<const std::string&>();
   for (const auto& [code, dtype] : kDtypes) {
-    if (code == given) return dtype;
+    if (code == given) return {dtype};
+  }
+  for (const auto& [code, bits] : kPackedFormats) {
+    if (code == given) return {uint8, bits};
   }
   refuse(file, "tensor '", name, "' has the unsupported dtype '", given, "'");
+}
+
+/// Rows stay rows if each fills whole bytes.
+Shape shape_in_bytes(const Reader& file, const std::string& name, Shape shape, int64_t bits) {
+  if (shape.empty() || shape.back() * bits % 8 != 0) shape = {element_count(shape)};
+  if (shape.back() * bits % 8 != 0) {
+    refuse(file, "the ", shape.back(), " elements of tensor '", name, "', of ", bits,
+           " bits each, do not fill whole bytes");
+  }
+  shape.back() = shape.back() * bits / 8;
+  return shape;
 }
 
 std::vector<uint64_t> numbers_in(const Reader& file, const std::string& name, const Json& fields,
@@ -133,7 +158,7 @@ std::vector<uint64_t> numbers_in(const Reader& file, const std::string& name, co
 
 Entry entry_of(const Reader& file, const std::string& name, const Json& fields) {
   if (!fields.is_object()) refuse(file, "tensor '", name, "' is not described by an object");
-  const Dtype dtype = dtype_in(file, name, fields);
+  const auto [dtype, packed_bits] = format_in(file, name, fields);
 
   Shape shape;
   uint64_t bound = 1;
@@ -144,6 +169,7 @@ Entry entry_of(const Reader& file, const std::string& name, const Json& fields) 
     }
     shape.push_back(static_cast<int64_t>(extent));
   }
+  if (packed_bits) shape = shape_in_bytes(file, name, shape, *packed_bits);
 
   const std::vector<uint64_t> offsets = numbers_in(file, name, fields, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) {

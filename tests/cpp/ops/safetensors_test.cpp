@@ -104,7 +104,8 @@ TEST_CASE("tensors that disagree with the data are refused with the cause") {
   refused(a + ',' + tensor("b", "U8", "2", "3,5"), 5, "leaves a gap");
   refused(a, 3, "take 2 bytes, but 3 follow");
   refused(tensor("a", "U8", "1000000000000", "0,1000000000000"), 1, "but 1 follow");
-  refused(tensor("a", "F4", "2", "0,1"), 1, "unsupported dtype 'F4'");
+  refused(tensor("a", "F5", "2", "0,1"), 1, "unsupported dtype 'F5'");
+  refused(tensor("a", "F4", "3", "0,2"), 2, "do not fill whole bytes");
   refused(tensor("a", "F32", "2", "0,4"), 4, "needs 8 bytes but is given 4");
   refused(tensor("a", "U8", "-1", "0,1"), 1, "non-negative integers");
   refused(tensor("a", "U8", "1.5", "0,1"), 1, "non-negative integers");

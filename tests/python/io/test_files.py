@@ -110,6 +110,27 @@ def test_safetensors_are_saved_aligned_and_with_their_metadata(tmp_path):
     assert contents[8 + length :] == struct.pack("<d3B", 1.5, 1, 2, 3)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "loaded"),
+    [
+        ("F4", [2, 6], (2, 3)),
+        ("F4", [4, 3], (6,)),
+        ("F6_E2M3", [2, 4], (2, 3)),
+        ("F6_E3M2", [4, 2], (6,)),
+    ],
+)
+def test_floats_that_share_bytes_load_as_those_bytes(dtype, shape, loaded):
+    header = json.dumps(
+        {
+            "packed": {"dtype": dtype, "shape": shape, "data_offsets": [0, 6]},
+            "plain": {"dtype": "I8", "shape": [1], "data_offsets": [6, 7]},
+        }
+    ).encode()
+    arrays = mx.load(io.BytesIO(struct.pack("<Q", len(header)) + header + bytes(range(7))))
+    assert_matches(arrays["packed"], np.arange(6).reshape(loaded), "uint8")
+    assert arrays["plain"].tolist() == [6]
+
+
 @pytest.mark.usefixtures("device")
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)], ids=str)
 def test_every_order_that_numpy_writes_loads(tmp_path, version):
@@ -338,6 +359,46 @@ def test_a_killed_save_leaves_no_file(tmp_path, exists):
     """
     assert subprocess.run([sys.executable, "-c", source], check=False, timeout=120).returncode == -9
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"] * exists
+
+
+def test_a_later_save_removes_what_a_killed_one_could_not(tmp_path, run_python, monkeypatch):
+    without_nameless_files = """
+        #define _GNU_SOURCE
+        #include <errno.h>
+        #include <linux/fcntl.h>
+        #include <sys/syscall.h>
+        long syscall(long, ...);
+        int open(const char* path, int flags, int mode) {
+          if ((flags & O_TMPFILE) == O_TMPFILE) return errno = EOPNOTSUPP, -1;
+          return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+        }
+    """
+    library = build_library(tmp_path / "lib" / "nfs.so", without_nameless_files)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    folder = tmp_path / "saves"
+    folder.mkdir()
+    killed = f"""if True:
+        import os, mlx_like.core as mx
+        die = lambda: os.kill(os.getpid(), 9)
+        mx.save("{folder}/x", mx.host_call(die, [], [(1,)], [mx.float32])[0])
+    """
+    assert subprocess.run([sys.executable, "-c", killed], check=False, timeout=120).returncode == -9
+    (abandoned,) = folder.iterdir()
+    recent, other = folder / ".saving-1-0", folder / ".saving-notes"
+    recent.touch()
+    other.touch()
+    for path in (abandoned, other):
+        os.utime(path, (1, 1))
+    # The inner save, which spells the folder otherwise, meets an outer one that has stalled.
+    run_python(f"""
+        import glob, os
+        def stall():
+            os.utime(*glob.glob("{folder}/.saving-%d-*" % os.getpid()), (1, 1))
+            mx.save("{folder}/./inner", mx.array([1]))
+            return [2]
+        mx.save("{folder}/outer", mx.host_call(stall, [], [(1,)], [mx.int32])[0])
+    """)
+    assert set(folder.iterdir()) == {recent, other, folder / "inner.npy", folder / "outer.npy"}
 
 
 @pytest.mark.parametrize(
