@@ -4,6 +4,7 @@
 #include <span>
 
 #include "mlx_like/base/integers.h"
+#include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/indexing.h"
@@ -36,6 +37,16 @@ void check_range(const char* op, const array& indices, size_t axis, int64_t exte
       }
     }
   });
+}
+
+/// Whether reading its elements can neither wait nor raise, and gives those that an op will see.
+bool is_at_hand(const array& x) {
+  if (x.node()->is_literal()) return true;
+  if (!x.is_ready()) return false;
+  const Contents& contents = *x.node()->contents.load();
+  const Buffer& home = *contents.storage->home();
+  return !contents.index_status && !contents.notice && home.on_host() && !home.is_shared() &&
+         !home.failure();
 }
 
 }  // namespace
@@ -145,6 +156,7 @@ void Selection::add_index_array(Argument item, int64_t extent) {
     check_range(op_, indices, start_.size(), extent);
 
   index_shape_ = broadcast_shapes(op_, index_shape_, indices.shape());
+  if (indices_.empty()) first_indexed_ = start_.size();
   indices_.push_back(std::move(indices));
   indexed_.push_back(static_cast<int>(view_shape_.size()));
   add_range(0, extent, 1, extent);
@@ -179,10 +191,38 @@ array Selection::view_of_region(array region, StreamOrDevice s) const {
   return view;
 }
 
+bool Selection::picks_only_unwritten(ArrayObject& source) const {
+  // Looking at one more place costs as much as comparing about so many bytes.
+  constexpr size_t kBytesOfPlace = 1024;
+  constexpr int64_t kMinSparseness = 32;
+  if (!has_index_arrays()) return false;
+  const array& indices = indices_[0];
+  const int64_t extent = count_[first_indexed_];
+  if (indices.size() > extent / kMinSparseness ||
+      indices.size() * kBytesOfPlace > source.value.nbytes() || !is_at_hand(indices)) {
+    return false;
+  }
+  Shape start = start_;
+  Shape count = count_;
+  count[first_indexed_] = 1;
+  return with_element_type(indices.dtype(), [&]<class T>() {
+    if constexpr (std::is_integral_v<T>) {
+      for (const T index : std::span(indices.data<T>(), indices.size())) {
+        const __int128 wide = index;  // NOLINT(bugprone-signed-char-misuse)
+        if (wide < -extent || wide >= extent) return false;
+        start[first_indexed_] = static_cast<int64_t>(wide < 0 ? wide + extent : wide);
+        if (written_region(source, {start, count, step_})) return false;
+      }
+    }
+    return true;
+  });
+}
+
 array Selection::read(nb::handle source, StreamOrDevice s) const {
   ArrayObject& object = *as_object(source);
+  const bool is_current = object.exported == nullptr || picks_only_unwritten(object);
   const std::optional<array> written =
-      object.exported == nullptr ? std::nullopt : written_region(object, {start_, count_, step_});
+      is_current ? std::nullopt : written_region(object, {start_, count_, step_});
   array view = written ? view_of_region(*written, s) : view_of(array(object.value), s);
   if (!has_index_arrays()) return view;
   const array gathered = gather(view, indices_, indexed_, s);

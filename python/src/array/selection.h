@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "python/src/binding/argument.h"
+#include "python/src/binding/array_object.h"
 
 namespace mlx_like::python {
 
@@ -20,7 +21,7 @@ class Selection {
 
   bool has_index_arrays() const { return !indices_.empty(); }
 
-  /// From a Python array. Of what its NumPy views have written, it looks only at the region.
+  /// From a Python array. Of what its NumPy views have written, it looks only at what it picks.
   array read(nb::handle source, StreamOrDevice s) const;
   array write(const array& target, const array& values, StreamOrDevice s) const;
 
@@ -39,6 +40,8 @@ class Selection {
   void add_integer(Argument item, int64_t extent);
   void add_index_array(Argument item, int64_t extent);
 
+  /// Whether the first index array is known, and views have written nothing where it points.
+  bool picks_only_unwritten(ArrayObject& source) const;
   array view_of_region(array region, StreamOrDevice s) const;
 
   /// The shape of what `read` gives.
@@ -59,6 +62,7 @@ class Selection {
 
   std::vector<array> indices_;
   std::vector<int> indexed_;  // axes of the view
+  size_t first_indexed_ = 0;  // an axis of the source
   Shape index_shape_;
   /// Where the index arrays' axes go in the result.
   int position_ = 0;

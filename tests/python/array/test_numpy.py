@@ -255,3 +255,29 @@ def test_a_subscript_of_an_array_with_a_live_view_copies_only_what_it_reads():
         mx.eval(kept, rows)
         assert mx.get_active_memory() - before < x.nbytes // 16
         assert [row.sum().item() for row in rows] == [7 * 1024] * 2
+
+
+@pytest.mark.parametrize("make", [list, np.array, mx.array, lambda rows: mx.array(rows) + 0])
+def test_a_gather_from_an_array_with_a_live_view_sees_the_writes_to_its_places(device, make):
+    x = mx.arange(1 << 18).reshape(4, 256, 256)
+    view = np.asarray(x)
+    for written in (np.s_[1, 9], np.s_[2, -1, 5], np.s_[0, 3, 7]):
+        view[written] *= -1
+        assert np.array_equal(x[:, make([3, -1])], view[:, [3, -1]])
+        assert np.array_equal(x[::-2, make([9]), make([7])], view[::-2, [9], [7]])
+    with pytest.raises(IndexError):
+        mx.eval(x[0, make([256])])
+
+
+@pytest.mark.parametrize("make", [list, np.array, mx.array])
+def test_a_gather_by_known_indices_does_not_look_at_writes_elsewhere(make):
+    with mx.stream(mx.cpu):
+        x = mx.arange(1 << 20).reshape(1024, 1024)
+        view = np.asarray(x)
+        earlier = x + 0
+        view[900] = 7
+        mx.synchronize()
+        before = mx.get_active_memory()
+        assert x[make([3, -1]), 0].tolist() == [3 << 10, 1023 << 10]
+        assert mx.get_active_memory() - before < x.nbytes // 16
+        assert (earlier[900, 0].item(), x[make([900]), 0].item()) == (900 << 10, 7)
