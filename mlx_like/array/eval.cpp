@@ -48,7 +48,9 @@ std::optional<Backlog> queue_work_promptly(const std::vector<array>& outputs) {
 void async_eval(const std::vector<array>& outputs) { queue_work(outputs).wait(); }
 
 void eval(const std::vector<array>& outputs) {
-  async_eval(outputs);
+  const SmallVector<Node*> roots = nodes_of(outputs);
+  plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere, /*is_awaited=*/true)
+      .wait();
   // The last is likely to end last, and one long wait spins less than many short ones.
   const Fences fences = fences_of(outputs);
   for (size_t i = fences.size(); i-- > 0;) fences[i]->wait();

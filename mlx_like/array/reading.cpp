@@ -80,7 +80,7 @@ void await(const Node& node) {
 
 void compute(const array& x, plan::Destination destination) {
   Node* root = x.node().get();
-  plan::schedule({&root, 1}, destination).wait();
+  plan::schedule({&root, 1}, destination, /*is_awaited=*/true).wait();
   await(*root);
 }
 

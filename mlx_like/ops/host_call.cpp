@@ -65,7 +65,8 @@ std::vector<array> host_call(HostFunction function, const std::vector<array>& in
   if (!function) fail(kOp, "The function is empty.");
   if (output_shapes.empty()) fail(kOp, "'", name, "' has no outputs, so it would never run.");
   return apply_action(kOp, std::make_shared<HostCall>(std::move(function), std::move(name)), inputs,
-                      /*row_major_inputs=*/true, output_shapes, output_dtypes, stream);
+                      /*row_major_inputs=*/true, output_shapes, output_dtypes, stream,
+                      /*is_host_call=*/true);
 }
 
 }  // namespace mlx_like

@@ -10,8 +10,8 @@ namespace mlx_like {
 /// raised once, to the first reader of a result or of anything made from one. Evaluating one result
 /// evaluates them all. Derivatives pass to the updated values.
 ///
-/// A bad index rolls back every value. A failure of another kind rolls back every value that had
-/// not been completed before it, since the earlier ones are not kept until the end.
+/// A bad index or a failed host call rolls back every value. Any other failure rolls back those
+/// that had not been completed before it, since the earlier ones are not kept until the end.
 ///
 /// A value whose shape has changed cannot be rolled back, and is returned as it is.
 std::vector<array> commit(const std::vector<array>& updated, const std::vector<array>& earlier);

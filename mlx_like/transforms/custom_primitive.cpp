@@ -46,7 +46,8 @@ Arrays add_nodes(const PrimitiveRef& primitive, const Arrays& inputs, const Stre
   if (shapes.empty()) fail(primitive->name(), "It has no outputs, so it would never run.");
   return apply_action(primitive->name(),
                       std::make_shared<PrimitiveAction>(primitive, stream.device), inputs,
-                      /*row_major_inputs=*/true, shapes, dtypes, stream);
+                      /*row_major_inputs=*/true, shapes, dtypes, stream,
+                      /*is_host_call=*/stream.device.type == Device::cpu);
 }
 
 [[noreturn]] void lacks_rule(std::string_view rule, const CustomPrimitive& primitive) {

@@ -104,6 +104,11 @@ class Describer {
                   std::move(described.outputs)});
     }
     if (node.primitive->kind == Kind::call) return number_of_body(node, inputs);
+    if (is_result_of_commit(node)) {
+      const Inputs& all = node.inputs[1]->inputs;
+      return inputs[0] +
+             (std::ranges::find(all, node.inputs[0].get(), &NodeRef::get) - all.begin());
+    }
     return inputs[0] + (node.primitive->kind == Kind::output ? node.attributes[0] : 0);
   }
 

@@ -1,4 +1,5 @@
 #include "mlx_like/io/functions/node_names.h"
+#include "mlx_like/graph/ties.h"
 
 #include <cmath>
 
@@ -179,9 +180,25 @@ Inputs inputs_of_alias(const Node& alias) {
   return inputs;
 }
 
+/// Its inputs are the new values and then the earlier ones.
+NamedNode name_commit(const Node& commit) {
+  NamedNode named{"commit", {}, {}, {}};
+  for (const size_t side : {0, 1}) {
+    for (const NodeRef& value : commit.inputs) named.inputs.push_back(value->inputs[side]);
+  }
+  for (const NodeRef& value : commit.inputs) named.outputs.push_back({value->dtype, value->shape});
+  return named;
+}
+
 }  // namespace
 
+bool is_result_of_commit(const Node& node) {
+  return node.primitive == &primitives::committed && node.inputs[1]->contents.load() == nullptr;
+}
+
 NamedNode name_node(const Node& node) {
+  if (node.primitive == &primitives::commit) return name_commit(node);
+  if (is_result_of_commit(node)) return {{}, {}, {node.inputs[1]}, {}};
   NamedNode named{std::string(node.primitive->name), {}, node.inputs, {{node.dtype, node.shape}}};
   switch (node.primitive->kind) {
     case Kind::literal:

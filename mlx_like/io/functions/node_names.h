@@ -18,4 +18,7 @@ struct NamedNode {
 /// The node is pending, and is no action.
 NamedNode name_node(const Node& node);
 
+/// Such a node has no name, and its one named input is the commit.
+bool is_result_of_commit(const Node& node);
+
 }  // namespace mlx_like::functions

@@ -10,6 +10,7 @@
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/statistics.h"
 #include "mlx_like/ops/views.h"
+#include "mlx_like/transforms/commit.h"
 
 namespace mlx_like::functions {
 namespace {
@@ -164,6 +165,12 @@ array normalised(const Use& use) {
                                           : fast::layer_norm(use[0], weight, bias, eps);
 }
 
+std::vector<array> committed(const Use& use) {
+  use.require(use.inputs.size() % 2 == 0, "an earlier value for each new one");
+  const auto middle = use.inputs.begin() + std::ssize(use.inputs) / 2;
+  return commit({use.inputs.begin(), middle}, {middle, use.inputs.end()});
+}
+
 array stopped(const Use& use) { return stop_gradient(use[0]); }
 array stored(const Use& use) { return contiguous(use[0]); }
 array repeated(const Use& use) { return broadcast_to(use[0], use.result().shape); }
@@ -174,18 +181,29 @@ array expanded(const Use& use) { return expand_dims(use[0], use.axes()); }
 array joined(const Use& use) { return concatenate(use.inputs, use.small("axis")); }
 array averaged(const Use& use) { return mean(use[0], use.axes(), use.flag("keepdims")); }
 
-constexpr Builder kBuilders[] = {
-    {"literal", one<literal>},         {"iota", one<iota>},
-    {"elementwise", one<elementwise>}, {"stop_gradient", one<stopped>},
-    {"contiguous", one<stored>},       {"broadcast", one<repeated>},
-    {"reshape", one<reshaped>},        {"regroup", one<regrouped>},
-    {"transpose", one<transposed>},    {"squeeze", one<squeezed>},
-    {"expand_dims", one<expanded>},    {"slice", one<sliced>},
-    {"section", one<section>},         {"slice_update", one<updated>},
-    {"concatenate", one<joined>},      {"reduce", one<reduced>},
-    {"gather", one<gathered>},         {"scatter", one<scattered>},
-    {"matmul", one<product>},          {"mean", one<averaged>},
-    {"rms_norm", one<normalised>},     {"layer_norm", one<normalised>}};
+constexpr Builder kBuilders[] = {{"literal", one<literal>},
+                                 {"iota", one<iota>},
+                                 {"elementwise", one<elementwise>},
+                                 {"stop_gradient", one<stopped>},
+                                 {"contiguous", one<stored>},
+                                 {"broadcast", one<repeated>},
+                                 {"reshape", one<reshaped>},
+                                 {"regroup", one<regrouped>},
+                                 {"transpose", one<transposed>},
+                                 {"squeeze", one<squeezed>},
+                                 {"expand_dims", one<expanded>},
+                                 {"slice", one<sliced>},
+                                 {"section", one<section>},
+                                 {"slice_update", one<updated>},
+                                 {"concatenate", one<joined>},
+                                 {"reduce", one<reduced>},
+                                 {"gather", one<gathered>},
+                                 {"scatter", one<scattered>},
+                                 {"matmul", one<product>},
+                                 {"mean", one<averaged>},
+                                 {"rms_norm", one<normalised>},
+                                 {"layer_norm", one<normalised>},
+                                 {"commit", committed}};
 
 }  // namespace
 

@@ -12,7 +12,8 @@ namespace mlx_like {
 std::vector<array> apply_action(std::string_view op, std::shared_ptr<const Action> action,
                                 const std::vector<array>& inputs, bool row_major_inputs,
                                 const std::vector<Shape>& output_shapes,
-                                const std::vector<Dtype>& output_dtypes, StreamOrDevice s) {
+                                const std::vector<Dtype>& output_dtypes, StreamOrDevice s,
+                                bool is_host_call) {
   if (output_shapes.size() != output_dtypes.size()) {
     fail(op, "There are ", output_shapes.size(), " output shapes, but ", output_dtypes.size(),
          " output dtypes.");
@@ -36,7 +37,7 @@ std::vector<array> apply_action(std::string_view op, std::shared_ptr<const Actio
   }
 
   const NodeRef all = make_node(primitives::action, {std::max<int64_t>(bytes, 1)}, uint8, stream,
-                                std::move(nodes), {row_major_inputs ? 1 : 0});
+                                std::move(nodes), {row_major_inputs ? 1 : 0, is_host_call ? 1 : 0});
   all->action = bound;
   std::vector<array> outputs;
   for (size_t i = 0; i < output_shapes.size(); ++i) {

@@ -42,6 +42,7 @@ class Assembler {
     }
     steps_ = emit(draft_);
     settle_checks(draft_, steps_);
+    host_calls_ = host_calls_of_commits(draft_, walk_);
     // A product step could join work from the two sides of a commit.
     const bool reads_commits = reads_committed_values(draft_, steps_);
     if (!walk_.is_debugged() && !reads_commits) fuse_products(draft_, steps_);
@@ -54,7 +55,7 @@ class Assembler {
       try_order(reads_commits, [&] { overlap_streams(steps_, bytes); });
     }
     usages_.resize(draft_.buffers.size());
-    const RollbackOrder rollback_order = RollbackOrder::of(draft_, steps_).value();
+    const RollbackOrder rollback_order = RollbackOrder::of(draft_, steps_, host_calls_).value();
     const auto segments = cut_into_segments(steps_, bytes, rollback_order.of_reader);
     for (size_t segment = 0; segment < segments.size(); ++segment) {
       for (const size_t step : segments[segment]) survey(steps_[step], segment);
@@ -96,7 +97,7 @@ class Assembler {
     if (!reads_commits) return change();
     std::vector<PlacedStep> before = steps_;
     change();
-    if (!RollbackOrder::of(draft_, steps_)) steps_ = std::move(before);
+    if (!RollbackOrder::of(draft_, steps_, host_calls_)) steps_ = std::move(before);
   }
 
   /// The present size of each buffer that the plan allocates. These decide only the steps' order
@@ -205,6 +206,8 @@ class Assembler {
     segment.points = draft_.symbols.zero();
     for (const size_t step : step_numbers) add_work(std::move(steps_[step].step), segment);
     lay_out_arena(draft_.symbols, temporary_bytes, segment);
+    if (segment.action && host_calls_.contains(segment.action->node))
+      stage.undoes = host_calls_.at(segment.action->node);
   }
 
   void link_segments() {
@@ -284,6 +287,7 @@ class Assembler {
   /// The sum of the buffers that the steps came with, but for the leaves.
   Sym allocated_ = draft_.symbols.zero();
   std::vector<Usage> usages_;
+  HostCalls host_calls_;
   Plan plan_;
 };
 

@@ -53,6 +53,8 @@ struct Plan {
     std::vector<Binding> bindings;
     /// In the debug mode, the one node of the walk that it computes.
     std::optional<uint32_t> node;
+    /// For a host call, the commits that its failure undoes.
+    SmallVector<uint32_t> undoes;
     /// They are queued after the segment.
     std::vector<Rollbacks> rollbacks;
     std::vector<Donation> donations;

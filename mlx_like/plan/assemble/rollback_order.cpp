@@ -1,7 +1,8 @@
 #include "mlx_like/plan/assemble/rollback_order.h"
 
 #include <algorithm>
-#include <unordered_map>
+
+#include "mlx_like/graph/ties.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -25,7 +26,47 @@ struct Touches {
   }
 };
 
+bool is_host_call(const Walk::Entry& entry) {
+  return !entry.is(Walk::kLeaf) && entry.node->primitive == &primitives::action &&
+         entry.node->attributes[1] != 0;
+}
+
+/// For each commit, the step of its last host call.
+std::vector<std::optional<size_t>> last_host_calls(const Draft& draft,
+                                                   const std::vector<PlacedStep>& steps,
+                                                   const HostCalls& host_calls) {
+  std::vector<std::optional<size_t>> last(draft.commits.size());
+  for (size_t step = 0; step < steps.size(); ++step) {
+    const auto* action = std::get_if<ActionStep>(&steps[step].step);
+    const auto call = action != nullptr ? host_calls.find(action->node) : host_calls.end();
+    if (call == host_calls.end()) continue;
+    for (const uint32_t commit : call->second) last[commit] = step;
+  }
+  return last;
+}
+
 }  // namespace
+
+HostCalls host_calls_of_commits(const Draft& draft, const Walk& walk) {
+  HostCalls calls;
+  if (draft.commits.empty() || std::ranges::none_of(walk.entries, is_host_call)) return calls;
+  std::vector<std::optional<uint32_t>> last_visitor(walk.entries.size());
+  for (uint32_t commit = 0; commit < draft.commits.size(); ++commit) {
+    for (std::vector open{draft.commits[commit].node}; !open.empty();) {
+      const uint32_t node = open.back();
+      open.pop_back();
+      const Walk::Entry& entry = walk.entries[node];
+      // A failure goes no further than the commit that it undoes.
+      if (std::exchange(last_visitor[node], commit) == commit || entry.is(Walk::kLeaf) ||
+          entry.node->primitive == &primitives::committed) {
+        continue;
+      }
+      if (is_host_call(entry)) calls[node].push_back(commit);
+      for (const uint32_t input : walk.inputs_of(entry)) open.push_back(input);
+    }
+  }
+  return calls;
+}
 
 void settle_checks(Draft& draft, const std::vector<PlacedStep>& steps) {
   if (draft.checks.empty()) return;
@@ -60,7 +101,8 @@ bool reads_committed_values(const Draft& draft, const std::vector<PlacedStep>& s
 }
 
 std::optional<RollbackOrder> RollbackOrder::of(const Draft& draft,
-                                               const std::vector<PlacedStep>& steps) {
+                                               const std::vector<PlacedStep>& steps,
+                                               const HostCalls& host_calls) {
   RollbackOrder order;
   order.of_reader.resize(steps.size());
   if (draft.commits.empty()) return order;
@@ -68,15 +110,17 @@ std::optional<RollbackOrder> RollbackOrder::of(const Draft& draft,
   const Touches touches(draft, steps);
   std::optional<size_t> last_check;
   auto check = draft.checks.begin();
-  for (const Commit& commit : draft.commits) {
+  const std::vector<std::optional<size_t>> last_calls = last_host_calls(draft, steps, host_calls);
+  for (size_t number = 0; number < draft.commits.size(); ++number) {
+    const Commit& commit = draft.commits[number];
     for (; check != draft.checks.end() && check->node < commit.node; ++check) {
       if (!check->repeats) last_check = std::max(last_check, touches.writer[check->word]);
     }
     std::optional<size_t> last;
     for (const Rollback& rollback : commit.rollbacks) {
       const std::optional<size_t> due =
-          std::max({last_check, touches.writer[rollback.target], touches.writer[rollback.earlier],
-                    order.of_buffer[rollback.earlier]});
+          std::max({last_check, last_calls[number], touches.writer[rollback.target],
+                    touches.writer[rollback.earlier], order.of_buffer[rollback.earlier]});
       const std::optional<size_t> reader = touches.reader[rollback.target];
       if (reader && reader <= due) return {};
       order.of_buffer[rollback.target] = due;

@@ -70,13 +70,13 @@ void prefetch_leaves(const Walk& walk) {
 /// One run of a plan.
 class Launch {
  public:
-  Launch(const std::shared_ptr<const Plan>& plan, const Walk& walk)
+  Launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, bool is_awaited)
       : plan_(plan),
         walk_(walk),
         params_(std::make_shared<const std::vector<int64_t>>(walk.parameters)),
         storages_(plan->slots.size()),
         tasks_(plan->stages.size()),
-        statuses_(*plan, walk, checks()) {}
+        statuses_(*plan, walk, checks(), is_awaited) {}
 
   FenceRef push(size_t stage_number) {
     const Plan::Stage& stage = plan_->stages[stage_number];
@@ -109,7 +109,11 @@ class Launch {
     if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
       follow_last_collective(task);
     }
+    const BufferRef watched =
+        stage.undoes.empty() ? nullptr : task.buffers()[segment.action->out.buffer];
     FenceRef fence = segment.worker->push(std::move(tasks_[stage_number]));
+    for (const uint32_t commit : stage.undoes)
+      UpdateOutcome::watch(statuses_.outcome(commit), watched);
     for (const Plan::Binding binding : stage.bindings) {
       if (!plan_->slots[binding.slot].is_tentative) upload_if_foreseen(binding.slot);
     }
@@ -237,10 +241,11 @@ class Launch {
 
 }  // namespace
 
-void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog) {
+void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog,
+            bool is_awaited) {
   for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
   prefetch_leaves(walk);
-  Launch run(plan, walk);
+  Launch run(plan, walk, is_awaited);
   for (size_t stage = 0; stage < plan->stages.size(); ++stage) {
     backlog.add(run.push(stage));
     for (const Plan::Rollbacks& group : plan->stages[stage].rollbacks) backlog.add(run.push(group));

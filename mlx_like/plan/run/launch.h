@@ -16,6 +16,7 @@ Place home_of(const Plan::Slot& slot, const Walk& walk);
 /// Binds a plan to the walk's leaves and to its parameters, on which the formulas has run, queues
 /// its segments and the transfers between them, and gives its results their contents. Needs the
 /// scheduling lock.
-void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog);
+void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog,
+            bool is_awaited);
 
 }  // namespace mlx_like::plan

@@ -15,20 +15,21 @@ void for_each_group(const Plan& plan, const Visit& visit) {
 }  // namespace
 
 RunStatuses::RunStatuses(const Plan& plan, const Walk& walk,
-                         std::vector<IndexStatuses::NodeCheck> checks)
-    : indices_(follow_checks(plan, walk, std::move(checks))),
+                         std::vector<IndexStatuses::NodeCheck> checks, bool is_awaited)
+    : indices_(follow_checks(plan, walk, std::move(checks), is_awaited)),
       notices_(follow_commits(plan, walk)) {}
 
 IndexStatuses RunStatuses::follow_checks(const Plan& plan, const Walk& walk,
-                                         std::vector<IndexStatuses::NodeCheck> checks) {
+                                         std::vector<IndexStatuses::NodeCheck> checks,
+                                         bool is_awaited) {
   if (plan.commits.empty())
     return IndexStatuses::of_checks(walk, std::move(checks), {}, /*reports=*/true);
 
-  // The caller itself launches the work of a stream that another framework shares. It must not wait
-  // for that device, which may be parked on a signal that the same caller gives later.
+  // The caller sees to the launches on a stream that another framework shares. That device may be
+  // parked on a signal that the same caller gives later, unless it waits for the results anyway.
   may_wait_.assign(plan.commits.size(), true);
   for_each_group(plan, [&](const Plan::Rollbacks& group) {
-    if (group.worker->is_shared()) may_wait_[group.commit] = false;
+    if (group.worker->is_shared() && !is_awaited) may_wait_[group.commit] = false;
   });
   std::vector<bool> is_rolled_back(walk.entries.size());
   for_each_group(plan, [&](const Plan::Rollbacks& group) {
@@ -55,20 +56,19 @@ IndexStatuses RunStatuses::follow_checks(const Plan& plan, const Walk& walk,
 }
 
 IndexStatuses RunStatuses::follow_commits(const Plan& plan, const Walk& walk) {
-  std::vector<std::shared_ptr<UpdateOutcome>> outcomes;
   std::vector<IndexStatuses::NodeStatus> statuses;
   for (const uint32_t node : plan.commits) {
     // The failure of the indices is the very one that the loss has, so that one reading serves
     // both.
     IndexStatusRef indices =
-        awaited_[outcomes.size()] ? indices_.of_update(*walk.entries[node].node) : nullptr;
-    outcomes.push_back(std::make_shared<UpdateOutcome>());
-    statuses.push_back({node, IndexStatus::of_update(std::move(indices), outcomes.back())});
+        awaited_[outcomes_.size()] ? indices_.of_update(*walk.entries[node].node) : nullptr;
+    outcomes_.push_back(std::make_shared<UpdateOutcome>());
+    statuses.push_back({node, IndexStatus::of_update(std::move(indices), outcomes_.back())});
   }
   std::vector<Worker*> last_workers(plan.commits.size());
   for_each_group(plan, [&](const Plan::Rollbacks& group) {
     tasks_.push_back(std::make_unique<RollbackTask>(*group.worker, awaited_[group.commit],
-                                                    outcomes[group.commit]));
+                                                    outcomes_[group.commit]));
     last_workers[group.commit] = group.worker.get();
   });
   IndexStatuses notices = IndexStatuses::of_notices(walk, statuses);

@@ -14,7 +14,8 @@ namespace mlx_like::plan {
 class RunStatuses {
  public:
   /// `checks` has one for each of the plan's.
-  RunStatuses(const Plan& plan, const Walk& walk, std::vector<IndexStatuses::NodeCheck> checks);
+  RunStatuses(const Plan& plan, const Walk& walk, std::vector<IndexStatuses::NodeCheck> checks,
+              bool is_awaited);
 
   // For a node's Contents.
   const IndexStatusRef& index_status(uint32_t node) const { return indices_.of(node); }
@@ -23,14 +24,17 @@ class RunStatuses {
   /// The task for the plan's next group of rollbacks, in the order of its stages.
   std::unique_ptr<RollbackTask> next_rollback() { return std::move(tasks_[next_task_++]); }
 
+  const std::shared_ptr<UpdateOutcome>& outcome(uint32_t commit) const { return outcomes_[commit]; }
+
  private:
   IndexStatuses follow_checks(const Plan& plan, const Walk& walk,
-                              std::vector<IndexStatuses::NodeCheck> checks);
+                              std::vector<IndexStatuses::NodeCheck> checks, bool is_awaited);
   IndexStatuses follow_commits(const Plan& plan, const Walk& walk);
 
   /// For each commit: whether its rollbacks may wait for its indices, and the status to wait for.
   std::vector<bool> may_wait_;
   std::vector<IndexStatusRef> awaited_;
+  std::vector<std::shared_ptr<UpdateOutcome>> outcomes_;
   std::vector<std::unique_ptr<RollbackTask>> tasks_;
   size_t next_task_ = 0;
   IndexStatuses indices_;

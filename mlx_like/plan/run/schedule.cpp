@@ -73,7 +73,7 @@ void plan_without_lock(Scheduler& scheduler, std::optional<Snapshot>& snapshot,
 }
 
 std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination destination,
-                                       bool may_take_long) {
+                                       bool may_take_long, bool is_awaited) {
   static auto* const scheduler = new Scheduler;
   Walk& walk = scheduler->walk;
   Backlog backlog;
@@ -104,7 +104,7 @@ std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination
   add_unsubmitted_leaves(walk, backlog);
   if (plan) {
     stopwatch.lap(Counter::lookup_ns);
-    launch(plan, walk, backlog);
+    launch(plan, walk, backlog, is_awaited);
     detach_results(walk, detached);
     for (size_t i = 0; i < due; ++i) pending_collectives().pop_front();
   }
@@ -115,10 +115,10 @@ std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination
 
 }  // namespace
 
-Backlog schedule(std::span<Node* const> roots, Destination destination) {
+Backlog schedule(std::span<Node* const> roots, Destination destination, bool is_awaited) {
   while (true) {
     try {
-      return try_to_schedule(roots, destination, /*may_take_long=*/true).value();
+      return try_to_schedule(roots, destination, /*may_take_long=*/true, is_awaited).value();
     } catch (const InterruptWatch::Interrupted&) {
       check_for_interrupt();
     }
@@ -126,7 +126,7 @@ Backlog schedule(std::span<Node* const> roots, Destination destination) {
 }
 
 std::optional<Backlog> schedule_promptly(std::span<Node* const> roots, Destination destination) {
-  return try_to_schedule(roots, destination, /*may_take_long=*/false);
+  return try_to_schedule(roots, destination, /*may_take_long=*/false, /*is_awaited=*/false);
 }
 
 }  // namespace mlx_like::plan

@@ -29,6 +29,16 @@ const Step& copy_step() {
 
 }  // namespace
 
+void UpdateOutcome::watch(const std::shared_ptr<UpdateOutcome>& outcome, const BufferRef& value) {
+  Worker& worker = value->ready()->worker();
+  outcome->watchers_.push_back(worker.push(std::make_unique<FunctionTask>(
+      worker, [outcome, value](Queue& /*queue*/) { outcome->merge(value->failure()); })));
+}
+
+void UpdateOutcome::await_watched() const {
+  for (const FenceRef& watcher : watchers_) watcher->wait();
+}
+
 FailureRef UpdateOutcome::merge(const FailureRef& failure) {
   const auto lock = locked(Lock::index_statuses);
   if (!failure_) failure_ = failure;
@@ -64,6 +74,7 @@ void RollbackTask::add(const StorageRef& target, const StorageRef& earlier,
 
 void RollbackTask::hold() {
   if (indices_) indices_->wait();
+  outcome_->await_watched();
 }
 
 void RollbackTask::run(const Run& run) {

@@ -15,6 +15,11 @@ class UpdateOutcome final : public PossibleFailure {
  public:
   /// Every task is added before the first one is pushed.
   void add_task(FenceRef fence) { tasks_.push_back(std::move(fence)); }
+  /// Queues a task that notes the failure of a value that has just been queued, and that the
+  /// update depends on. It needs the scheduling lock, and comes before any rollback is pushed.
+  static void watch(const std::shared_ptr<UpdateOutcome>& outcome, const BufferRef& value);
+  /// Blocks until those tasks have run.
+  void await_watched() const;
   /// Notes a failure, which may be null, and returns the first so far.
   FailureRef merge(const FailureRef& failure);
 
@@ -23,12 +28,13 @@ class UpdateOutcome final : public PossibleFailure {
 
  private:
   std::vector<FenceRef> tasks_;
+  std::vector<FenceRef> watchers_;
   FailureRef failure_;
 };
 
 /// Follows the kernels that write some of an update's values, and is their last writer. Its thread
-/// waits until the update's indices are checked, while the device goes on with those kernels. If
-/// the update has failed, it copies the earlier values over the new ones. Where there is no memory
+/// waits for the update's checks of indices and host calls, while the device goes on. If the
+/// update has failed, it copies the earlier values over the new ones. Where there is no memory
 /// for that, the new value shares the earlier one's buffer.
 class RollbackTask : public Task {
  public:

@@ -172,6 +172,21 @@ def test_a_training_step_gives_the_same_from_a_file(round_trip):
     assert_same(round_trip(step, *arguments)(*arguments), step(*arguments), 1e-6)
 
 
+@pytest.mark.parametrize("shapeless", [False, True])
+def test_a_step_from_a_file_is_rolled_back_if_it_fails(round_trip, shapeless):
+    def step(ids, a, b):
+        gradients = {"a": mx.array([0.0, 1.0, 2.0])[ids], "b": b}
+        return list(optim.SGD(1.0).apply_gradients(gradients, {"a": a, "b": b}).values())
+
+    weights = mx.array([5.0, 6.0]), mx.array([7.0])
+    imported = round_trip(step, mx.array([0, 0]), *weights, shapeless=shapeless)
+    assert [w.tolist() for w in imported(mx.array([1, 2]), *weights)] == [[4, 4], [0]]
+    failed = imported(mx.array([1, 3]), *weights)
+    with pytest.raises(IndexError):
+        mx.eval(failed)
+    assert_same(failed, weights)
+
+
 def test_an_exporter_that_is_dropped_writes_its_file(path):
     mx.exporter(path, mx.exp)(mx.zeros(2))
     assert mx.import_function(path)(mx.zeros(2))[0].tolist() == [1, 1]

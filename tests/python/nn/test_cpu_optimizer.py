@@ -137,13 +137,16 @@ def test_late_layers_are_updated_and_uploaded_while_the_backward_pass_is_held(ga
     assert settled(training.weights) - before == 2 * LAYERS * LAYER_BYTES
 
 
-def test_late_layers_are_updated_while_a_host_call_holds_the_backward_pass(latch):
+def test_late_gradients_are_downloaded_while_a_host_call_holds_the_backward_pass(latch):
     training, side = Training(), mx.new_stream(mx.cpu)
     training.on_the_way_back = lambda cotangent: through(latch, cotangent, side)
+    before = copied()
     mx.async_eval(training.build())
     assert latch.entered.wait(PATIENCE)
-    assert eventually(training.weights[-1].is_ready)
-    assert not training.weights[0].is_ready()
+    # In the first step, each layer's weights come down with its gradient.
+    assert eventually(lambda: copied() - before >= LAYERS * LAYER_BYTES)
+    # The host call may yet fail, and undo their update.
+    assert not any(weight.is_ready() for weight in training.weights)
 
 
 def test_an_update_does_not_pass_a_host_call_on_its_own_stream(gate):

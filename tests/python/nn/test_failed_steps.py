@@ -33,9 +33,10 @@ class Model(nn.Module):
         self.apart = mx.ones(3)
         self.embedding = nn.Embedding(VOCABULARY, WIDTH)
         self.hidden, self.head = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, VOCABULARY)
+        self.activation = mx.tanh
 
     def __call__(self, ids, labels):
-        logits = self.head(mx.tanh(self.hidden(self.embedding(ids))))
+        logits = self.head(self.activation(self.hidden(self.embedding(ids))))
         return nn.losses.cross_entropy(logits, labels).mean() + mx.square(self.apart).sum()
 
 
@@ -210,6 +211,75 @@ def test_a_batch_whose_host_call_raises_is_skipped(device, how):
     assert_same(training.state, Training(how=how).run(1).state)
 
 
+@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_host_call_that_raises_in_the_backward_pass_undoes_the_late_layers(
+    device, name, how, order
+):
+    def watched(failures):
+        def hook(cotangent):
+            if failures.pop(0):
+                raise OSError("no room for the log")
+            return cotangent
+
+        training, marker = Training(name, how), mx.custom_function(lambda x: x)
+        marker.vjp(lambda x, cotangent, output: through(hook, cotangent, side))
+        training.model.activation = lambda x: marker(mx.tanh(x))
+        return training
+
+    side = mx.new_stream(mx.cpu)
+    training, clean = watched([False, True, False]).run(1), watched([False] * 2).run(1)
+    training.step()
+    with pytest.raises(OSError, match="no room"):
+        mx.eval([leaf for _, leaf in tree_flatten(training.state)][::order])
+    assert_same(training.state, clean.state)
+    assert_same(training.run(1).state, clean.run(1).state)
+
+
+def test_a_host_call_that_the_update_does_not_need_neither_holds_nor_undoes_it(device, latch):
+    def log(loss):
+        latch(loss)
+        raise OSError("no room for the log")
+
+    training = Training().run(1)
+    logged = through(log, training.step(), mx.new_stream(mx.cpu))
+    mx.async_eval(logged, training.state)
+    assert eventually(training.optimizer.step.is_ready)
+    latch.opened.set()
+    with pytest.raises(OSError, match="no room"):
+        mx.eval(logged)
+    assert_same(training.state, Training().run(2).state)
+
+
+@pytest.fixture(params=["exported", "foreign"])
+def shared_stream(request, gpu):
+    """A stream that another framework shares, as the default one."""
+    stream = mx.new_stream(gpu)
+    if request.param == "exported":
+        stream.__cuda_stream__()
+    with mx.stream(stream) if request.param == "exported" else mx.cuda.use_raw_stream(0, 0):
+        yield mx.default_stream(gpu)
+
+
+@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("bad", BAD)
+def test_a_step_on_a_shared_stream_is_rolled_back(shared_stream, bad, how):
+    training, clean = Training(how=how).run(2), Training(how=how).run(2)
+    with pytest.raises(IndexError):
+        mx.eval(training.step(**BAD[bad]), training.state)
+    assert_same(training.state, clean.state)
+    assert_same(training.run(1).state, clean.run(1).state)
+
+
+def test_queueing_a_step_on_a_shared_stream_does_not_wait_for_its_device(shared_stream, gate):
+    training = Training().run(3)
+    gate.wait(1, shared_stream)
+    mx.async_eval(training.step(), training.state)
+    gate.signal(1)
+    assert_same(training.state, Training().run(4).state)
+
+
 def test_what_is_made_of_the_new_weights_is_made_of_the_kept_ones(device):
     training = Training().run(1)
     expected = tree_map(lambda w: w.astype(mx.bfloat16), training.model.parameters())
@@ -278,13 +348,16 @@ def test_after_a_memory_error_everything_is_readable_and_training_goes_on(device
     assert_same(training.run(1).state, Training().run(3).state)
 
 
-def test_an_earlier_weight_goes_before_the_backward_pass_has_ended(device, latch):
+def test_an_earlier_weight_goes_before_the_backward_pass_has_ended(device, gate):
     """The scatter of the embedding's gradient, which comes last, checks no new index."""
     size, side = 1 << 20, mx.new_stream(mx.cpu)
     weights = {"table": mx.ones((4, 1)), "late": mx.ones(size)}
     optimizer, marker = optim.SGD(0.1), mx.custom_function(lambda x: x)
-    marker.vjp(lambda x, cotangent, output: through(latch, cotangent, side))
     mx.eval(weights)
+    gate.wait(1, side)
+    one = mx.add(mx.ones(1, stream=side), 0, stream=side)
+    mx.async_eval(one)
+    marker.vjp(lambda x, cotangent, output: cotangent * one)
     gradients = mx.grad(lambda w: (marker(w["table"][mx.array([2])]) * w["late"]).sum())(weights)
     with mx.stream(mx.new_stream(mx.cpu)):
         weights = optimizer.apply_gradients(
