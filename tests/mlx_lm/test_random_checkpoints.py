@@ -6,20 +6,21 @@ from types import SimpleNamespace
 import mlx_like.core as mx
 import numpy as np
 import pytest
-import tokenizers
 import torch
 import transformers
 from workflows import (
+    WORDS,
     fine_tune,
     generate_step,
     greedy,
     loss_of,
     mlx_lm,
     post_together,
+    save_tokenizer,
     server_thread,
+    text_of,
 )
 
-WORDS = [f"w{index}" for index in range(256)]
 SIZES = {
     "vocab_size": len(WORDS),
     "hidden_size": 128,
@@ -42,18 +43,6 @@ ARCHITECTURES = {
 # From 32 tokens on, mlx-lm sorts the tokens by expert.
 PROMPTS = [np.random.default_rng(n).integers(1, len(WORDS), n).tolist() for n in (40, 3, 17, 9)]
 COUNT = 8
-
-
-def text_of(tokens):
-    return " ".join(WORDS[token] for token in tokens)
-
-
-def save_tokenizer(folder):
-    vocabulary = {word: index for index, word in enumerate(WORDS)}
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token=WORDS[0]))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=WORDS[0])
-    wrapped.save_pretrained(folder)
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)

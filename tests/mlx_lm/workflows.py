@@ -17,6 +17,8 @@ from unittest import mock
 
 import mlx_like.core as mx
 import numpy as np
+import tokenizers
+import transformers
 
 import mlx_like.compat
 
@@ -30,6 +32,19 @@ from mlx_lm.tuner.datasets import load_dataset  # noqa: E402
 
 # Seconds after which something that should have happened is taken never to happen.
 PATIENCE = 200
+WORDS = [f"w{index}" for index in range(256)]
+
+
+def text_of(tokens):
+    return " ".join(WORDS[token] for token in tokens)
+
+
+def save_tokenizer(folder):
+    vocabulary = {word: index for index, word in enumerate(WORDS)}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token=WORDS[0]))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=WORDS[0])
+    wrapped.save_pretrained(folder)
 
 
 def greedy(model, prompt, count, **options):

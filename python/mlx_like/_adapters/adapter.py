@@ -1,4 +1,4 @@
-"""What every adapter does: it finds a function, checks its signature, and stands in for it."""
+"""What every adapter does: it finds a function or a class, checks it, and stands in for it."""
 
 import abc
 import functools
@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import mlx_like.core as mx
@@ -24,12 +24,19 @@ def waves(**shapes: tuple[int, ...]) -> Arguments:
     }
 
 
+def view_of(module: ModuleType, **changes: object) -> SimpleNamespace:
+    return SimpleNamespace(**{**vars(module), **changes})
+
+
+@functools.cache
+def private_stream() -> mx.Stream:
+    return mx.new_stream(mx.cpu)
+
+
 @dataclass(frozen=True)
 class Adapter(abc.ABC):
     function: str
     """As a name in its module, or in a class there."""
-    parameters: tuple[str, ...]
-    """Those that it knows. The function may have `self`, and others that a call leaves alone."""
 
     def apply(self, module: ModuleType) -> None:
         *path, name = self.function.split(".")
@@ -40,16 +47,26 @@ class Adapter(abc.ABC):
             self._give_up(module, error)
 
     @abc.abstractmethod
-    def _substitute(self, module: ModuleType, fallback: Function) -> Function:
-        """Both functions take the known parameters. The new one gives None for a call it leaves."""
+    def _replace(self, module: ModuleType, original: Any) -> Any:
+        """Raises on any doubt."""
 
     def _give_up(self, module: ModuleType, reason: Exception) -> None:
         warnings.warn(
-            f"[compat] {module.__name__}.{self.function} keeps its slower form in plain ops. "
+            f"[compat] {module.__name__}.{self.function} keeps its slower form. "
             f"Its adapter met this: {reason}",
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+@dataclass(frozen=True)
+class FunctionAdapter(Adapter):
+    parameters: tuple[str, ...]
+    """Those that it knows. The function may have `self`, and others that a call leaves alone."""
+
+    @abc.abstractmethod
+    def _substitute(self, module: ModuleType, fallback: Function) -> Function:
+        """Both functions take the known parameters. The new one gives None for a call it leaves."""
 
     def _replace(self, module: ModuleType, original: Function) -> Function:
         signature = inspect.signature(original)

@@ -4,25 +4,21 @@ import builtins
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import mlx_like
 import mlx_like.core as mx
-from mlx_like._adapters.adapter import Adapter, Arguments, Function
-
-
-def _view(module: ModuleType, **changes: object) -> SimpleNamespace:
-    return SimpleNamespace(**{**vars(module), **changes})
+from mlx_like._adapters.adapter import Arguments, Function, FunctionAdapter, view_of
 
 
 def _with_metal(module: ModuleType) -> dict[str, Any]:
     """The names of a second copy of the module, to which alone Metal is available."""
-    core = _view(mx, metal=_view(mx.metal, is_available=lambda: True))
+    core = view_of(mx, metal=view_of(mx.metal, is_available=lambda: True))
 
     def import_(*arguments: Any) -> object:
         found = builtins.__import__(*arguments)
-        return _view(mlx_like, core=core) if found is mlx_like else found
+        return view_of(mlx_like, core=core) if found is mlx_like else found
 
     loader: Any = module.__loader__
     names = {
@@ -53,7 +49,7 @@ def _with_derivatives_of(fallback: Function, kernel: Function) -> Function:
 
 
 @dataclass(frozen=True)
-class MetalAdapter(Adapter):
+class MetalAdapter(FunctionAdapter):
     kernel: str
     """The function of that module that launches the kernel."""
     prepare: Callable[..., Arguments | None]

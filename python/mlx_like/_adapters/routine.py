@@ -1,19 +1,13 @@
 """Puts an op of `mx.fast` in the place of a package's recurrence in plain ops."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import mlx_like.core as mx
-from mlx_like._adapters.adapter import Adapter, Arguments, Function
-
-
-@functools.cache
-def _private_stream() -> mx.Stream:
-    return mx.new_stream(mx.cpu)
+from mlx_like._adapters.adapter import Arguments, Function, FunctionAdapter, private_stream
 
 
 def _agree(found: mx.array, expected: mx.array, mask: mx.array | None = None) -> bool:
@@ -25,14 +19,14 @@ def _agree(found: mx.array, expected: mx.array, mask: mx.array | None = None) ->
 
 
 @dataclass(frozen=True)
-class RoutineAdapter(Adapter):
+class RoutineAdapter(FunctionAdapter):
     run: Function
     """Takes the module and the parameters. Gives the output and the state, or else None."""
     samples: Callable[[], list[Arguments]]
     """Those with an argument that is not among the parameters are left out."""
 
     def _substitute(self, module: ModuleType, fallback: Function) -> Function:
-        with mx.stream(_private_stream()):
+        with mx.stream(private_stream()):
             for sample in self.samples():
                 if sample.keys() <= set(self.parameters):
                     self._compare(module, fallback, sample)

@@ -1,0 +1,269 @@
+"""Batches whose requests come and go, with the adapters and without them."""
+
+import gc
+import http.client
+import importlib
+import inspect
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType, SimpleNamespace
+from urllib.parse import urlsplit
+
+import mlx_like.core as mx
+import numpy as np
+import pytest
+from workflows import PATIENCE, WORDS, mlx_lm, post_together, save_tokenizer, server_thread, text_of
+
+from mlx_like import _adapters
+from mlx_like.utils import tree_flatten
+
+generate = importlib.import_module("mlx_lm.generate")
+make_sampler = mlx_lm.sample_utils.make_sampler
+
+SIZES = {
+    "vocab_size": len(WORDS),
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 16,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 10000.0,
+    "max_position_embeddings": 4096,
+    "tie_word_embeddings": False,
+}
+# Plain caches alone, beside a window's, and beside a recurrent state.
+ARCHITECTURES = {
+    "qwen3": {},
+    "gemma3_text": {"sliding_window": 8, "sliding_window_pattern": 2},
+    "qwen3_5": {
+        "full_attention_interval": 2,
+        "linear_num_value_heads": 2,
+        "linear_num_key_heads": 1,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+    },
+}
+
+
+def config_of(architecture):
+    return SIZES | ARCHITECTURES[architecture] | {"model_type": architecture}
+
+
+def model_of(architecture, dtype=mx.float32):
+    family = importlib.import_module(f"mlx_lm.models.{architecture}")
+    mx.random.seed(0)
+    model = family.Model(family.ModelArgs.from_dict(config_of(architecture)))
+    model.set_dtype(dtype)
+    mx.eval(model.parameters())
+    return model.eval() or model
+
+
+def words(draw, least, most):
+    return [draw.randrange(1, len(WORDS)) for _ in range(draw.randrange(least, most))]
+
+
+def any_sampler(draw):
+    settings = [
+        {},
+        {"temp": draw.uniform(0.5, 1.5)},
+        {"temp": draw.uniform(0.5, 1.5), "top_p": draw.uniform(0.3, 0.99)},
+        {"temp": 0.8, "top_p": 0.9, "min_p": 0.4, "min_tokens_to_keep": 3, "top_k": 20},
+        {"temp": 1.0, "xtc_probability": 0.5, "xtc_threshold": 0.005},
+    ]
+    own = [None, lambda logprobs: mx.random.categorical(2 * logprobs).astype(mx.int32)]
+    return draw.choice([*(make_sampler(**each) for each in settings), *own])
+
+
+def any_processors(draw):
+    make = mlx_lm.sample_utils.make_logits_processors
+    penalties = make({7: 2.0}, repetition_penalty=1.3, presence_penalty=0.5, frequency_penalty=0.2)
+    return draw.choice([None, None, penalties, [lambda _, logits: logits.astype(mx.float32) / 2]])
+
+
+def serve(model, *, processors=lambda draw: None, between_steps=lambda generator: None):
+    """Requests join, end and are cancelled. Some outlast the caches' spare room."""
+    draw, requests = random.Random(1), {}
+    generator = generate.BatchGenerator(model, completion_batch_size=6, prefill_batch_size=3)
+    mx.random.seed(2)
+    for step in range(1000):
+        if step < 60 and draw.random() < 0.4:
+            prompt, limit = words(draw, 1, 70), 280 if len(requests) == 5 else draw.randrange(1, 25)
+            (uid,) = generator.insert(
+                [prompt],
+                [limit],
+                samplers=[any_sampler(draw)],
+                logits_processors=[processors(draw)],
+            )
+            requests[uid] = SimpleNamespace(prompt=prompt, tokens=[], logprobs=[], cache=None)
+        prompts, responses = generator.next()
+        if step >= 60 and not prompts and not responses:
+            return list(requests.values())
+        for response in responses:
+            request = requests[response.uid]
+            request.tokens.append(response.token)
+            request.logprobs.append(np.array(response.logprobs.astype(mx.float32)))
+            assert response.logprobs[response.token].item() == request.logprobs[-1][response.token]
+            request.cache = response.prompt_cache
+        if step % 11 == 10:
+            generator.remove([each.uid for each in responses[::2][:2] if each.uid != 5])
+        between_steps(generator)
+    raise AssertionError("The requests do not end.")
+
+
+def check_as_alone(model, requests):
+    for request in (each for each in requests if each.tokens):
+        logits = model(mx.array([request.prompt + request.tokens + [1]]))[0]
+        alone = np.array(logits - mx.logsumexp(logits, axis=1, keepdims=True))
+        np.testing.assert_allclose(request.logprobs, alone[len(request.prompt) - 1 : -2], atol=1e-3)
+        if request.cache:
+            resumed = model(mx.array([[1]]), cache=request.cache)[0, 0]
+            np.testing.assert_allclose(resumed, logits[-1], atol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_request_in_a_changing_batch_gets_the_logits_that_it_gets_alone(architecture):
+    model = model_of(architecture)
+    requests = serve(model)
+    assert sum(each.cache is not None for each in requests) > 10
+    check_as_alone(model, requests)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)
+def test_a_seed_gives_the_tokens_that_it_gives_without_the_adapters(dtype, monkeypatch):
+    model = model_of("qwen3", dtype)
+    found = serve(model, processors=any_processors)
+    prompts = generate.PromptProcessingBatch
+    monkeypatch.setattr(generate, "GenerationBatch", generate.GenerationBatch.__wrapped__)
+    monkeypatch.setattr(prompts, "filter", prompts.filter.__wrapped__)
+    monkeypatch.setattr(prompts, "prompt", prompts.prompt.__wrapped__)
+    expected = serve(model, processors=any_processors)
+    assert [each.tokens for each in found] == [each.tokens for each in expected]
+
+
+def test_a_model_may_assign_to_its_cache():
+    model = model_of("qwen3")
+
+    def assigning(tokens, cache):
+        logits = model(tokens, cache=cache)
+        cache[-1].keys = mx.depends(cache[-1].keys, logits)
+        return logits
+
+    assigning.layers = model.layers
+    check_as_alone(model, serve(assigning))
+
+
+def test_code_that_reads_a_batchs_caches_finds_the_requests_in_order():
+    def check_offsets(generator):
+        batch = generator._generation_batch
+        for layer in batch.prompt_cache:
+            assert layer.offset.tolist() == [len(tokens) for tokens in batch.tokens]
+            assert len(layer.keys) == len(batch)
+
+    model = model_of("qwen3")
+    check_as_alone(model, serve(model, between_steps=check_offsets))
+
+
+def test_the_drawn_tokens_logprob_needs_no_transfer_and_follows_a_change():
+    generator = generate.BatchGenerator(model_of("qwen3"))
+    generator.insert([[1, 2], [3, 4]])
+    response, _ = generator.next_generated()
+    mx.synchronize(generator.stream)
+    before = mx.counters()
+    logprob = response.logprobs[response.token].item()
+    assert all(mx.counters()[name] == before[name] for name in ("plan_hits", "bytes_copied"))
+    response.logprobs *= 2
+    assert response.logprobs[response.token].item() == 2 * logprob
+
+
+def test_requests_join_and_leave_without_new_plans_or_copies_of_the_batch():
+    model = model_of("qwen3")
+
+    def rises(count):
+        draw, generator, before = (
+            random.Random(count),
+            generate.BatchGenerator(model),
+            mx.counters(),
+        )
+        generator.insert(
+            [words(draw, 16, 80) for _ in range(count)],
+            [draw.randrange(16, 48) for _ in range(count)],
+            samplers=[make_sampler(0.7, 0.95) for _ in range(count)],
+        )
+        steps = len(list(iter(generator.next_generated, [])))
+        mx.synchronize(generator.stream)
+        return {name: total - before[name] for name, total in mx.counters().items()}, steps
+
+    rises(48)
+    counts, steps = rises(96)
+    assert counts["plan_misses"] <= 8
+    # A sampler for each row would take 32 times several.
+    assert counts["kernels"] < 150 * steps
+    batch_bytes = 32 * 256 * SIZES["head_dim"] * 4 * 2 * SIZES["num_hidden_layers"]
+    assert counts["bytes_copied"] < batch_bytes
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (("logits[:, -1, :]", "logits[:, -1, :] / self.scale"), "also uses scale"),
+        (("logits[:, -1, :]", "logits[:, -1, :] / 2"), "other results"),
+        (("def filter(self, keep: List[int]", "def filter(self, keep, trim=True"), "filter takes"),
+    ],
+)
+def test_a_batch_class_that_has_changed_is_left_alone_with_one_warning(change, reason):
+    module = ModuleType(generate.__name__)
+    module.__package__ = generate.__package__
+    exec(inspect.getsource(generate).replace(*change), vars(module))
+    original, state = module.GenerationBatch, mx.random.state[0].tolist()
+    with pytest.warns(RuntimeWarning, match=reason) as seen:
+        _adapters.ADAPTERS[generate.__name__][0].apply(module)
+    assert len(seen) == 1
+    assert module.GenerationBatch is original
+    assert mx.random.state[0].tolist() == state
+
+
+def stream_and_leave(address, body):
+    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=PATIENCE)
+    try:
+        connection.request("POST", "/v1/completions", json.dumps(body | {"stream": True}))
+        with connection.getresponse() as reply:
+            assert any(line.startswith(b"data") for line in reply)
+    finally:
+        connection.close()
+
+
+def test_the_servers_memory_is_flat_under_64_clients_of_which_some_leave(tmp_path):
+    model, draw = model_of("qwen3"), random.Random(0)
+    (tmp_path / "config.json").write_text(json.dumps(config_of("qwen3")))
+    mx.save_safetensors(str(tmp_path / "model.safetensors"), dict(tree_flatten(model.parameters())))
+    save_tokenizer(tmp_path)
+
+    def body(limit):
+        settings = {"temperature": draw.choice([0, 0.7, 1]), "top_p": draw.choice([0.9, 1])}
+        # The first word ends a text.
+        return settings | {
+            "prompt": text_of(words(draw, 20, 40)),
+            "max_tokens": limit,
+            "logit_bias": {"0": -1e4} if limit < 100 else None,
+        }
+
+    def memory_after_a_round(address):
+        limits = [draw.randrange(4, 20) for _ in range(48)]
+        with ThreadPoolExecutor(16) as pool:
+            leaving = [pool.submit(stream_and_leave, address, body(5000)) for _ in range(16)]
+            choices = post_together(f"{address}/v1/completions", [body(n) for n in limits])
+            for client in leaving:
+                client.result()
+        assert [len(choice["text"].split()) for choice in choices] == limits
+        # Those who left are gone by the time that this one ends.
+        post_together(f"{address}/v1/completions", [body(30)])
+        gc.collect()
+        return mx.get_active_memory()
+
+    with server_thread(tmp_path) as address:
+        first, *later = (memory_after_a_round(address) for _ in range(5))
+    row_bytes = 300 * SIZES["head_dim"] * 4 * 2 * SIZES["num_hidden_layers"]
+    assert max(later) < first + 4 * row_bytes
