@@ -1,4 +1,4 @@
-"""Times this process's first GELU, token or training step, and prints JSON with its counters.
+"""Times this process's first GELU, token, sentence or training step, and prints JSON figures.
 
 The inputs are made on the GPU beforehand, so the driver and the compiler are already loaded.
 """
@@ -12,10 +12,11 @@ from collections.abc import Callable
 import mlx_like.core as mx
 import numpy as np
 
-from benchmarks import llama, training
+from benchmarks import llama, speech, training
 from benchmarks.harness import counting
 from benchmarks.kernels import GELU_SHAPE, SAMPLE, gelu_of
 from benchmarks.models.llama import random_llama, random_tokens
+from benchmarks.models.speech import random_sentence, random_speaker
 
 # What to time, and how to check its result.
 Trial = tuple[Callable[[], mx.array], Callable[[mx.array], None]]
@@ -43,6 +44,11 @@ def token() -> Trial:
     return lambda: model.logits(model(prompt, cache)[:, -1:]).argmax(-1), check
 
 
+def sentence() -> Trial:
+    model, phonemes = random_speaker(), random_sentence(speech.SENTENCE)
+    return lambda: model(phonemes), lambda sound: speech.check_sound(model, phonemes, sound)
+
+
 def step() -> Trial:
     model, batch = training.gpt_and_batch()
     trainer = training.Trainer(model, training.cross_entropy, [batch])
@@ -52,7 +58,8 @@ def step() -> Trial:
 
 
 def main() -> None:
-    run, check = {"gelu": gelu, "token": token, "step": step}[sys.argv[1]]()
+    trials = {"gelu": gelu, "token": token, "sentence": sentence, "step": step}
+    run, check = trials[sys.argv[1]]()
     with counting() as counts:
         start = time.perf_counter()
         result = run()

@@ -22,6 +22,7 @@ TITLES = {
     "batch": "a step of 32 sequences",
     "host": "building and submitting a token",
     "new-length": "prefill of about 1,900 tokens, each length new",
+    "new-prompts": "the first token of 50 prompts of new lengths, after five others",
     "sample": "a token drawn with top-p and top-k",
     "serve": "96 requests that join and leave a batch, per token",
     "long": "a token after 16,400",
@@ -29,7 +30,7 @@ TITLES = {
     "lora": "a step of LoRA on 4 x 512 tokens",
 }
 USUAL = ("decode", "device", "prefill", "batch")
-PARTS = {"qwen3-8b-q4": tuple(TITLES), "qwen3-30b-a3b-q4": (*USUAL, "lora")}
+PARTS = {"qwen3-8b-q4": tuple(TITLES), "qwen3-30b-a3b-q4": (*USUAL, "new-prompts", "lora")}
 # MLX compiles for minutes.
 TIMEOUT = 1200
 

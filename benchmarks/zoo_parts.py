@@ -80,10 +80,13 @@ def each_of(count: int, call: Callable[[], object]) -> Figures:
         call()
     figures = Figures((time.perf_counter() - start) / count)
     if IS_OURS:
-        kernels, misses = (
-            mx.counters()[name] - before[name] for name in ("kernels", "plan_misses")
+        kernels, misses, compiled = (
+            mx.counters()[name] - before[name]
+            for name in ("kernels", "plan_misses", "compilations")
         )
-        figures.remark = f"{kernels / count:.0f} kernels, {misses} plan misses in all"
+        figures.remark = (
+            f"{kernels / count:.0f} kernels, in all {misses} misses, {compiled} compiled"
+        )
     return figures
 
 
@@ -163,6 +166,21 @@ def prefill(model: Model, lengths: tuple[int, ...] = (PREFILL, PREFILL)) -> Figu
     return figures
 
 
+def new_prompts(model: Model) -> Figures:
+    """Compilations count only with an empty kernel cache, and before the other parts."""
+    lengths = random.Random(0).sample(range(16, PREFILL), 55)
+    prompts = iter([random_tokens(length) for length in lengths])
+
+    def first_token() -> None:
+        next(generate.generate_step(next(prompts), model.module))
+
+    each_of(5, first_token)
+    figures = each_of(50, first_token)
+    figures.moved = 2 * model.bytes.read_by(1)
+    figures.operations = 2 * statistics.mean(lengths[5:]) * model.elements.read_by(1)
+    return figures
+
+
 def batch(model: Model) -> Figures:
     draw, generator = random.Random(0), generate.BatchGenerator(model.module, max_tokens=400)
     generator.insert([random_tokens(draw.randrange(100, 300)).tolist() for _ in range(BATCH)])
@@ -177,16 +195,17 @@ def batch(model: Model) -> Figures:
 def serve(model: Model) -> Figures:
     def answer(requests: int) -> Figures:
         draw, generator = random.Random(requests), generate.BatchGenerator(model.module)
-        start = time.perf_counter()
         generator.insert(
             [random_tokens(draw.randrange(64, 320)).tolist() for _ in range(requests)],
             [draw.randrange(64, 192) for _ in range(requests)],
             samplers=[sampling.make_sampler(temp=0.7, top_p=0.95) for _ in range(requests)],
         )
         # A request's last response holds the whole batch's cache, so none is kept.
-        tokens = sum(map(len, iter(generator.next_generated, [])))
-        seconds = (time.perf_counter() - start) / tokens
-        return Figures(seconds, f"{1 / seconds:,.0f} tokens/s", model.bytes.read_by(BATCH) / BATCH)
+        counts = list[int]()
+        whole = each_of(1, lambda: counts.extend(map(len, iter(generator.next_generated, []))))
+        seconds = whole.seconds / sum(counts)
+        remark = ", ".join(filter(None, (f"{1 / seconds:,.0f} tokens/s", whole.remark)))
+        return Figures(seconds, remark, model.bytes.read_by(BATCH) / BATCH)
 
     answer(48)
     return answer(96)
@@ -232,6 +251,7 @@ PARTS: dict[str, Callable[[Model], Figures | None]] = {
     "batch": batch,
     "host": host,
     "new-length": functools.partial(prefill, lengths=(1901, 1903)),
+    "new-prompts": new_prompts,
     "sample": lambda model: decode(
         model, sampler=sampling.make_sampler(temp=0.7, top_p=0.95, top_k=40)
     ),
