@@ -1,5 +1,6 @@
 #include "mlx_like/io/functions/describing.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "mlx_like/base/error.h"
