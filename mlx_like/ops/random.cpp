@@ -22,6 +22,8 @@ using nodes::literal;
 
 /// float32 holds every integer below this.
 constexpr double kExactIntegers = 0x1p24;
+/// No normal or Laplace draw lies further from its centre, in units of its scale.
+constexpr double kMaxDeviations = 17;
 
 array parameter(const Node& call, size_t position) {
   return nodes::input(call, kWordInputCount + position);
@@ -182,18 +184,24 @@ void check_bound(std::string_view name, const array& bound, Dtype dtype, int exc
        highest, ". Use a wider dtype.");
 }
 
-array draw_floats(const Primitive& distribution, const Shape& shape, Dtype dtype, const array& a,
-                  const array& b, const OptionalKey& key, StreamOrDevice s) {
+/// For a distribution that scales with its two parameters. On its way, a draw may be as large as
+/// `of_a * a + of_b * b`. Where that is beyond the dtype, it is made at half the size and doubled.
+array draw_scalable(const Primitive& distribution, const Shape& shape, Dtype dtype, array a,
+                    array b, double of_a, double of_b, const OptionalKey& key, StreamOrDevice s) {
   check_floating(distribution.name, dtype);
-  return draw(distribution, shape, dtype, {astype(a, dtype, s), astype(b, dtype, s)}, key, s);
-}
+  a = astype(a, dtype, s);
+  b = astype(b, dtype, s);
+  const std::optional<double> x = nodes::literal_value(a);
+  const std::optional<double> y = nodes::literal_value(b);
+  if (x && y && std::isfinite(nodes::literal_value(literal(of_a * *x + of_b * *y, dtype)).value()))
+    return draw(distribution, shape, dtype, {a, b}, key, s);
 
-/// Whether both are literals, and their dtype holds their distance.
-bool surely_spans(const array& low, const array& high) {
-  const std::optional<double> from = nodes::literal_value(low);
-  const std::optional<double> to = nodes::literal_value(high);
-  return from && to &&
-         std::isfinite(nodes::literal_value(literal(*to - *from, low.dtype())).value());
+  for (const array& p : {a, b}) nodes::check_broadcasts_to(distribution.name, p.shape(), shape);
+  const array reach =
+      add(multiply(a, literal(of_a, dtype), s), multiply(b, literal(of_b, dtype), s), s);
+  const array size = where(isinf(reach, s), literal(2, dtype), literal(1, dtype), s);
+  return multiply(
+      draw(distribution, shape, dtype, {divide(a, size, s), divide(b, size, s)}, key, s), size, s);
 }
 
 /// Each part has variance one half.
@@ -212,17 +220,7 @@ array complex_normal(const Shape& shape, const array& loc, const array& scale,
 
 array uniform(const array& low, const array& high, const Shape& shape, Dtype dtype,
               const OptionalKey& key, StreamOrDevice s) {
-  check_floating("uniform", dtype);
-  const array from = astype(low, dtype, s);
-  const array to = astype(high, dtype, s);
-  if (surely_spans(from, to)) return draw(kUniform, shape, dtype, {from, to}, key, s);
-  for (const array& bound : {from, to}) nodes::check_broadcasts_to("uniform", bound.shape(), shape);
-  // Halving is exact for bounds that lie further apart than the dtype can say.
-  const array scale =
-      where(isinf(subtract(to, from, s), s), literal(2, dtype), literal(1, dtype), s);
-  const array narrower =
-      draw(kUniform, shape, dtype, {divide(from, scale, s), divide(to, scale, s)}, key, s);
-  return multiply(narrower, scale, s);
+  return draw_scalable(kUniform, shape, dtype, low, high, -1, 1, key, s);
 }
 
 array uniform(const Shape& shape, Dtype dtype, const OptionalKey& key, StreamOrDevice s) {
@@ -234,7 +232,7 @@ array normal(const Shape& shape, Dtype dtype, const std::optional<array>& loc,
   const array centre = loc ? *loc : literal(0, dtype);
   const array spread = scale ? *scale : literal(1, dtype);
   if (is_complex(dtype)) return complex_normal(shape, centre, spread, key, s);
-  return draw_floats(kNormal, shape, dtype, centre, spread, key, s);
+  return draw_scalable(kNormal, shape, dtype, centre, spread, 0, kMaxDeviations, key, s);
 }
 
 array normal(const Shape& shape, Dtype dtype, double loc, double scale, const OptionalKey& key,
@@ -270,7 +268,9 @@ array bernoulli(const array& p, const OptionalKey& key, StreamOrDevice s) {
 
 array truncated_normal(const array& lower, const array& upper, const Shape& shape, Dtype dtype,
                        const OptionalKey& key, StreamOrDevice s) {
-  return draw_floats(kTruncatedNormal, shape, dtype, lower, upper, key, s);
+  check_floating(kTruncatedNormal.name, dtype);
+  return draw(kTruncatedNormal, shape, dtype, {astype(lower, dtype, s), astype(upper, dtype, s)},
+              key, s);
 }
 
 array truncated_normal(const array& lower, const array& upper, Dtype dtype, const OptionalKey& key,
@@ -287,7 +287,8 @@ array gumbel(const Shape& shape, Dtype dtype, const OptionalKey& key, StreamOrDe
 
 array laplace(const Shape& shape, Dtype dtype, double loc, double scale, const OptionalKey& key,
               StreamOrDevice s) {
-  return draw_floats(kLaplace, shape, dtype, literal(loc, dtype), literal(scale, dtype), key, s);
+  return draw_scalable(kLaplace, shape, dtype, literal(loc, dtype), literal(scale, dtype), 0,
+                       kMaxDeviations, key, s);
 }
 
 array categorical(const array& logits, int axis, const Shape& shape, const OptionalKey& key,

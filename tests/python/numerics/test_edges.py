@@ -221,6 +221,14 @@ def test_uniform_takes_a_range_that_is_wider_than_its_dtype(dtype, lazy):
     assert mx.array_equal(drawn(1.0), mx.random.uniform(-1, 1, (1000,), dtype, mx.random.key(0)))
 
 
+@pytest.mark.parametrize("draw", [mx.random.normal, mx.random.laplace])
+def test_a_draw_with_a_vast_scale_is_finite_wherever_it_fits(draw):
+    def drawn(unit):
+        return draw((1000,), f16, loc=-1.5 * unit, scale=1.75 * unit, key=mx.random.key(0))
+
+    assert mx.array_equal(drawn(2.0**15), drawn(1.0) * 2.0**15)
+
+
 class TestABoolOfAnyByte:
     BYTES = (0, 2, 1, 255)
 
