@@ -29,6 +29,7 @@ class Explainer {
 
   std::string explain() {
     explain_recomputation();
+    explain_chunks();
     size_t kernels = 0;
     for (size_t number = 0; number < plan_.stages.size(); ++number) {
       const Segment& segment = plan_.stages[number].segment;
@@ -65,6 +66,13 @@ class Explainer {
     for (const Param size : values) bytes += value(size);
     text_ += concat("Recomputes ", counted(values.size(), "value"), " of ", bytes,
                     " bytes in all, with ", counted(added_steps, "kernel"), ", to save memory\n");
+  }
+
+  void explain_chunks() {
+    for (const auto& [rows, bytes, count] : plan_.chunked_products) {
+      text_ += concat("Splits a product of ", value(rows), " rows and ", value(bytes),
+                      " bytes into ", count, " chunks, to save memory\n");
+    }
   }
 
   std::string describe(const FusedStep& step) const {

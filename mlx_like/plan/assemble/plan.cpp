@@ -7,6 +7,7 @@
 #include "mlx_like/plan/assemble/rollback_order.h"
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/stream_overlap.h"
+#include "mlx_like/plan/chunks/row_chunks.h"
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/passes/narrow_stores.h"
 #include "mlx_like/plan/passes/product_fusion.h"
@@ -33,9 +34,12 @@ struct Usage {
 
 class Assembler {
  public:
-  explicit Assembler(const Walk& walk) : walk_(walk), draft_(lower(walk)) {}
+  explicit Assembler(const Walk& walk) : walk_(walk), draft_(walk.parameters, walk.gpu_limit) {}
 
   Plan assemble() {
+    FlatGraph graph = flatten(walk_, draft_.symbols);
+    if (!walk_.is_debugged()) split_into_row_chunks(graph, draft_);
+    lower(walk_, std::move(graph), draft_);
     if (!walk_.is_debugged()) {
       recompute_instead_of_loading(draft_);
       narrow_stores(draft_);
@@ -86,6 +90,7 @@ class Assembler {
     for (Plan::Stage& stage : plan_.stages) add_donations(stage);
     plan_.in_place_updates = draft_.in_place_updates;
     plan_.copied_bytes = draft_.copied_bytes;
+    plan_.chunked_products = std::move(draft_.chunked_products);
     plan_.formulas = draft_.symbols.take_formulas();
     return std::move(plan_);
   }

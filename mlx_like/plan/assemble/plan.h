@@ -73,6 +73,7 @@ struct Plan {
   int in_place_updates = 0;
   Param copied_bytes = 0;
   Rematerialized rematerialized;
+  std::vector<ChunkedProduct> chunked_products;
 };
 
 std::shared_ptr<const Plan> make_plan(const Walk& walk);

@@ -124,6 +124,14 @@ struct PaddedCopy {
   BufferId buffer;
 };
 
+/// A product that runs in chunks of rows, with all that reads it (plan/chunks).
+struct ChunkedProduct {
+  Sym rows;
+  /// Of its result, which never exists as a whole.
+  Sym bytes;
+  int64_t count;
+};
+
 struct Draft {
   Draft(std::vector<int64_t> parameters, size_t gpu_limit)
       : symbols(std::move(parameters)), gpu_limit_(gpu_limit) {}
@@ -142,6 +150,7 @@ struct Draft {
   /// Buffers that are written although nothing reads them.
   std::vector<BufferId> kept;
   std::vector<PaddedCopy> padded_copies;
+  std::vector<ChunkedProduct> chunked_products;
   /// Only in the debug mode: the walk's node that new steps belong to. They do not fuse.
   std::optional<uint32_t> node;
 

@@ -1,5 +1,7 @@
 #include "mlx_like/plan/lower/lowering.h"
 
+#include <algorithm>
+
 #include "mlx_like/base/error.h"
 #include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/plan/lower/epilogues.h"
@@ -91,9 +93,7 @@ Value lower_item(const Lowering& l) {
 
 }  // namespace
 
-Draft lower(const Walk& walk) {
-  Draft draft(walk.parameters, walk.gpu_limit);
-  FlatGraph graph = flatten(walk, draft.symbols);
+void lower(const Walk& walk, FlatGraph graph, Draft& draft) {
   if (!walk.is_debugged()) fold_epilogues(graph);
   Values values(draft, graph.items);
   CommitLowering commits(draft, values, graph.items);
@@ -114,7 +114,9 @@ Draft lower(const Walk& walk) {
     commits.note_defined(static_cast<ItemId>(&item - graph.items.data()));
   }
   commits.finish();
-  return draft;
+  // Chunks take turns with their nodes.
+  if (!draft.chunked_products.empty())
+    std::ranges::stable_sort(draft.checks, {}, &PlannedCheck::node);
 }
 
 Syms Lowering::parameters(size_t first, size_t count) const {

@@ -5,8 +5,8 @@
 
 namespace mlx_like::plan {
 
-/// Lowers the whole walk.
-Draft lower(const Walk& walk);
+/// Lowers the whole walk, whose items are in `graph`, into an empty draft.
+void lower(const Walk& walk, FlatGraph graph, Draft& draft);
 
 /// What a rule works with. A rule returns the item's value, whose stream the caller fills in.
 struct Lowering {
