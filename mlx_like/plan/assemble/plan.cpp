@@ -7,6 +7,7 @@
 #include "mlx_like/plan/assemble/rollback_order.h"
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/stream_overlap.h"
+#include "mlx_like/plan/assemble/update_order.h"
 #include "mlx_like/plan/chunks/row_chunks.h"
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/passes/narrow_stores.h"
@@ -57,6 +58,8 @@ class Assembler {
       for (size_t id = bytes.size(); id < draft_.buffers.size(); ++id)
         bytes.push_back(draft_.symbols.peek(draft_.buffers[id].bytes));
       try_order(reads_commits, [&] { overlap_streams(steps_, bytes); });
+      const auto is_awaited = static_cast<Sym>(walk_.parameters.size() - 1);
+      try_order(reads_commits, [&] { order_updates(draft_, steps_, bytes, is_awaited); });
     }
     usages_.resize(draft_.buffers.size());
     const RollbackOrder rollback_order = RollbackOrder::of(draft_, steps_, host_calls_).value();

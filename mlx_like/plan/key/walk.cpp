@@ -58,6 +58,7 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
     if (entry.is(kLeaf)) encode_leaf(entry);
     structure[entry.first_word] |= uint64_t{entry.flags} << kFlagsShift;
   }
+  parameters.push_back(1);
   gpu_limit = tightest_gpu_limit();
   structure.push_back(gpu_limit);
   if (is_debugged()) structure.push_back(~static_cast<uint64_t>(debug_mode));

@@ -55,6 +55,7 @@ struct Walk {
   std::vector<uint32_t> leaves;
   std::vector<uint32_t> inputs;
   std::vector<uint64_t> structure;
+  /// The entries', and last whether the caller waits for the roots, which `run` takes for true.
   std::vector<int64_t> parameters;
   /// Nodes of this trace or a newer one keep their inputs.
   uint64_t oldest_trace = 0;

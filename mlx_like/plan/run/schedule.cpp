@@ -84,6 +84,7 @@ std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination
   size_t due = 0;
   const auto look_up = [&] {
     due = walk_with_collectives(walk, roots, destination);
+    if (walk.has_work()) walk.parameters.back() = is_awaited ? 1 : 0;
     return walk.has_work() ? scheduler->plans.find(walk) : nullptr;
   };
 

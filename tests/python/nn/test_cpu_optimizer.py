@@ -1,5 +1,7 @@
 """An optimizer on the CPU: its state stays there, and its work overlaps the backward pass."""
 
+import threading
+
 import mlx_like.core as mx
 import numpy as np
 import pytest
@@ -237,3 +239,76 @@ def test_a_value_that_the_gpu_reads_now_and_then_wastes_one_upload(period):
             settled([x])
             reads += 1
     assert copied() - before == (reads + 1) * LAYER_BYTES
+
+
+class Backlogged(Training):
+    """The last layer's update is so long that all the other gradients arrive meanwhile.
+
+    The forward pass takes several segments, and each layer's update waits for a gate.
+    """
+
+    def __init__(self, gates):
+        super().__init__("Adam")
+        self.model.layers[-1] = nn.Linear(WIDTH, 100 * WIDTH, bias=False)
+        self.optimizer.init(self.model.trainable_parameters())
+        mx.eval(self.model.parameters(), self.optimizer.state)
+        for gate, state in zip(gates, self.optimizer.state["layers"], strict=True):
+            held = mx.new_stream(mx.cpu)
+            gate.wait(1, held)
+            state["weight"]["m"] = mx.add(state["weight"]["m"], 0, stream=held)
+            mx.async_eval(state["weight"]["m"])
+
+    def loss(self):
+        marker = mx.custom_function(lambda x: x)
+        marker.vjp(lambda x, cotangent, output: self.on_the_way_back(cotangent))
+        x = mx.broadcast_to(self.x[0], (1 << 17, WIDTH)) + mx.arange(1 << 17)[:, None] % 2
+        for number, weight in enumerate(self.weights[:-1]):
+            x = mx.maximum((marker(x) if number == LAYERS // 2 else x) @ weight.T, 0)
+        return mx.square(x.mean(0) @ self.weights[-1].T).sum()
+
+
+@pytest.fixture
+def gates():
+    events = [mx.Event() for _ in range(LAYERS)]
+    yield events
+    for event in events:
+        event.signal(1)
+
+
+def assert_updated_in_order(layers, training, gates):
+    """An update that came earlier than its turn would hold up the one whose gate is opened."""
+    for layer in layers:
+        weight = training.weights[layer]
+        assert not weight.is_ready()
+        gates[layer].signal(1)
+        assert eventually(weight.is_ready)
+
+
+def test_waiting_updates_run_as_the_next_forward_pass_needs_them(gates):
+    training = Backlogged(gates)
+    mx.async_eval(training.build())
+    assert_updated_in_order([5, 0, 1], training, gates)
+    early = training.x @ training.weights[0].T @ training.weights[1].T
+    mx.async_eval(early)
+    assert eventually(early.is_ready)
+    assert_updated_in_order([2, 3, 4], training, gates)
+
+
+def test_updates_that_the_caller_waits_for_run_as_their_gradients_arrive(gates):
+    training = Backlogged(gates)
+    threading.Thread(target=mx.eval, args=[training.build()]).start()
+    assert_updated_in_order([5, 4, 3, 2, 1, 0], training, gates)
+
+
+def test_no_update_is_put_behind_a_part_of_the_backward_pass_that_is_held(gates, gate):
+    training, side = Backlogged(gates), mx.new_stream(mx.gpu)
+    gate.wait(1, side)
+    one = mx.add(mx.ones(1, stream=side), 0, stream=side)
+    mx.async_eval(one)
+    training.on_the_way_back = lambda cotangent: cotangent * one
+    mx.async_eval(training.build())
+    assert_updated_in_order([5, 4, 3], training, gates)
+    gate.signal(1)
+    for layer in range(3):
+        gates[layer].signal(1)
+    mx.eval(training.weights)
