@@ -1,6 +1,7 @@
 """Unmodified mlx-lm on the shapes of published models, beside MLX's own CUDA backend.
 
-Both sides answer to the name `mlx`, so each runs zoo_trial.py in a process of its own.
+Both sides answer to the name `mlx`, so each runs zoo_trial.py in a process of its own. So does
+the other peer of LoRA, zoo_peft.py.
 """
 
 import functools
@@ -28,16 +29,24 @@ TITLES = {
     "long": "a token after 16,400",
     "long-8-bit": "a token after 16,400, with an 8-bit cache",
     "lora": "a step of LoRA on 4 x 512 tokens",
+    "lora-limit": "the same step under a limit of 10 GB",
+    "lora-new-length": "LoRA with a new length in each step, per 2,048 tokens",
 }
 USUAL = ("decode", "device", "prefill", "batch")
-PARTS = {"qwen3-8b-q4": tuple(TITLES), "qwen3-30b-a3b-q4": (*USUAL, "new-prompts", "lora")}
+PARTS = {
+    "qwen3-8b-q4": tuple(TITLES),
+    "qwen3-30b-a3b-q4": (*USUAL, "new-prompts", "lora"),
+    "qwen3.5-9b-q4": (*USUAL, "lora"),
+}
+# It gives adapters to the same layers only in a dense model.
+BESIDE_PEFT = ("qwen3-8b-q4",)
 # MLX compiles for minutes.
 TIMEOUT = 1200
 
 
-def trial(side: str, model: str, parts: tuple[str, ...]) -> dict[str, Any]:
+def trial(module: str, *arguments: str) -> dict[str, Any]:
     output = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks.zoo_trial", side, model, *parts],
+        [sys.executable, "-m", f"benchmarks.{module}", *arguments],
         cwd=Path(__file__).parents[1],
         timeout=TIMEOUT,
     )
@@ -47,18 +56,23 @@ def trial(side: str, model: str, parts: tuple[str, ...]) -> dict[str, Any]:
 
 def measure(model: str, report: Report) -> None:
     parts = PARTS.get(model, USUAL)
-    results = {OURS: trial(OURS, model, parts)}
+    results = {OURS: trial("zoo_trial", OURS, model, *parts)}
     if "absent" in results[OURS]:
         report.heading(model)
         report.line("mlx-lm", "absent", results[OURS]["absent"])
         return
     if "mlx" in report.peers:
         with report.attempt(f"{model}: mlx"):
-            results["mlx"] = trial("mlx", model, parts)
+            results["mlx"] = trial("zoo_trial", "mlx", model, *parts)
+    with_peft = dict(results)
+    for peer in ("torch", "torch.compile"):
+        if peer in report.peers and model in BESIDE_PEFT:
+            with report.attempt(f"{model}: {peer}"):
+                with_peft[f"peft in bfloat16, {peer}"] = trial("zoo_peft", peer, model)
     for part in parts:
         report.heading(f"{model}: {TITLES[part]}")
         ours = results[OURS][part]
-        for side, result in results.items():
+        for side, result in (with_peft if part == "lora" else results).items():
             if "absent" in result:
                 report.line(side, "absent", result["absent"])
             elif part in result:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.models.published import Published, Weights
+from benchmarks.models.published import LORA, Published, Weights
 
 mx, nn, optimizers, utils = (
     importlib.import_module(f"mlx.{name}") for name in ("core", "nn", "optimizers", "utils")
@@ -211,37 +211,72 @@ def serve(model: Model) -> Figures:
     return answer(96)
 
 
-def lora(model: Model) -> Figures:
-    module, optimizer, losses = model.module, optimizers.Adam(1e-5), list[float]()
-    module.freeze()
-    tuner.linear_to_lora_layers(
-        module, len(module.layers), {"rank": 8, "scale": 20.0, "dropout": 0}
-    )
-    module.train()
-    state = [module.state, optimizer.state, mx.random.state]
-    text, lengths = random_tokens(4, 513), mx.array([[0, 512]] * 4)
+class FineTuning:
+    """Puts adapters on every layer of the model, and steps as mlx-lm's trainer does."""
 
-    def update(text: Array, lengths: Array) -> Array:
-        (loss, _), gradients = nn.value_and_grad(module, trainer.default_loss)(
-            module, text, lengths
+    def __init__(self, model: Model) -> None:
+        self.module, self.optimizer = model.module, optimizers.Adam(LORA.rate)
+        self.module.freeze()
+        settings = {"rank": LORA.rank, "scale": LORA.scale, "dropout": 0}
+        tuner.linear_to_lora_layers(self.module, len(self.module.layers), settings)
+        self.module.train()
+        self.state = [self.module.state, self.optimizer.state, mx.random.state]
+        self.compiled = mx.compile(self._update, inputs=self.state, outputs=self.state)
+        # The frozen weights take a product forwards, and one backwards.
+        self.operations = 4 * LORA.sequences * LORA.length * model.elements.read_by(1)
+
+    def _update(self, text: Array, lengths: Array) -> Array:
+        (loss, _), gradients = nn.value_and_grad(self.module, trainer.default_loss)(
+            self.module, text, lengths
         )
-        optimizer.update(module, gradients)
+        self.optimizer.update(self.module, gradients)
         return loss
 
-    compiled = mx.compile(update, inputs=state, outputs=state)
+    def steps(self, lengths: list[int]) -> Figures:
+        """The time is that for as many tokens as a usual step has."""
+        texts, losses = [random_tokens(LORA.sequences, n + 1) for n in lengths], list[float]()
 
-    def step() -> None:
-        loss = compiled(text, lengths)
-        mx.eval(loss, state)
-        losses.append(loss.item())
+        def step() -> None:
+            text = texts[len(losses)]
+            loss = self.compiled(text, mx.array([[0, text.shape[1] - 1]] * len(text)))
+            mx.eval(loss, self.state)
+            losses.append(loss.item())
 
-    each_of(3, step)
-    figures = each_of(4, step)
-    if not all(map(math.isfinite, losses)):
-        raise AssertionError(f"The losses are not finite: {losses}")
-    # The frozen weights take a product forwards, and one backwards.
-    figures.operations = 4 * text[:, 1:].size * model.elements.read_by(1)
+        figures = each_of(len(lengths), step)
+        if not all(map(math.isfinite, losses)):
+            raise AssertionError(f"The losses are not finite: {losses}")
+        figures.seconds *= LORA.length / statistics.mean(lengths)
+        figures.operations = self.operations
+        return figures
+
+
+fine_tuning = functools.cache(FineTuning)
+
+
+def lora(model: Model) -> Figures:
+    fine_tuning(model).steps([LORA.length] * 3)
+    return fine_tuning(model).steps([LORA.length] * 4)
+
+
+def lora_under_a_limit(model: Model, limit: int = 10**10) -> Figures | None:
+    """MLX's limit is only a guideline."""
+    if not IS_OURS:
+        return None
+    earlier, before = mx.set_memory_limit(limit), mx.counters()["bytes_spilled"]
+    try:
+        figures = lora(model)
+    finally:
+        mx.set_memory_limit(earlier)
+    figures.remark += f", {(mx.counters()['bytes_spilled'] - before) / 1e9:.1f} GB spilled"
     return figures
+
+
+def lora_at_new_lengths(model: Model) -> Figures:
+    """The trainer pads each batch to a multiple of 32 tokens."""
+    lengths = [n for n in range(LORA.length // 2, LORA.length * 3 // 2 + 1, 32) if n != LORA.length]
+    random.Random(0).shuffle(lengths)
+    fine_tuning(model).steps(lengths[:4])
+    return fine_tuning(model).steps(lengths[4:])
 
 
 PARTS: dict[str, Callable[[Model], Figures | None]] = {
@@ -259,6 +294,8 @@ PARTS: dict[str, Callable[[Model], Figures | None]] = {
     "long": functools.partial(decode, context=LONG_CONTEXT),
     "long-8-bit": functools.partial(decode, context=LONG_CONTEXT, kv_bits=8, quantized_kv_start=0),
     "lora": lora,
+    "lora-limit": lora_under_a_limit,
+    "lora-new-length": lora_at_new_lengths,
 }
 
 

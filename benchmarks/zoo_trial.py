@@ -25,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.zoo_trial", description=__doc__)
     parser.add_argument("side", choices=("mlx_like", "mlx"))
     parser.add_argument("model", choices=MODELS)
-    parser.add_argument("parts", nargs="+", help="lora changes the model, so it comes last")
+    parser.add_argument("parts", nargs="+", help="lora changes the model, so its parts come last")
     arguments = parser.parse_args()
     try:
         become(arguments.side)

@@ -28,6 +28,16 @@ class Weights(NamedTuple):
         return self.shared + self.of_experts * (1 - (1 - self.chosen_share) ** tokens)
 
 
+class Adapters(NamedTuple):
+    """A step of LoRA, with mlx-lm's defaults but for the length."""
+
+    sequences: int = 4
+    length: int = 512
+    rank: int = 8
+    scale: float = 20.0
+    rate: float = 1e-5
+
+
 def decoder(
     kind: str, layers: int, width: int, heads: tuple[int, int], vocabulary: int, **others: Any
 ) -> Settings:
@@ -45,6 +55,7 @@ def decoder(
     }
 
 
+LORA = Adapters()
 AFFINE = {"group_size": 64, "bits": 4}
 MXFP4 = {"group_size": 32, "bits": 4, "mode": "mxfp4"}
 QWEN3 = {"head_dim": 128, "tie_word_embeddings": False}
