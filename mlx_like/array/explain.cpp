@@ -5,8 +5,8 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/plan/lower/debugging.h"
-#include "mlx_like/plan/run/collective_order.h"
 #include "mlx_like/plan/run/launch.h"
+#include "mlx_like/plan/run/pending_work.h"
 
 namespace mlx_like {
 namespace {
@@ -204,9 +204,9 @@ class Explainer {
 std::string explain(const std::vector<array>& outputs) {
   SmallVector<Node*> roots;
   for (const array& output : outputs) roots.push_back(output.node().get());
-  const auto lock = locked(Lock::scheduling);
+  auto lock = locked(Lock::scheduling);
   plan::Walk walk;
-  walk_with_collectives(walk, {roots.data(), roots.size()}, plan::Destination::anywhere);
+  walk_pending(walk, {roots.data(), roots.size()}, plan::Destination::anywhere, lock);
   if (!walk.has_work()) return "There is nothing left to queue.\n";
   const std::shared_ptr<const Plan> plan = make_plan(walk);
   plan->formulas.run(walk.parameters);

@@ -1,5 +1,6 @@
 #include "mlx_like/graph/detaching.h"
 
+#include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/host/locks.h"
@@ -28,6 +29,7 @@ void detach(Node& node, uint64_t oldest_trace, Detached& detached) {
   node.stream.device = device;
   node.action.reset();
   node.rules.reset();
+  if (FunctionCall* call = as_function_call(node)) call->function.reset();
 }
 
 void detach_what_traces_have_left() {

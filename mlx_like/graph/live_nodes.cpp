@@ -25,17 +25,6 @@ Listing& listing() {
   return *instance;
 }
 
-/// Null if another thread is about to destroy the node.
-NodeRef revive(Node& node) {
-  uint32_t count = node.references.load();
-  while (count > 0 && !node.references.compare_exchange_weak(count, count + 1)) {
-  }
-  if (count == 0) return {};
-  NodeRef reference(&node);
-  --node.references;
-  return reference;
-}
-
 std::vector<NodeRef> pending_nodes_of(const Stream& stream) {
   std::vector<std::pair<uint64_t, NodeRef>> numbered;
   {
@@ -53,6 +42,16 @@ std::vector<NodeRef> pending_nodes_of(const Stream& stream) {
 }
 
 }  // namespace
+
+NodeRef revive(Node& node) {
+  uint32_t count = node.references.load();
+  while (count > 0 && !node.references.compare_exchange_weak(count, count + 1)) {
+  }
+  if (count == 0) return {};
+  NodeRef reference(&node);
+  --node.references;
+  return reference;
+}
 
 void list_node(Node& node) {
   const auto lock = locked(Lock::live_nodes);

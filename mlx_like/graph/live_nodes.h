@@ -7,6 +7,10 @@
 
 namespace mlx_like {
 
+/// A reference from a list that holds none, under Lock::live_nodes. Null if another thread is about
+/// to destroy the node.
+NodeRef revive(Node& node);
+
 void list_node(Node& node);
 void unlist_node(Node& node);
 

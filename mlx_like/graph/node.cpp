@@ -5,6 +5,7 @@
 
 #include "mlx_like/base/prefetch.h"
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/live_nodes.h"
 #include "mlx_like/graph/open_calls.h"
 #include "mlx_like/graph/transform_scope.h"
@@ -74,6 +75,7 @@ void NodeRef::destroy(Node* node) {
     node = doomed.back();
     doomed.pop_back();
     if (node->is_listed) unlist_node(*node);
+    if (node->primitive == &primitives::function_result) forget_result(*node);
     // An atomic update waits for its line before the next one starts.
     for (const NodeRef& input : node->inputs) prefetch(*input);
     for (NodeRef& input : node->inputs) {
@@ -83,8 +85,13 @@ void NodeRef::destroy(Node* node) {
       }
     }
     delete node->contents.load(std::memory_order_relaxed);
-    node->~Node();
-    give_block(node, sizeof(Node));
+    if (FunctionCall* call = as_function_call(*node)) {
+      call->~FunctionCall();
+      give_block(call, sizeof(FunctionCall));
+    } else {
+      node->~Node();
+      give_block(node, sizeof(Node));
+    }
   }
 }
 

@@ -1,17 +1,18 @@
 #include "mlx_like/graph/small_parts.h"
 
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/graph/function_call.h"
 #include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
 namespace {
 
-bool is_view(const Node& node) {
+bool may_be_view(const Node& node) {
   using Kind = Primitive::Kind;
   const Kind kind = node.primitive->kind;
   return kind == Kind::slice || kind == Kind::reshape || kind == Kind::transpose ||
          kind == Kind::squeeze || kind == Kind::expand_dims || kind == Kind::alias ||
-         kind == Kind::output;
+         kind == Kind::output || node.primitive == &primitives::function;
 }
 
 size_t bytes_of(const Node& node) { return element_count(node.shape) * size_of(node.dtype); }
@@ -23,14 +24,16 @@ size_t bytes_behind(const Node& node) {
 
 }  // namespace
 
-bool is_small_part(const Node& node) {
-  if (node.contents.load() != nullptr || !is_view(node))
-    return 2 * bytes_of(node) < bytes_behind(node);
+bool is_small_part(const NodeRef& node) {
+  if (node->contents.load() != nullptr || !may_be_view(*node))
+    return 2 * bytes_of(*node) < bytes_behind(*node);
   // Another thread's evaluation could drop the inputs.
   const auto lock = locked(Lock::scheduling);
-  const Node* whole = &node;
-  while (whole->contents.load() == nullptr && is_view(*whole)) whole = whole->inputs[0].get();
-  return 2 * bytes_of(node) < bytes_behind(*whole);
+  CallViewer viewer;
+  const Node* whole = viewer.see(node).get();
+  while (whole->contents.load() == nullptr && may_be_view(*whole))
+    whole = viewer.see(whole->inputs[0]).get();
+  return 2 * bytes_of(*node) < bytes_behind(*whole);
 }
 
 }  // namespace mlx_like

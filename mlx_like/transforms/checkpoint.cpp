@@ -1,9 +1,9 @@
 #include "mlx_like/transforms/checkpoint.h"
 
+#include "mlx_like/graph/recorded_graph.h"
 #include "mlx_like/graph/ties.h"
 #include "mlx_like/ops/parts/random_words.h"
 #include "mlx_like/transforms/gradients/backward.h"
-#include "mlx_like/transforms/recording/recorded_graph.h"
 #include "mlx_like/transforms/sweep/custom_rules.h"
 
 namespace mlx_like {

@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/routine_node.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/plan/lower/debugging.h"
@@ -62,11 +63,17 @@ std::string label_of(const array& a, const std::string& name) {
 std::string graph_of(const NodeNamer& namer, const std::vector<array>& outputs) {
   // Another thread's evaluation would drop the inputs that are read.
   const auto lock = locked(Lock::scheduling);
+  CallViewer viewer;
   std::vector<Node*> nodes;
+  std::vector<std::string> names;
   std::unordered_map<const Node*, size_t> numbers;
-  const auto number_of = [&](const NodeRef& node) {
-    const auto [entry, is_new] = numbers.emplace(node.get(), nodes.size());
-    if (is_new) nodes.push_back(node.get());
+  const auto number_of = [&](const NodeRef& given) {
+    Node* node = viewer.see(given).get();
+    const auto [entry, is_new] = numbers.emplace(node, nodes.size());
+    if (is_new) {
+      nodes.push_back(node);
+      names.push_back(namer.get_name(array(given)));
+    }
     return entry->second;
   };
   for (const array& output : outputs) number_of(output.node());
@@ -76,7 +83,7 @@ std::string graph_of(const NodeNamer& namer, const std::vector<array>& outputs) 
   for (size_t number = 0; number < nodes.size(); ++number) {
     const array a = array(NodeRef(nodes[number]));
     const bool is_op = is_pending(*a.node());
-    text += concat("  n", number, " [label=\"", label_of(a, namer.get_name(a)),
+    text += concat("  n", number, " [label=\"", label_of(a, names[number]),
                    "\", shape=", is_op ? "box" : "ellipse",
                    number < output_count ? ", peripheries=2" : "", "];\n");
     if (!is_op) continue;

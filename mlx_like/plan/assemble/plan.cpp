@@ -38,7 +38,7 @@ class Assembler {
   explicit Assembler(const Walk& walk) : walk_(walk), draft_(walk.parameters, walk.gpu_limit) {}
 
   Plan assemble() {
-    FlatGraph graph = flatten(walk_, draft_.symbols);
+    FlatGraph graph = flatten(walk_, draft_.symbols, draft_.ancestry);
     if (!walk_.is_debugged()) split_into_row_chunks(graph, draft_);
     lower(walk_, std::move(graph), draft_);
     if (!walk_.is_debugged()) {
@@ -89,6 +89,8 @@ class Assembler {
       check.word = slot_of(check.word);
       plan_.checks.push_back(check);
     }
+    plan_.check_flow = StatusFlow::of_checks(draft_);
+    plan_.notice_flow = StatusFlow::of_notices(draft_);
     mark_last_bindings();
     for (Plan::Stage& stage : plan_.stages) add_donations(stage);
     plan_.in_place_updates = draft_.in_place_updates;
@@ -244,8 +246,7 @@ class Assembler {
 
   void add_rollbacks(const std::vector<std::vector<size_t>>& segments, const RollbackOrder& order) {
     for (const Commit& commit : draft_.commits) {
-      const auto number = static_cast<uint32_t>(plan_.commits.size());
-      plan_.commits.push_back(commit.node);
+      const uint32_t number = plan_.commit_count++;
       for (Rollback rollback : commit.rollbacks) {
         const auto later =
             std::ranges::upper_bound(segments, order.of_buffer[rollback.target].value(), {},

@@ -6,6 +6,7 @@
 
 #include "mlx_like/plan/assemble/donations.h"
 #include "mlx_like/plan/assemble/rematerialize.h"
+#include "mlx_like/plan/assemble/status_flow.h"
 #include "mlx_like/plan/assemble/upload_predictor.h"
 #include "mlx_like/plan/key/walk.h"
 #include "mlx_like/plan/lower/draft.h"
@@ -67,8 +68,9 @@ struct Plan {
   /// These two name slots where the draft named buffers.
   std::vector<Result> results;
   std::vector<PlannedCheck> checks;
-  /// The walk's node for each.
-  std::vector<uint32_t> commits;
+  uint32_t commit_count = 0;
+  StatusFlow check_flow;
+  StatusFlow notice_flow;
 
   int in_place_updates = 0;
   Param copied_bytes = 0;

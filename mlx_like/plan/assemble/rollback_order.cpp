@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "mlx_like/graph/ties.h"
-
 namespace mlx_like::plan {
 namespace {
 
@@ -50,19 +48,21 @@ std::vector<std::optional<size_t>> last_host_calls(const Draft& draft,
 HostCalls host_calls_of_commits(const Draft& draft, const Walk& walk) {
   HostCalls calls;
   if (draft.commits.empty() || std::ranges::none_of(walk.entries, is_host_call)) return calls;
-  std::vector<std::optional<uint32_t>> last_visitor(walk.entries.size());
+  const Ancestry& ancestry = draft.ancestry;
+  std::vector<std::optional<uint32_t>> last_visitor(ancestry.values.size());
   for (uint32_t commit = 0; commit < draft.commits.size(); ++commit) {
-    for (std::vector open{draft.commits[commit].node}; !open.empty();) {
-      const uint32_t node = open.back();
+    for (std::vector open{draft.commits[commit].position}; !open.empty();) {
+      const uint32_t position = open.back();
       open.pop_back();
-      const Walk::Entry& entry = walk.entries[node];
+      const Ancestry::Value& value = ancestry.values[position];
       // A failure goes no further than the commit that it undoes.
-      if (std::exchange(last_visitor[node], commit) == commit || entry.is(Walk::kLeaf) ||
-          entry.node->primitive == &primitives::committed) {
+      if (std::exchange(last_visitor[position], commit) == commit ||
+          value.role == Ancestry::Role::committed) {
         continue;
       }
-      if (is_host_call(entry)) calls[node].push_back(commit);
-      for (const uint32_t input : walk.inputs_of(entry)) open.push_back(input);
+      if (value.role == Ancestry::Role::action && is_host_call(walk.entries[value.entry]))
+        calls[value.entry].push_back(commit);
+      for (const uint32_t input : ancestry.inputs_of(value)) open.push_back(input);
     }
   }
   return calls;
@@ -113,7 +113,7 @@ std::optional<RollbackOrder> RollbackOrder::of(const Draft& draft,
   const std::vector<std::optional<size_t>> last_calls = last_host_calls(draft, steps, host_calls);
   for (size_t number = 0; number < draft.commits.size(); ++number) {
     const Commit& commit = draft.commits[number];
-    for (; check != draft.checks.end() && check->node < commit.node; ++check) {
+    for (; check != draft.checks.end() && check->position < commit.position; ++check) {
       if (!check->repeats) last_check = std::max(last_check, touches.writer[check->word]);
     }
     std::optional<size_t> last;

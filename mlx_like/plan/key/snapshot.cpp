@@ -3,23 +3,33 @@
 #include <new>
 #include <utility>
 
-namespace mlx_like::plan {
+#include "mlx_like/graph/function_call.h"
 
-Snapshot::Snapshot(Walk original) : walk_(std::move(original)) {
-  copies_.reserve(walk_.entries.size());
-  for (Walk::Entry& entry : walk_.entries) {
-    const Node& node = *entry.node;
-    // `make_node` would list a foreign stream's node, and might expand a call.
-    NodeRef copy(new (take_block(sizeof(Node))) Node{.dtype = node.dtype,
+namespace mlx_like::plan {
+namespace {
+
+/// `make_node` would list a foreign stream's node, and might expand a call.
+NodeRef copy_without_inputs(const Node& node) {
+  return NodeRef(new (take_block(sizeof(Node))) Node{.dtype = node.dtype,
                                                      .primitive = node.primitive,
                                                      .stream = node.stream,
-                                                     .walk_index = node.walk_index,
                                                      .trace = node.trace,
                                                      .shape = node.shape,
                                                      .inputs = {},
                                                      .attributes = node.attributes,
                                                      .parameters = node.parameters,
                                                      .origin = node.origin});
+}
+
+}  // namespace
+
+Snapshot::Snapshot(Walk original) : walk_(std::move(original)) {
+  copies_.reserve(walk_.entries.size());
+  for (Walk::Entry& entry : walk_.entries) {
+    const Node& node = *entry.node;
+    const FunctionCall* call = as_function_call(node);
+    NodeRef copy = call != nullptr ? copy_of_call(*call) : copy_without_inputs(node);
+    copy->walk_index = node.walk_index;
     if (!entry.is(Walk::kLeaf)) {
       for (const NodeRef& input : node.inputs)
         copy->inputs.push_back(input->is_literal() ? input : copies_[input->walk_index]);

@@ -2,6 +2,7 @@
 
 #include "mlx_like/base/prefetch.h"
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/spill/pressure.h"
 #include "mlx_like/runtime/streams/worker.h"
@@ -41,7 +42,7 @@ bool can_overwrite(const Node& leaf, const Node& updater) {
 void Walk::run(std::span<Node* const> roots, Destination destination) {
   entries.clear();
   leaves.clear();
-  inputs.clear();
+  shared_calls.clear();
   structure.clear();
   parameters.clear();
   oldest_trace = TransformScope::oldest_active();
@@ -109,7 +110,6 @@ void Walk::finish(Node* node) {
   has_work_ = true;
   has_contiguous_ |= kind == Kind::contiguous;
   if (node->trace >= oldest_trace) return;
-  for (const uint32_t input : inputs_of(entry)) ++entries[input].edges;
   if ((kind == Kind::slice_update || kind == Kind::scatter) && !node->inputs[1]->is_literal()) {
     entries[node->inputs[1]->walk_index].updater = node;
   }
@@ -118,8 +118,6 @@ void Walk::finish(Node* node) {
 void Walk::encode(Entry& entry) {
   const Node& node = *entry.node;
   entry.first_parameter = static_cast<uint32_t>(parameters.size());
-  entry.first_input = static_cast<uint32_t>(inputs.size());
-  entry.is_empty = element_count(node.shape) == 0;
   structure.back() |= node.attributes.size() << 24 | static_cast<uint64_t>(node.stream.index) << 32;
   structure.push_back(reinterpret_cast<uintptr_t>(node.primitive));
   structure.push_back(node.inputs.size());
@@ -128,15 +126,26 @@ void Walk::encode(Entry& entry) {
     for (const int64_t extent : node.shape) parameters.push_back(extent);
   }
   for (const int64_t parameter : node.parameters) parameters.push_back(parameter);
+  if (const FunctionCall* call = as_function_call(node)) encode_function(node, *call->function);
   for (const NodeRef& input : node.inputs) {
     if (input->is_literal()) {
       structure.push_back(kLiteralInput | static_cast<uint64_t>(input->dtype));
       parameters.push_back(input->parameters[0]);
     } else {
       structure.push_back(input->walk_index);
-      inputs.push_back(input->walk_index);
-      ++entry.input_count;
+      if (node.trace < oldest_trace) ++entries[input->walk_index].edges;
     }
+  }
+}
+
+void Walk::encode_function(const Node& call, const GraphFunction& function) {
+  structure.push_back(function.structure_id());
+  parameters.insert(parameters.end(), function.parameters().begin(), function.parameters().end());
+  has_contiguous_ |= function.has_contiguous();
+  if (function.results().size() > 1) shared_calls.push_back(call.walk_index);
+  for (const uint32_t place : function.updated_inputs()) {
+    const Node& target = *call.inputs[place];
+    if (!target.is_literal()) entries[target.walk_index].updater = &call;
   }
 }
 

@@ -8,6 +8,10 @@
 #include "mlx_like/plan/key/destination.h"
 #include "mlx_like/runtime/debug.h"
 
+namespace mlx_like {
+class GraphFunction;
+}
+
 namespace mlx_like::plan {
 
 /// The pending graph below some roots, split into its structure, which selects a plan, and its
@@ -25,22 +29,20 @@ struct Walk {
   /// A node's parameters lie in this order:
   ///  - its shape, if it is a leaf or has a free shape;
   ///  - for a leaf, its offset, and its strides if it is strided;
-  ///  - otherwise its own parameters, then the bits of each input that is a literal.
+  ///  - otherwise its own parameters or its function's, then the bits of each input that is a
+  ///  literal.
   struct Entry {
     Node* node;
     /// For a leaf, its contents, and the node that updates it.
     const Contents* contents = nullptr;
     const Node* updater = nullptr;
-    /// Where it starts in `structure`, `parameters` and `inputs`.
+    /// Where it starts in `structure` and `parameters`.
     uint32_t first_word = 0;
     uint32_t first_parameter = 0;
-    uint32_t first_input = 0;
-    uint32_t input_count = 0;
     uint32_t references = 0;
     /// The references to it that this evaluation will drop.
     uint32_t edges = 0;
     uint8_t flags = 0;
-    bool is_empty = false;
     /// Whether it has an action or rules.
     bool has_user_objects = false;
 
@@ -51,9 +53,9 @@ struct Walk {
   /// A large graph does not fit the cache, so an entry has all that a plan's run asks of most
   /// nodes.
   std::vector<Entry> entries;
-  /// The places of the leaves, and those of all the entries' inputs.
+  /// The places of the leaves, and of the function calls that have several results.
   std::vector<uint32_t> leaves;
-  std::vector<uint32_t> inputs;
+  std::vector<uint32_t> shared_calls;
   std::vector<uint64_t> structure;
   /// The entries', and last whether the caller waits for the roots, which `run` takes for true.
   std::vector<int64_t> parameters;
@@ -69,9 +71,6 @@ struct Walk {
   bool is_debugged() const { return debug_mode != debug::Mode::off; }
   bool has_work() const { return has_work_; }
   bool visited(const Node& node) const;
-  std::span<const uint32_t> inputs_of(const Entry& entry) const {
-    return std::span(inputs).subspan(entry.first_input, entry.input_count);
-  }
 
  private:
   struct Frame {
@@ -83,6 +82,7 @@ struct Walk {
   void enter(Node* node);
   void finish(Node* node);
   void encode(Entry& entry);
+  void encode_function(const Node& call, const GraphFunction& function);
   void encode_leaf(Entry& entry);
 
   std::vector<Frame> stack_;

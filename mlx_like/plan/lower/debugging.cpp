@@ -85,7 +85,8 @@ void DebuggedItem::finish() {
   const ExprId index_status =
       l_.expressions.index(l_.expressions.cast(guilty, int32), l_.symbols.one(), word);
   draft.kept.push_back(l_.expressions[l_.values.store(index_status, {}, l_.stream)].buffer);
-  draft.checks.push_back({l_.item.origin, word, l_.symbols.constant(debug::kNanCheck), {}});
+  draft.checks.push_back(
+      {l_.item.origin, l_.item.position, word, l_.symbols.constant(debug::kNanCheck), {}});
 }
 
 ExprId DebuggedItem::has_nan(ItemId id) {

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "mlx_like/plan/key/ancestry.h"
 #include "mlx_like/plan/lower/expression.h"
 #include "mlx_like/runtime/step_accesses.h"
 #include "mlx_like/runtime/stream.h"
@@ -87,6 +88,8 @@ struct Result {
 /// A status word, and the node of the walk whose indices it judges.
 struct PlannedCheck {
   uint32_t node;
+  /// In the ancestry, as for a rollback and a commit.
+  uint32_t position;
   BufferId word;
   Sym extent;
   std::string_view op;
@@ -101,7 +104,7 @@ struct PlannedCheck {
 
 /// A tentative value (graph/ties.h): a row-major buffer of its own, and the value to put back.
 struct Rollback {
-  uint32_t node;
+  uint32_t position;
   BufferId target;
   BufferId earlier;
   /// In bytes.
@@ -110,7 +113,7 @@ struct Rollback {
 };
 
 struct Commit {
-  uint32_t node;
+  uint32_t position;
   std::vector<Rollback> rollbacks;
 };
 
@@ -138,6 +141,7 @@ struct Draft {
 
   Symbols symbols;
   Expressions expressions;
+  Ancestry ancestry;
   std::vector<DraftBuffer> buffers;
   /// In an order in which they could run one by one.
   std::vector<DraftStep> steps;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/ties.h"
 #include "mlx_like/runtime/host/interrupts.h"
 
@@ -12,35 +13,106 @@ namespace {
 
 using Kind = Primitive::Kind;
 
+Ancestry::Role role_of(const Item& item) {
+  using Role = Ancestry::Role;
+  const Primitive* primitive = item.node->primitive;
+  if (item.is(Walk::kLeaf)) return Role::leaf;
+  if (primitive == &primitives::action) return Role::action;
+  if (primitive == &primitives::tentative) return Role::tentative;
+  if (primitive == &primitives::commit) return Role::commit;
+  return primitive == &primitives::committed ? Role::committed : Role::plain;
+}
+
+size_t own_parameter_count(const Node& node) {
+  return (node.primitive->has_free_shape() ? node.shape.size() : 0) + node.parameters.size();
+}
+
 class Flattener {
  public:
-  explicit Flattener(Symbols& symbols) : symbols_(symbols) {}
+  Flattener(Symbols& symbols, Ancestry& ancestry) : symbols_(symbols), ancestry_(ancestry) {}
 
   FlatGraph run(const Walk& walk) {
-    std::vector<ItemId> item_of;
     for (const Walk::Entry& entry : walk.entries) {
       InterruptWatch::poll();
-      const auto origin = static_cast<uint32_t>(item_of.size());
-      Item item{entry.node, origin, entry.flags};
-      Sym next = entry.first_parameter;
-      for (size_t i = own_parameter_count(entry); i > 0; --i) item.parameters.push_back(next++);
-      if (!entry.is(Walk::kLeaf)) {
-        for (const NodeRef& input : entry.node->inputs) {
-          item.inputs.push_back(input->is_literal() ? add({input.get(), origin, 0, {}, {next++}})
-                                                    : item_of[input->walk_index]);
-        }
-      }
-      item_of.push_back(add(std::move(item)));
+      ancestry_.of_entry.push_back(entry.is(Walk::kLeaf) ? add_leaf(entry) : add_pending(entry));
     }
     return std::move(graph_);
   }
 
  private:
-  static size_t own_parameter_count(const Walk::Entry& entry) {
+  /// The entry that is being added.
+  uint32_t origin() const { return static_cast<uint32_t>(ancestry_.of_entry.size()); }
+
+  static Syms take(Sym& next, size_t count) {
+    Syms symbols;
+    for (; count > 0; --count) symbols.push_back(next++);
+    return symbols;
+  }
+
+  ItemId add_leaf(const Walk::Entry& entry) {
+    const size_t rank = entry.node->shape.size();
+    Sym next = entry.first_parameter;
+    return add({entry.node,
+                origin(),
+                entry.flags,
+                {},
+                take(next, rank + 1 + (entry.is(Walk::kStrided) ? rank : 0))});
+  }
+
+  ItemId add_pending(const Walk::Entry& entry) {
     const Node& node = *entry.node;
-    const size_t rank = node.shape.size();
-    if (entry.is(Walk::kLeaf)) return rank + 1 + (entry.is(Walk::kStrided) ? rank : 0);
-    return (node.primitive->has_free_shape() ? rank : 0) + node.parameters.size();
+    if (const FunctionCall* call = as_function_call(node)) return add_function(entry, *call);
+    if (node.primitive == &primitives::function_result) {
+      const auto results = results_.find(node.inputs[0]->walk_index);
+      if (results != results_.end()) return adopt(results->second[node.attributes[0]], entry);
+    }
+    Sym next = entry.first_parameter;
+    Syms own = take(next, own_parameter_count(node));
+    return add({&node, origin(), entry.flags, inputs_of(node, next), std::move(own)});
+  }
+
+  /// `next` is the parameter of the first literal among them.
+  SmallVector<ItemId, 3> inputs_of(const Node& node, Sym next) {
+    SmallVector<ItemId, 3> inputs;
+    for (const NodeRef& input : node.inputs) {
+      inputs.push_back(input->is_literal() ? add({input.get(), origin(), 0, {}, {next++}})
+                                           : ancestry_.of_entry[input->walk_index]);
+    }
+    return inputs;
+  }
+
+  /// Makes an operation of a function the value of the entry that stands for it.
+  ItemId adopt(ItemId id, const Walk::Entry& entry) {
+    graph_.items[id].origin = origin();
+    graph_.items[id].flags = entry.flags;
+    return id;
+  }
+
+  ItemId add_function(const Walk::Entry& entry, const FunctionCall& call) {
+    const GraphFunction& function = *call.function;
+    Sym next = entry.first_parameter;
+    const auto inputs = inputs_of(call, next + static_cast<Sym>(function.parameters().size()));
+    std::vector<ItemId> arguments(function.body().argument_count);
+    for (size_t i = 0; i < inputs.size(); ++i) arguments[function.used_arguments()[i]] = inputs[i];
+
+    std::vector<ItemId> operations;
+    for (NodeRef& node : operations_of(call)) {
+      InterruptWatch::poll();
+      Item item{node.get(), origin(), 0, {}, take(next, own_parameter_count(*node))};
+      for (const auto [table, index] : function.body().operations[operations.size()].inputs) {
+        const Node* input = node->inputs[item.inputs.size()].get();
+        item.inputs.push_back(table == GraphFunction::kArguments ? arguments[index]
+                              : table == GraphFunction::kOperations
+                                  ? operations[index]
+                                  : add({input, origin(), 0, {}, {next++}}));
+      }
+      operations.push_back(add(std::move(item)));
+      graph_.bodies.push_back(std::move(node));
+    }
+    if (function.results().size() == 1) return adopt(operations[function.results()[0]], entry);
+    std::vector<ItemId>& results = results_[origin()];
+    for (const uint32_t result : function.results()) results.push_back(operations[result]);
+    return results[0];
   }
 
   ItemId add(Item item) {
@@ -48,11 +120,15 @@ class Flattener {
       item.arguments = item.inputs;
       item.inputs = {add_body(item)};
     }
+    item.position = static_cast<uint32_t>(graph_.items.size());
+    ancestry_.values.push_back({role_of(item), element_count(item.node->shape) == 0, item.origin,
+                                static_cast<uint32_t>(ancestry_.inputs.size()),
+                                static_cast<uint32_t>(item.inputs.size())});
+    ancestry_.inputs.insert(ancestry_.inputs.end(), item.inputs.begin(), item.inputs.end());
     if (!item.is(Walk::kLeaf) && item.node->primitive == &primitives::witnessed)
       item.inputs.pop_back();
     for (const ItemId input : item.inputs) ++graph_.items[input].uses;
-    graph_.items.push_back(std::move(item));
-    return static_cast<ItemId>(graph_.items.size() - 1);
+    return graph_.items.emplace_back(std::move(item)).position;
   }
 
   /// The body is built on placeholders, so that it cannot see, and fold in, a literal's value.
@@ -97,11 +173,16 @@ class Flattener {
   }
 
   Symbols& symbols_;
+  Ancestry& ancestry_;
   FlatGraph graph_;
+  /// By the entry of a function call that has several.
+  std::unordered_map<uint32_t, std::vector<ItemId>> results_;
 };
 
 }  // namespace
 
-FlatGraph flatten(const Walk& walk, Symbols& symbols) { return Flattener(symbols).run(walk); }
+FlatGraph flatten(const Walk& walk, Symbols& symbols, Ancestry& ancestry) {
+  return Flattener(symbols, ancestry).run(walk);
+}
 
 }  // namespace mlx_like::plan

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "mlx_like/plan/key/ancestry.h"
 #include "mlx_like/plan/key/symbols.h"
 #include "mlx_like/plan/key/walk.h"
 
@@ -23,18 +24,20 @@ struct Item {
   uint32_t uses = 0;
   /// For a call, the inputs that its body was given.
   SmallVector<ItemId, 3> arguments = {};
+  /// In the ancestry.
+  uint32_t position = 0;
 
   bool is(Walk::Flag flag) const { return (flags & flag) != 0; }
 };
 
 struct FlatGraph {
   /// Inputs come before their users. A call is its body's items, then itself with one input: the
-  /// body's result.
+  /// body's result. A function call is its operations, as if the program had built them.
   std::vector<Item> items;
   /// Keeps the bodies' nodes alive.
   std::vector<NodeRef> bodies;
 };
 
-FlatGraph flatten(const Walk& walk, Symbols& symbols);
+FlatGraph flatten(const Walk& walk, Symbols& symbols, Ancestry& ancestry);
 
 }  // namespace mlx_like::plan

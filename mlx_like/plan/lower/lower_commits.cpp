@@ -79,13 +79,13 @@ Value CommitLowering::lower_tentative(const Item& item) {
                                              value.shape, stream)];
   draft_.buffers[load.buffer].disposable = false;
   const Sym itemsize = symbols.constant(static_cast<int64_t>(size_of(load.dtype)));
-  rollbacks_[item.node] = {item.origin, target, load.buffer,
+  rollbacks_[item.node] = {item.position, target, load.buffer,
                            symbols.multiply(load.layout.offset, itemsize), value.shape.empty()};
   return value;
 }
 
 Value CommitLowering::lower_commit(const Item& item) {
-  Commit commit{item.origin, {}};
+  Commit commit{item.position, {}};
   for (const ItemId input : item.inputs) {
     const auto found = rollbacks_.extract(items_[input].node);
     if (!found) continue;

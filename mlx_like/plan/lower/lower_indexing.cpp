@@ -16,9 +16,9 @@ ExprId displacement(const Lowering& l, const ItemIds& indices, const Syms& index
   std::optional<ExprId> sum;
   for (size_t i = 0; i < indices.size(); ++i) {
     const BufferId word = l.draft.new_buffer({l.symbols.constant(sizeof(StatusWord))}, uint8);
-    l.draft.checks.push_back({l.item.origin, word, indexed[i], l.node.primitive->name,
-                              is_unsigned(l.expressions[l.values[indices[i]].expr].dtype),
-                              indices[i]});
+    l.draft.checks.push_back(
+        {l.item.origin, l.item.position, word, indexed[i], l.node.primitive->name,
+         is_unsigned(l.expressions[l.values[indices[i]].expr].dtype), indices[i]});
     ExprId term = l.expressions.index(l.values.broadcast(indices[i], l.stream, shape, axes),
                                       indexed[i], word);
     if (strides[i] != l.symbols.one()) {

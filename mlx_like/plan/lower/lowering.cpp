@@ -116,7 +116,7 @@ void lower(const Walk& walk, FlatGraph graph, Draft& draft) {
   commits.finish();
   // Chunks take turns with their nodes.
   if (!draft.chunked_products.empty())
-    std::ranges::stable_sort(draft.checks, {}, &PlannedCheck::node);
+    std::ranges::stable_sort(draft.checks, {}, &PlannedCheck::position);
 }
 
 Syms Lowering::parameters(size_t first, size_t count) const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "mlx_like/graph/contents.h"
-#include "mlx_like/graph/ties.h"
 #include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like::plan {
@@ -16,80 +15,61 @@ bool any_leaf_has(const Walk& walk, IndexStatusRef Contents::*status) {
 
 }  // namespace
 
-IndexStatuses IndexStatuses::of_checks(const Walk& walk, std::vector<NodeCheck> checks,
-                                       const std::vector<bool>& is_rolled_back, bool reports) {
-  IndexStatuses all(/*holds_notices=*/false);
-  if (checks.empty() && !any_leaf_has(walk, &Contents::index_status)) return all;
-
-  auto next = checks.begin();
-  all.numbers_.reserve(walk.entries.size());
-  for (const Walk::Entry& entry : walk.entries) {
-    const size_t position = all.numbers_.size();
-    uint32_t number = 0;
-    if (entry.is(Walk::kLeaf)) {
-      number = all.of_leaf(entry.contents->index_status);
-    } else if (!is_rolled_back.empty() && is_rolled_back[position]) {
-      number = all.of_input(entry.node->inputs[1]);
-    } else if (!entry.is_empty) {
-      number = all.of_inputs(walk.inputs_of(entry));
-    }
-    for (; next != checks.end() && next->node == position; ++next) {
-      Worker& checker = next->check.fence->worker();
-      number = all.add(
-          std::make_shared<IndexStatus>(all.table_[number], nullptr, std::move(next->check)));
-      if (reports) checker.unread_failures().watch(all.table_[number]);
-    }
-    all.numbers_.push_back(number);
-  }
-  return all;
-}
-
-IndexStatuses IndexStatuses::of_notices(const Walk& walk, std::span<const NodeStatus> commits) {
-  IndexStatuses all(/*holds_notices=*/true);
-  if (commits.empty() && !any_leaf_has(walk, &Contents::notice)) return all;
-
-  auto next = commits.begin();
-  all.numbers_.reserve(walk.entries.size());
-  for (const Walk::Entry& entry : walk.entries) {
-    const Node& node = *entry.node;
-    uint32_t number = 0;
-    if (entry.is(Walk::kLeaf)) {
-      number = all.of_leaf(entry.contents->notice);
-    } else if (node.primitive == &primitives::committed) {
-      number = all.of_input(node.inputs[1]);
+template <class Own>
+void IndexStatuses::follow(const Walk& walk, IndexStatusRef Contents::*of_leaves,
+                           const std::vector<bool>& is_rolled_back, const Own& own) {
+  using Code = StatusFlow::Instruction::Code;
+  numbers_.resize(flow_.instructions.size() + 1);
+  uint32_t* next = numbers_.data();
+  for (const auto& [code, a, b, which] : flow_.instructions) {
+    if (code == Code::join) {
+      *++next = join(numbers_[a], numbers_[b]);
+    } else if (code == Code::leaf) {
+      *++next = of_leaf(walk.entries[a].contents->*of_leaves);
+    } else if (code == Code::restored) {
+      *++next = numbers_[is_rolled_back[which] ? b : a];
     } else {
-      number = all.of_inputs(walk.inputs_of(entry));
+      *++next = own(numbers_[a], which);
     }
-    if (next != commits.end() && next->node == all.numbers_.size()) {
-      const uint32_t own = all.add((next++)->status);
-      number = all.join(number, own);
-    }
-    all.numbers_.push_back(number);
   }
+}
+
+IndexStatuses IndexStatuses::of_checks(const StatusFlow& flow, const Walk& walk,
+                                       std::vector<IndexCheck> checks,
+                                       const std::vector<bool>& is_rolled_back, bool reports) {
+  IndexStatuses all(flow, /*holds_notices=*/false);
+  if (checks.empty() && !any_leaf_has(walk, &Contents::index_status)) return all;
+  all.follow(walk, &Contents::index_status, is_rolled_back, [&](uint32_t earlier, uint32_t check) {
+    Worker& checker = checks[check].fence->worker();
+    const uint32_t number = all.add(
+        std::make_shared<IndexStatus>(all.table_[earlier], nullptr, std::move(checks[check])));
+    if (reports) checker.unread_failures().watch(all.table_[number]);
+    return number;
+  });
   return all;
 }
 
-IndexStatusRef IndexStatuses::of_update(const Node& commit) {
+IndexStatuses IndexStatuses::of_notices(const StatusFlow& flow, const Walk& walk,
+                                        std::span<const IndexStatusRef> commits) {
+  IndexStatuses all(flow, /*holds_notices=*/true);
+  if (commits.empty() && !any_leaf_has(walk, &Contents::notice)) return all;
+  all.follow(walk, &Contents::notice, {}, [&](uint32_t earlier, uint32_t commit) {
+    return all.join(earlier, all.add(commits[commit]));
+  });
+  return all;
+}
+
+IndexStatusRef IndexStatuses::of_commit(size_t commit) {
   if (numbers_.empty()) return nullptr;
   std::vector<uint32_t> parts;
-  for (const NodeRef& tentative : commit.inputs) {
-    if (tentative->contents.load() == nullptr) parts.push_back(of_input(tentative->inputs[0]));
+  for (const uint32_t part : flow_.of_commit[commit]) {
+    if (parts.empty() || parts.back() != numbers_[part]) parts.push_back(numbers_[part]);
   }
   std::ranges::sort(parts);
   parts.erase(std::ranges::unique(parts).begin(), parts.end());
   uint32_t number = 0;
   for (const uint32_t part : parts) number = join(number, part);
   return table_[number];
-}
-
-uint32_t IndexStatuses::of_input(const NodeRef& input) const {
-  return input->is_literal() ? 0 : numbers_[input->walk_index];
-}
-
-uint32_t IndexStatuses::of_inputs(std::span<const uint32_t> inputs) {
-  uint32_t number = 0;
-  for (const uint32_t input : inputs) number = join(number, numbers_[input]);
-  return number;
 }
 
 uint32_t IndexStatuses::of_leaf(const IndexStatusRef& status) {
@@ -102,8 +82,13 @@ uint32_t IndexStatuses::of_leaf(const IndexStatusRef& status) {
 }
 
 uint32_t IndexStatuses::join(uint32_t a, uint32_t b) {
-  if (a == 0 || a == b) return b;
-  if (b == 0 || table_[a]->covers(*table_[b])) return a;
+  if (a == 0 || b == 0 || a == b) return a | b;
+  if (a != last_join_.a || b != last_join_.b) last_join_ = {a, b, join_different(a, b)};
+  return last_join_.both;
+}
+
+uint32_t IndexStatuses::join_different(uint32_t a, uint32_t b) {
+  if (table_[a]->covers(*table_[b])) return a;
   if (table_[b]->covers(*table_[a])) return b;
   if (holds_notices_) return add(IndexStatus::of_notices(table_[a], table_[b]));
   return add(std::make_shared<IndexStatus>(table_[a], table_[b], std::nullopt));

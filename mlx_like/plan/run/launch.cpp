@@ -217,14 +217,13 @@ class Launch {
     return *tasks_[stage];
   }
 
-  std::vector<IndexStatuses::NodeCheck> checks() {
-    std::vector<IndexStatuses::NodeCheck> all;
+  std::vector<IndexCheck> checks() {
+    std::vector<IndexCheck> all;
     for (const PlannedCheck& check : plan_->checks) {
       const Node& node = *walk_.entries[check.node].node;
       const std::string_view op = walk_.is_debugged() ? site_of(node) : check.op;
-      all.push_back({check.node,
-                     {storage_of(check.word)->home(), task_of(check.stage).fence(), op,
-                      (*params_)[check.extent], check.is_unsigned}});
+      all.push_back({storage_of(check.word)->home(), task_of(check.stage).fence(), op,
+                     (*params_)[check.extent], check.is_unsigned});
     }
     return all;
   }

@@ -14,8 +14,7 @@ namespace mlx_like::plan {
 class RunStatuses {
  public:
   /// `checks` has one for each of the plan's.
-  RunStatuses(const Plan& plan, const Walk& walk, std::vector<IndexStatuses::NodeCheck> checks,
-              bool is_awaited);
+  RunStatuses(const Plan& plan, const Walk& walk, std::vector<IndexCheck> checks, bool is_awaited);
 
   // For a node's Contents.
   const IndexStatusRef& index_status(uint32_t node) const { return indices_.of(node); }
@@ -27,12 +26,11 @@ class RunStatuses {
   const std::shared_ptr<UpdateOutcome>& outcome(uint32_t commit) const { return outcomes_[commit]; }
 
  private:
-  IndexStatuses follow_checks(const Plan& plan, const Walk& walk,
-                              std::vector<IndexStatuses::NodeCheck> checks, bool is_awaited);
+  IndexStatuses follow_checks(const Plan& plan, const Walk& walk, std::vector<IndexCheck> checks,
+                              bool is_awaited);
   IndexStatuses follow_commits(const Plan& plan, const Walk& walk);
 
-  /// For each commit: whether its rollbacks may wait for its indices, and the status to wait for.
-  std::vector<bool> may_wait_;
+  /// For each commit: the status of the indices that its rollbacks wait for, if they may.
   std::vector<IndexStatusRef> awaited_;
   std::vector<std::shared_ptr<UpdateOutcome>> outcomes_;
   std::vector<std::unique_ptr<RollbackTask>> tasks_;

@@ -5,8 +5,8 @@
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/graph/detaching.h"
 #include "mlx_like/plan/key/snapshot.h"
-#include "mlx_like/plan/run/collective_order.h"
 #include "mlx_like/plan/run/launch.h"
+#include "mlx_like/plan/run/pending_work.h"
 #include "mlx_like/plan/run/plan_cache.h"
 #include "mlx_like/runtime/host/interrupts.h"
 #include "mlx_like/runtime/host/stopwatch.h"
@@ -83,7 +83,7 @@ std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination
   Stopwatch stopwatch;
   size_t due = 0;
   const auto look_up = [&] {
-    due = walk_with_collectives(walk, roots, destination);
+    due = walk_pending(walk, roots, destination, lock);
     if (walk.has_work()) walk.parameters.back() = is_awaited ? 1 : 0;
     return walk.has_work() ? scheduler->plans.find(walk) : nullptr;
   };

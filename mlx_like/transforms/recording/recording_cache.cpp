@@ -9,6 +9,7 @@
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/ops/parts/random_words.h"
+#include "mlx_like/transforms/recording/shape_inference.h"
 #include "mlx_like/transforms/sweep/sweep.h"
 
 namespace mlx_like {
@@ -81,7 +82,7 @@ std::shared_ptr<const CompiledGraph> RecordingCache::find(const Constants& const
   const auto general = look_up(key_of(constants, inputs, Detail::ranks));
   if (!general) return nullptr;
   std::optional<RecordedGraph> recording =
-      general->recording.for_shapes_of(joined(inputs, general->captured));
+      for_shapes_of(general->recording, joined(inputs, general->captured));
   if (!recording) return nullptr;
   found = std::make_shared<const CompiledGraph>(CompiledGraph{
       std::move(*recording), 0, general->captured, general->streams, true, general->note});
@@ -118,7 +119,7 @@ Inputs RecordingCache::record(const Constants& constants, const Inputs& inputs,
   const Inputs arguments = joined(joined(inputs, log.keys), surroundings.captured);
   const bool is_shapeless = is_shapeless_ && uses_of_extents() == earlier_uses &&
                             log.keys.empty() && !has_empty(arguments) &&
-                            recording.for_shapes_of(arguments);
+                            for_shapes_of(recording, arguments);
   if (!is_shapeless) note_use_of_extents();
   Inputs outputs = recording.replay(arguments, surroundings.streams);
   // Another call would have other tracers, or another state to set or read.

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "mlx_like/graph/recorded_graph.h"
 #include "mlx_like/transforms/function.h"
-#include "mlx_like/transforms/recording/recorded_graph.h"
 
 namespace mlx_like {
 

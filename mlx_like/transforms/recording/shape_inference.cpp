@@ -161,4 +161,27 @@ std::optional<NodeForm> refit(const Primitive& primitive, Dtype dtype, NodeForm 
   }
 }
 
+std::optional<RecordedGraph> for_shapes_of(const RecordedGraph& recording,
+                                           std::span<const NodeRef> arguments) {
+  GraphFunction::Body body = recording.body();
+  // Valueless nodes of the new shapes.
+  std::vector<NodeRef> stand_ins;
+  stand_ins.reserve(body.operations.size());
+  const NodeRef* const tables[] = {arguments.data(), body.literals.data(), stand_ins.data()};
+  for (GraphFunction::Operation& operation : body.operations) {
+    Inputs inputs;
+    for (const GraphFunction::Slot input : operation.inputs)
+      inputs.push_back(tables[input.table][input.index]);
+    std::optional<NodeForm> form =
+        refit(*operation.primitive, operation.dtype,
+              {operation.shape, operation.attributes, operation.parameters}, inputs);
+    if (!form) return std::nullopt;
+    operation.shape = std::move(form->shape);
+    operation.attributes = std::move(form->attributes);
+    operation.parameters = std::move(form->parameters);
+    stand_ins.push_back(make_node(primitives::input, operation.shape, operation.dtype, {}, {}));
+  }
+  return recording.with_body(std::move(body));
+}
+
 }  // namespace mlx_like

@@ -166,7 +166,7 @@ std::pair<array, array> operands_from(Argument a, Argument b) {
 
 array independent_of(const array& x) {
   if (is_shared(x)) return without_gil([&] { return independent(x); });
-  return is_small_part(*x.node()) ? contiguous(x, /*allow_col_major=*/false, current_stream()) : x;
+  return is_small_part(x.node()) ? contiguous(x, /*allow_col_major=*/false, current_stream()) : x;
 }
 
 array construct_independent(Argument argument, std::optional<Dtype> dtype) {

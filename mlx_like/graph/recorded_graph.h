@@ -1,16 +1,16 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
+#include "mlx_like/graph/function.h"
 #include "mlx_like/graph/transform_scope.h"
 
 namespace mlx_like {
 
-/// The ops that a function built, from which the same graph can be built on other arguments. It
-/// refers to no node but literals, and to no stream.
+/// The ops that a function built, from which the same graph can be built on other arguments: a
+/// GraphFunction, and the users' objects that go with its operations.
 class RecordedGraph {
  public:
   /// What a replay needs beside the function's own inputs.
@@ -30,39 +30,31 @@ class RecordedGraph {
                 std::span<const NodeRef> outputs, Evaluated evaluated, Surroundings& surroundings,
                 std::span<const NodeRef> collectives = {});
 
-  /// The outputs, for arguments of the shapes and dtypes that the recording is for.
+  /// The outputs, for arguments of the shapes and dtypes that the recording is for. Where it can,
+  /// it makes one call (function_call.h), which costs by the arguments and not by the operations.
   Inputs replay(std::span<const NodeRef> arguments, std::span<const Stream> streams) const;
 
-  /// The recording for arguments of other extents, if those imply every shape and no op holds one.
-  std::optional<RecordedGraph> for_shapes_of(std::span<const NodeRef> arguments) const;
+  const GraphFunction::Body& body() const { return function_->body(); }
+  /// The same recording with a body of other shapes or parameters.
+  RecordedGraph with_body(GraphFunction::Body body) const;
 
-  size_t size() const { return entries_.size(); }
+  size_t size() const { return body().operations.size(); }
 
  private:
-  enum Table : uint32_t { kArguments, kLiterals, kEntries };
-  struct Slot {
-    uint32_t table : 2;
-    uint32_t index : 30;
-  };
-
-  struct Entry {
-    const Primitive* primitive;
-    Dtype dtype;
-    uint32_t stream;
-    Shape shape;
-    SmallVector<Slot> inputs;
-    Integers attributes;
-    Integers parameters;
+  struct Attachment {
+    size_t operation;
     std::shared_ptr<const BoundAction> action;
     std::shared_ptr<const CustomRules> rules;
   };
 
   class Recorder;
 
-  std::vector<NodeRef> literals_;
-  /// Inputs come before their users.
-  std::vector<Entry> entries_;
-  std::vector<Slot> outputs_;
+  Inputs build(std::span<const NodeRef> arguments, std::span<const Stream> streams) const;
+
+  std::shared_ptr<const GraphFunction> function_;
+  /// In the order of their operations.
+  std::vector<Attachment> attachments_;
+  bool has_actions_ = false;
 };
 
 }  // namespace mlx_like

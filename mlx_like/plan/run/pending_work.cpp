@@ -1,8 +1,9 @@
-#include "mlx_like/plan/run/collective_order.h"
+#include "mlx_like/plan/run/pending_work.h"
 
 #include <algorithm>
 
 #include "mlx_like/graph/collectives.h"
+#include "mlx_like/graph/function_call.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -22,8 +23,6 @@ size_t due_collectives(const Walk& walk) {
   return due;
 }
 
-}  // namespace
-
 size_t walk_with_collectives(Walk& walk, std::span<Node* const> roots, Destination destination) {
   walk.run(roots, destination);
   const size_t due = due_collectives(walk);
@@ -34,6 +33,30 @@ size_t walk_with_collectives(Walk& walk, std::span<Node* const> roots, Destinati
   all.insert(all.end(), roots.begin(), roots.end());
   walk.run(all, destination);
   return due;
+}
+
+}  // namespace
+
+size_t walk_pending(Walk& walk, std::span<Node* const> roots, Destination destination,
+                    std::unique_lock<Mutex>& lock) {
+  const auto is_partial = [&](uint32_t place) {
+    const Walk::Entry& entry = walk.entries[place];
+    return entry.edges != as_function_call(*entry.node)->results.size();
+  };
+  // Opening one call can leave an earlier one partial. A second round opens them all, so that a
+  // chain of such calls is not walked once for each.
+  for (bool opens_all = false;; opens_all = true) {
+    const size_t due = walk_with_collectives(walk, roots, destination);
+    if (std::ranges::none_of(walk.shared_calls, is_partial)) return due;
+    std::vector<NodeRef> leftovers;
+    for (const uint32_t place : walk.shared_calls) {
+      if (opens_all || is_partial(place))
+        open_call(*as_function_call(*walk.entries[place].node), leftovers);
+    }
+    lock.unlock();
+    leftovers.clear();
+    lock.lock();
+  }
 }
 
 }  // namespace mlx_like::plan
