@@ -53,18 +53,23 @@ int64_t task_count(const LoopProgram& loop_program, const Tiling& tiling) {
   return static_cast<int64_t>(std::min(tasks, enough));
 }
 
-SmallVector<uint32_t> overwritten_loads(const LoopProgram& loop_program, const FusedStep& step,
-                                        const Arguments& arguments) {
-  SmallVector<uint32_t> loads;
-  for (const uint32_t store : loop_program.stored_operands) {
-    const uint32_t target = step.operands[store].buffer;
-    for (const uint32_t other : loop_program.streamed_operands) {
-      const uint32_t source = step.operands[other].buffer;
-      if (source != target && arguments.buffers[source] == arguments.buffers[target])
-        loads.push_back(other);
+InPlace in_place_parts(const LoopProgram& loop_program, const FusedStep& step,
+                       const Arguments& arguments) {
+  const std::vector<Operation>& operations = loop_program.operations;
+  InPlace parts;
+  for (const ValueId store_id : loop_program.stores) {
+    const Operation& store = operations[store_id];
+    const uint32_t target = step.operands[store.slot].buffer;
+    for (const ValueId load_id : loop_program.loads) {
+      const Operation& load = operations[load_id];
+      const uint32_t source = step.operands[load.slot].buffer;
+      if (source == target || arguments.buffers[source] != arguments.buffers[target]) continue;
+      parts.is_on = true;
+      // The operation that makes the stored value may write it straight to memory.
+      if (load.last_use >= store.inputs[0]) parts.copied_loads.push_back(load.slot);
     }
   }
-  return loads;
+  return parts;
 }
 
 }  // namespace
@@ -85,7 +90,7 @@ void FusedKernel::run(const Arguments& arguments) const {
                       arguments,
                       tiling,
                       {loop_program, step_, arguments, tiling},
-                      overwritten_loads(loop_program, step_, arguments)};
+                      in_place_parts(loop_program, step_, arguments)};
   const int64_t row_tiles = tiling.rows.tile_count;
   const int64_t tasks = task_count(loop_program, tiling);
 

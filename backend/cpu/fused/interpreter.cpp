@@ -130,7 +130,7 @@ Interpreter::Value Interpreter::load(const Operation& operation, const Tile& til
     const size_t bytes = tile.size * operation.size;
     lookahead_.want(first + bytes, bytes);
   }
-  if (std::ranges::find(launch_.overwritten, operation.slot) != launch_.overwritten.end()) {
+  if (std::ranges::count(launch_.in_place.copied_loads, operation.slot) != 0) {
     std::byte* const copy = register_at(operation.home);
     region.read(copy, first, operation.size, launch_.loops);
     return {copy, false};

@@ -10,6 +10,13 @@
 
 namespace mlx_like::cpu {
 
+/// Whether a run stores over elements that it loads.
+struct InPlace {
+  bool is_on = false;
+  /// The operands that are still needed by then, and so are copied to a register first.
+  SmallVector<uint32_t> copied_loads;
+};
+
 /// What all threads of one run share.
 struct Launch {
   const LoopProgram& loop_program;
@@ -18,11 +25,10 @@ struct Launch {
   const Arguments& arguments;
   const Tiling& tiling;
   const Streaming streaming;
-  /// The loads whose elements a store replaces. They are copied to a register first.
-  const SmallVector<uint32_t> overwritten;
+  const InPlace in_place;
 
   /// A line that has just been loaded is best written where it is.
-  bool writes_past_caches() const { return streaming.is_on && overwritten.empty(); }
+  bool writes_past_caches() const { return streaming.is_on && !in_place.is_on; }
   size_t state_bytes() const { return Reducer::state_bytes(tiling.rows.tile_size); }
   /// The bytes of one state of each reduction.
   size_t partial_bytes() const { return loop_program.reductions.size() * state_bytes(); }

@@ -195,6 +195,7 @@ void assign_registers(LoopProgram& loop_program) {
   std::vector<uint32_t> vacant;
   for (ValueId i = 0; i < operations.size(); ++i) {
     const Kind kind = operations[i].kind;
+    operations[i].last_use = last_use[i];
     if (kind != Kind::scalar && kind != Kind::reduce && kind != Kind::store) {
       if (vacant.empty()) vacant.push_back(loop_program.register_count++);
       operations[i].home = vacant.back();
@@ -227,9 +228,12 @@ LoopProgram lower(const Program& program, const Loops& loops, bool keep_values) 
   loop_program.tile_capacity = static_cast<int64_t>(kBlockBytes / widest);
   for (const Instruction& instruction : program.instructions) {
     const bool moves = instruction.code == Code::load || instruction.code == Code::store;
-    if (!moves || instruction.per_row) continue;
-    loop_program.streamed_operands.push_back(instruction.slot);
-    if (instruction.code == Code::store) loop_program.stored_operands.push_back(instruction.slot);
+    if (moves && !instruction.per_row) loop_program.streamed_operands.push_back(instruction.slot);
+  }
+  for (ValueId id = 0; program.reduced_rank == 0 && id < loop_program.operations.size(); ++id) {
+    const Kind kind = loop_program.operations[id].kind;
+    if (kind == Kind::load) loop_program.loads.push_back(id);
+    if (kind == Kind::store) loop_program.stores.push_back(id);
   }
   return loop_program;
 }

@@ -40,6 +40,8 @@ struct Operation {
   const Reducer* reducer = nullptr;
   /// The register that holds the value, unless it can stay in an operand's memory.
   uint32_t home = 0;
+  /// The last operation that reads the value.
+  ValueId last_use = 0;
   /// An operand to which the value is stored later, and in which it may as well be made.
   std::optional<uint32_t> destination = std::nullopt;
 };
@@ -65,8 +67,8 @@ struct LoopProgram {
   std::vector<ValueId> reductions;
   /// The operands that are read or written at every point, which decide the shape of a tile.
   std::vector<uint32_t> streamed_operands;
-  /// Those of them that are written.
-  std::vector<uint32_t> stored_operands;
+  /// If it reduces nothing: the operations that may meet in one buffer.
+  std::vector<ValueId> loads, stores;
   int sweep_count = 0;
   size_t register_count = 0;
   /// The elements that fit in a register.
