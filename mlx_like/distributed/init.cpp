@@ -101,7 +101,7 @@ class World {
     if (!launch) return {Group(channels), "No mpirun, torchrun or srun started this process."};
     collective_timeout();  // A bad setting is reported here, and not by the first collective.
 
-    std::string objection = concat("There is no backend '", backend, "', only 'mpi' and 'nccl'.");
+    std::string objection;
     if (backend == "mpi" || backend == "any") {
       objection = join_mpi(*launch);
       channels->mpi = mpi_;
@@ -196,7 +196,8 @@ Group init(bool strict, const std::string& backend) {
          "', but must be 'any', 'ring', 'mpi', 'nccl' or 'jaccl'.");
   }
   static auto* const world = new World;
-  return world->init(strict, backend);
+  // These name MLX's own transports, whose collectives any library gives.
+  return world->init(strict, backend == "ring" || backend == "jaccl" ? "any" : backend);
 }
 
 }  // namespace mlx_like::distributed

@@ -215,6 +215,15 @@ def test_a_rank_that_nothing_connects_never_goes_on_alone(variables, tmp_path, m
     assert [line[:45] for line in lines] == ["error [init] Nothing connects the 2 processes"] * 2
 
 
+def test_the_transports_of_mlx_connect_through_a_library_of_ours():
+    source = """
+        groups = [dist.init(strict=True, backend=name) for name in ("ring", "jaccl")]
+        say(*(dist.all_sum(mx.array(1), group=group).item() for group in groups))
+    """
+    done = run([*mpirun(2), *program(source)], MLX_LIKE_BACKEND="none")
+    assert done.out.split() == ["2"] * 4, done.errors
+
+
 def test_a_launcher_of_one_process_needs_no_library(tmp_path):
     (tmp_path / "hosts").write_text("\n")
     variables = {"MLX_RANK": "0", "MLX_HOSTFILE": str(tmp_path / "hosts")}
