@@ -1,4 +1,4 @@
-"""Runs packages that are built on MLX, with small pretrained models, beside MLX's CPU wheel.
+"""Runs packages that are built on MLX, with small models, beside MLX's CPU wheel.
 
 With no names it tries them all, on the default device, and writes their table in docs/from-mlx.md.
 """
@@ -10,12 +10,14 @@ import json
 import multiprocessing
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -143,19 +145,68 @@ def _transcribe_with_whisper(folder: str) -> Result:
     return _transcribed(output["text"], output["segments"])
 
 
+# FLUX.2 has no small model. Its prompt comes from the text encoder's first 27 layers.
+TINY_FLUX = {
+    "transformer_overrides": {
+        "num_layers": 1,
+        "num_single_layers": 1,
+        "num_attention_heads": 1,
+        "joint_attention_dim": 3 * 16,
+    },
+    "text_encoder_overrides": {
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_hidden_layers": 27,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "head_dim": 8,
+    },
+}
+
+
+def _save_random_flux(config: Any, tokenizer: str, target: Path) -> None:
+    klein = _module("mflux.models.flux2.variants.txt2img.flux2_klein")
+    _module("mlx.core").random.seed(0)
+    parts = SimpleNamespace(
+        vae=klein.Flux2VAE(),
+        transformer=klein.Flux2Transformer(**config.transformer_overrides),
+        text_encoder=klein.Qwen3TextEncoder(**config.text_encoder_overrides),
+    )
+    klein.ModelSaver.save_model(parts, None, str(target), klein.Flux2KleinWeightDefinition)
+    shutil.copytree(tokenizer, target / "tokenizer", ignore=shutil.ignore_patterns("model.*"))
+
+
+def _draw(tokenizer: str) -> Result:
+    klein = _module("mflux.models.flux2.variants.txt2img.flux2_klein")
+    klein.ModelConfig.precision = _module("mlx.core").float32
+    config = klein.ModelConfig.flux2_klein_4b()
+    vars(config).update(TINY_FLUX)
+    with tempfile.TemporaryDirectory() as folder:
+        _save_random_flux(config, tokenizer, Path(folder))
+        model = klein.Flux2Klein(model_path=folder, model_config=config)
+        model.vae.decode_mode = model.vae.DECODE_FULL_PRECISION
+        drawn = model.generate_image(0, "A red square", num_inference_steps=2, height=32, width=32)
+    # A pixel's rounding may go either way, so this averages each column.
+    return "", np.asarray(drawn.image, np.float32).mean(axis=0)
+
+
 @dataclass
 class Trial:
     model: str
     task: str
     run: Callable[[str], Result]
+    # What runs, if `model` gives only its tokenizer.
+    stand_in: str = ""
 
 
+SMOL_LM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRIALS = {
-    "mlx-lm": Trial("HuggingFaceTB/SmolLM2-135M-Instruct", "answers a question", _chat),
+    "mlx-lm": Trial(SMOL_LM, "answers a question", _chat),
     "mlx-vlm": Trial("HuggingFaceTB/SmolVLM-256M-Instruct", "describes an image", _describe_image),
     "mlx-whisper": Trial("openai/whisper-tiny", "transcribes four notes", _transcribe_with_whisper),
     "mlx-audio": Trial("openai/whisper-tiny", "transcribes four notes", _transcribe_with_audio),
     "mlx-embeddings": Trial("sentence-transformers/all-MiniLM-L6-v2", "embeds two texts", _embed),
+    "mflux": Trial(SMOL_LM, "draws an image", _draw, "a tiny, random FLUX.2"),
 }
 
 
@@ -202,7 +253,8 @@ def main() -> None:
         trial, version = TRIALS[name], importlib.metadata.version(name)
         agrees, outcome = _outcome(trial)
         all_agree &= agrees
-        rows.append(f"| {name} | {version} | {Path(trial.model).name} | {trial.task} | {outcome} |")
+        model = trial.stand_in or Path(trial.model).name
+        rows.append(f"| {name} | {version} | {model} | {trial.task} | {outcome} |")
         print(rows[-1], flush=True)
     if not chosen:
         PAGE.write_text(TABLE.sub(lambda _: "\n".join(rows) + "\n\n", PAGE.read_text(), count=1))
