@@ -238,7 +238,7 @@ class _IdleFilterAdapter(Adapter):
 
 
 def _clear_large_cache() -> None:
-    if 4 * mx.get_cache_memory() > mx.get_active_memory():
+    if 8 * mx.get_cache_memory() > mx.get_memory_limit():
         mx.clear_cache()
 
 
