@@ -7,21 +7,12 @@
 namespace mlx_like {
 namespace {
 
-constexpr std::array kNames = {"kernels",
-                               "compilations",
-                               "plan_hits",
-                               "plan_misses",
-                               "bytes_copied",
-                               "bytes_spilled",
-                               "bytes_restored",
-                               "in_place_updates",
-                               "parks",
-                               "cuda_events_created",
-                               "driver_allocations",
-                               "lookup_ns",
-                               "enqueue_ns",
-                               "launch_ns"};
-static_assert(kNames.size() == static_cast<size_t>(Counter::launch_ns) + 1);
+constexpr std::array kNames = {
+    "kernels",      "compilations",        "plan_hits",          "plan_misses",
+    "bytes_copied", "bytes_spilled",       "bytes_restored",     "in_place_updates",
+    "parks",        "cuda_events_created", "driver_allocations", "lookup_ns",
+    "enqueue_ns",   "launch_ns",           "speculations"};
+static_assert(kNames.size() == static_cast<size_t>(Counter::speculations) + 1);
 
 constinit std::array<Tally, kNames.size()> totals;
 

@@ -10,7 +10,7 @@ namespace mlx_like {
 /// What is counted. `counters` gives each under this name.
 enum class Counter : uint8_t {
   kernels,              ///< steps run, on any device
-  compilations,         ///< kernels compiled; one found in the disk cache does not count
+  compilations,         ///< kernels compiled for queued work, and not found in the disk cache
   plan_hits,            ///< evaluations that reused a plan
   plan_misses,          ///< evaluations that made one
   bytes_copied,         ///< by transfers, and by updates that could not be done in place
@@ -23,6 +23,7 @@ enum class Counter : uint8_t {
   lookup_ns,            ///< callers' time walking graphs and finding or making plans
   enqueue_ns,           ///< callers' time binding plans and queueing their work
   launch_ns,            ///< GPU streams' threads' time handing work to the driver
+  speculations,         ///< kernels compiled for other sizes, before any work needed them
 };
 
 /// Adds to a counter, from any thread. It is for the runtime and its backends.

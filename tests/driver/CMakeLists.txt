@@ -1,7 +1,14 @@
-# It has a folder of its own, where no program finds it by accident.
+# They have a folder of their own, where no program finds them by accident.
 find_package(CUDAToolkit REQUIRED)
-add_library(stand_in_driver SHARED cubin.cpp driver.cpp unsupported.cpp)
-target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR})
-target_include_directories(stand_in_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/stand_in)
+function(add_stand_in target name version)
+  add_library(${target} SHARED ${ARGN})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/stand_in)
+endfunction()
+
+add_stand_in(stand_in_driver cuda 1 cubin.cpp driver.cpp unsupported.cpp)
+add_stand_in(stand_in_nvrtc nvrtc 13 idle_nvrtc.cpp)
+add_stand_in(stand_in_cublaslt cublasLt 13 idle_cublaslt.cpp)
+add_dependencies(stand_in_driver stand_in_nvrtc stand_in_cublaslt)

@@ -1,5 +1,7 @@
 #include "backend/cuda/jit/compilation.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <deque>
 #include <system_error>
@@ -21,9 +23,14 @@ constexpr int kMaxThreads = 8;
 /// Compiles in the order of arrival, on threads that last only while there is work.
 class Background {
  public:
-  /// Its threads may outlive static destructors.
-  static Background& instance() {
-    static auto* const background = new Background;
+  /// Their threads may outlive static destructors.
+  static Background& for_needed() {
+    static auto* const background = new Background(usable_cores());
+    return *background;
+  }
+
+  static Background& for_speculative() {
+    static auto* const background = new Background(std::min(usable_cores(), kMaxThreads) / 2);
     return *background;
   }
 
@@ -37,7 +44,9 @@ class Background {
     waiting_.emplace_back(compilation);
     if (threads_ == max_threads_) return;
     try {
-      std::thread([this] { drain(); }).detach();
+      std::thread thread([this] { drain(); });
+      pthread_setname_np(thread.native_handle(), "mx compiler");
+      thread.detach();
       ++threads_;
     } catch (const std::system_error&) {
       waiting_.pop_back();  // Whoever needs the cubin compiles it.
@@ -45,9 +54,12 @@ class Background {
   }
 
  private:
+  explicit Background(int threads) : max_threads_(std::clamp(threads, 1, kMaxThreads)) {}
+
   void drain() {
     while (const std::shared_ptr<Compilation> compilation = next()) {
       const BackendCall call;  // At exit, NVRTC must not be torn down under this thread.
+      if (is_shutting_down()) continue;
       try {
         compilation->cubin();
       } catch (const std::exception&) {
@@ -67,7 +79,7 @@ class Background {
     return nullptr;
   }
 
-  const int max_threads_ = std::clamp(usable_cores(), 1, kMaxThreads);
+  const int max_threads_;
   std::mutex mutex_;
   std::deque<std::weak_ptr<Compilation>> waiting_;
   int threads_ = 0;
@@ -84,10 +96,16 @@ Compilation::Compilation(std::string source, int compute_capability, DiskCache c
 Compilation::Compilation(std::string image) : cubin_(std::move(image)) {}
 
 void Compilation::start_in_background(const std::shared_ptr<Compilation>& compilation) {
-  Background::instance().add(compilation);
+  compilation->is_speculative_ = false;
+  Background::for_needed().add(compilation);
 }
 
-bool Compilation::is_background_busy() { return Background::instance().is_busy(); }
+void Compilation::start_speculatively(const std::shared_ptr<Compilation>& compilation) {
+  compilation->is_speculative_ = true;
+  Background::for_speculative().add(compilation);
+}
+
+bool Compilation::is_background_busy() { return Background::for_needed().is_busy(); }
 
 const std::string& Compilation::cubin() {
   const std::lock_guard lock(mutex_);
@@ -103,7 +121,7 @@ const std::string& Compilation::cubin() {
   } else {
     const CompilationObserver observer;
     cubin_ = nvrtc.compile(source_, compute_capability_, author_);
-    count(Counter::compilations);
+    count(is_speculative_ ? Counter::speculations : Counter::compilations);
     // The compiler has read the files for itself, perhaps after an edit.
     if (own_headers() == headers) cache_.store(key, cubin_);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -19,6 +20,10 @@ class Compilation {
 
   /// Has another thread call `cubin`, unless the compilation is dropped first.
   static void start_in_background(const std::shared_ptr<Compilation>& compilation);
+  /// The same for one that no work needs yet, on other threads and fewer. A later call of
+  /// `start_in_background` says that some work does.
+  static void start_speculatively(const std::shared_ptr<Compilation>& compilation);
+  /// Speculation does not count.
   static bool is_background_busy();
 
   /// From the disk cache, or else from NVRTC. Throws DeviceError; the next call then tries again.
@@ -29,6 +34,7 @@ class Compilation {
   const int compute_capability_ = 0;
   const DiskCache cache_{""};
   const Author author_ = Author::user;
+  std::atomic<bool> is_speculative_ = false;
   std::mutex mutex_;
   std::string cubin_;
 };

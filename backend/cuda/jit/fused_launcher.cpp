@@ -11,10 +11,15 @@
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
 #include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/launch/size_watch.h"
+#include "mlx_like/base/hash.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda {
 namespace {
+
+/// A step that has always been smaller may well stay small.
+constexpr int64_t kMinSpeculatedPoints = kSmallProblem / 16;
 
 class FusedLauncher final : public Launcher {
  public:
@@ -33,6 +38,12 @@ class FusedLauncher final : public Launcher {
 
   void warm(const Arguments& arguments) override {
     kernel_for(choose_variant(Problem(profile_, step_, arguments)));
+  }
+
+  void speculate(const Arguments& arguments) override {
+    const Problem problem(profile_, step_, arguments);
+    for (const Variant& variant : variants_of_other_sizes(problem))
+      Kernel::speculate(gpu_, fused_source(*step_.program, profile_, variant));
   }
 
   bool can_replay() const override { return true; }
@@ -64,6 +75,7 @@ class FusedLauncher final : public Launcher {
     const Problem problem(profile_, step_, launch.arguments);
     const Variant variant = choose_variant(problem);
     Kernel& kernel = kernel_for(variant);
+    watch_size(problem, kernel);
     Grid grid = choose_grid(problem, variant, capacity_);
     bind_operands(problem, words_);
 
@@ -103,6 +115,15 @@ class FusedLauncher final : public Launcher {
     std::shared_ptr<Kernel> kernel;
   };
 
+  void watch_size(const Problem& problem, const Kernel& kernel) {
+    const int64_t points = problem.row_count * problem.row_length;
+    if (points < kMinSpeculatedPoints || !sizes_.sees_first_change(points)) return;
+    Hasher hasher;
+    hasher.add(reinterpret_cast<uintptr_t>(&kernel),
+               profile_.rank > 1 ? problem.extent(profile_.rank - 1) : 0);
+    if (Kernel::should_speculate(gpu_, hasher.value())) speculate(problem.arguments);
+  }
+
   bool are_settled(const Launch& launch, uint64_t operands) const {
     for (; operands != 0; operands &= operands - 1) {
       if (!launch.is_settled(step_.operands[std::countr_zero(operands)])) return false;
@@ -128,6 +149,7 @@ class FusedLauncher final : public Launcher {
   const Profile profile_;
   std::vector<Known> known_;
   std::vector<uint64_t> words_;
+  SizeWatch sizes_;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "backend/cuda/driver/per_device.h"
@@ -18,6 +20,7 @@ namespace {
 
 /// The most kernels that a device keeps with no launcher holding them.
 constexpr size_t kMaxIdleKernels = 1024;
+constexpr size_t kMaxSpeculatedSteps = 4096;
 
 /// Makes the kernels' headers take the branches of the card that the GPU acts as, as far as it has
 /// their instructions. PTX for that card would need a driver as new as NVRTC.
@@ -36,11 +39,28 @@ class KernelCache {
 
   std::shared_ptr<Kernel> find(const std::string& source) {
     return find(source, [&] {
-      const auto compilation =
-          std::make_shared<Compilation>(prelude_ + source, compute_capability_, disk_);
+      const std::shared_ptr<Compilation> compilation = compilation_of(source);
       Compilation::start_in_background(compilation);
       return std::make_shared<Kernel>(gpu_, compilation, kKernelName);
     });
+  }
+
+  /// It never evicts, since unloading waits for the device.
+  void speculate(const std::string& source) {
+    const std::lock_guard lock(mutex_);
+    if (entries_.contains(source)) return;
+    const std::shared_ptr<Compilation> compilation = compilation_of(source);
+    entries_.emplace(source,
+                     Entry{.kernel = std::make_shared<Kernel>(gpu_, compilation, kKernelName),
+                           .found_at = clock_,
+                           .speculative = compilation});
+    Compilation::start_speculatively(compilation);
+  }
+
+  bool should_speculate(uint64_t hash) {
+    const std::lock_guard lock(mutex_);
+    if (speculated_.size() == kMaxSpeculatedSteps) speculated_.clear();
+    return speculated_.insert(hash).second;
   }
 
   /// No generated source begins as these keys do, with a digest.
@@ -61,6 +81,10 @@ class KernelCache {
   }
 
  private:
+  std::shared_ptr<Compilation> compilation_of(const std::string& source) const {
+    return std::make_shared<Compilation>(prelude_ + source, compute_capability_, disk_);
+  }
+
   /// The files are read once for each definition of a kernel and each of its forms.
   std::string own_headers(const CustomKernel& custom, const std::string& digest) {
     const std::string form = concat(digest, custom.definition);
@@ -81,12 +105,16 @@ class KernelCache {
       entry = entries_.emplace(key, Entry{make()}).first;
     }
     entry->second.found_at = ++clock_;
+    if (const auto needed = std::exchange(entry->second.speculative, nullptr))
+      Compilation::start_in_background(needed);
     return entry->second.kernel;
   }
 
   struct Entry {
     std::shared_ptr<Kernel> kernel;
     uint64_t found_at = 0;
+    /// Until the kernel is first found.
+    std::shared_ptr<Compilation> speculative = nullptr;
   };
   using Entries = std::unordered_map<std::string, Entry>;
 
@@ -114,6 +142,7 @@ class KernelCache {
   const DiskCache disk_{DiskCache::default_folder()};
   std::mutex mutex_;
   Entries entries_;
+  std::unordered_set<uint64_t> speculated_;
   std::unordered_map<std::string, std::string> stamps_;
   uint64_t clock_ = 0;
 };
@@ -126,6 +155,14 @@ std::shared_ptr<Kernel> Kernel::find(Gpu& gpu, const std::string& source) {
 
 std::shared_ptr<Kernel> Kernel::find(Gpu& gpu, const CustomKernel& custom) {
   return per_device<KernelCache>(gpu).find(custom);
+}
+
+void Kernel::speculate(Gpu& gpu, const std::string& source) {
+  per_device<KernelCache>(gpu).speculate(source);
+}
+
+bool Kernel::should_speculate(Gpu& gpu, uint64_t hash) {
+  return per_device<KernelCache>(gpu).should_speculate(hash);
 }
 
 Kernel::Kernel(Gpu& gpu, std::shared_ptr<Compilation> compilation, std::string name)

@@ -37,6 +37,12 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   /// The same for a user's code, which `function` compiles.
   static std::shared_ptr<Kernel> find(Gpu& gpu, const CustomKernel& custom);
 
+  /// Starts compiling a kernel that another size would need, so that `find` has it ready.
+  static void speculate(Gpu& gpu, const std::string& source);
+  /// Whether speculation is still to be done for steps with this hash. It is true once, so that of
+  /// a model's equal layers only one writes the sources. Equal hashes cost no more than a wait.
+  static bool should_speculate(Gpu& gpu, uint64_t hash);
+
   Kernel(Gpu& gpu, std::shared_ptr<Compilation> compilation, std::string name);
   /// Waits for the device.
   ~Kernel();

@@ -319,6 +319,20 @@ Variant choose_variant(const Problem& problem) {
   return variant;
 }
 
+SmallVector<Variant, 3> variants_of_other_sizes(const Problem& problem) {
+  SmallVector<Variant, 3> variants;
+  Problem other = problem;
+  const bool has_rows = problem.profile.reduces();
+  const int64_t unit = has_rows ? problem.row_length : 1;
+  for (const int64_t count : {int64_t{1}, kSmallProblem / unit + 1, kMaxHeldRows + 1}) {
+    if (count > kMaxNarrowIndex / unit) continue;
+    (has_rows ? other.row_count : other.row_length) = count;
+    const Variant variant = choose_variant(other);
+    if (std::ranges::find(variants, variant) == variants.end()) variants.push_back(variant);
+  }
+  return variants;
+}
+
 Variant embedded_variant(const Problem& problem, int width) {
   const Profile& profile = problem.profile;
   const int last = profile.rank - 1;

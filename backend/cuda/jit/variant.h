@@ -89,6 +89,9 @@ struct Variant {
 
 Variant choose_variant(const Problem& problem);
 
+/// Those of problems that are laid out like this one, with fewer or more rows.
+SmallVector<Variant, 3> variants_of_other_sizes(const Problem& problem);
+
 /// For a program that runs within another kernel, in one tile whose vectors lie along the last
 /// axis. They have `width` elements, or fewer if that does not divide the axis.
 Variant embedded_variant(const Problem& problem, int width);

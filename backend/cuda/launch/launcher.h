@@ -74,6 +74,9 @@ class Launcher {
   /// Starts compiling, in the background, what a launch with these parameters needs.
   virtual void warm(const Arguments& /*arguments*/) {}
 
+  /// The same, at leisure, for what other numbers of rows would need (size_watch.h).
+  virtual void speculate(const Arguments& /*arguments*/) {}
+
   /// Whether it launches nothing but generated kernels.
   virtual bool can_replay() const { return false; }
 

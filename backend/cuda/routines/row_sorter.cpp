@@ -67,6 +67,7 @@ size_t RowSorter::scratch_bytes(Rows rows) {
 void RowSorter::launch(const Launch& launch, const RowSortParameters& all) {
   const Rows rows{all.rows, all.length};
   warm(rows);
+  watch_size(rows);
   switch (method_for(rows)) {
     case Method::counting: {
       constexpr int kPerBlock = kShortRowThreads / kWarpSize * kCountedPerWarp;
@@ -90,6 +91,18 @@ void RowSorter::launch(const Launch& launch, const RowSortParameters& all) {
     case Method::passes:
       return passes_->launch(launch, all, size_);
   }
+}
+
+void RowSorter::watch_size(Rows rows) {
+  const auto speculate = [this](std::initializer_list<SortKernel> kernels) {
+    for (const SortKernel which : kernels)
+      Kernel::speculate(target_.gpu, sort_source(which, dtype_, results_.positions));
+  };
+  using enum SortKernel;
+  if (lengths_.sees_first_change(rows.length) && rows.length <= kMaxMerged)
+    speculate({counting, network, in_block, tiles, merge});
+  if (counts_.sees_first_change(rows.count) && rows.length <= kMaxShortRow)
+    speculate({counting, network});
 }
 
 RowSorter::Method RowSorter::method_for(Rows rows) const {

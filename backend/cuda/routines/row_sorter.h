@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "backend/cuda/launch/size_watch.h"
 #include "backend/cuda/routines/radix_sorter.h"
 
 namespace mlx_like::cuda {
@@ -25,6 +26,7 @@ class RowSorter {
   enum class Method : uint8_t { counting, network, in_block, merging, passes };
 
   Method method_for(Rows rows) const;
+  void watch_size(Rows rows);
   void sort_by_merging(const Launch& launch, const RowSortParameters& all);
 
   /// Without the partition, which it would keep alive.
@@ -34,6 +36,7 @@ class RowSorter {
   const SortResults results_;
   std::shared_ptr<Kernel> counting_, network_, in_block_, tiles_, merge_;
   std::optional<RadixSorter> passes_;
+  SizeWatch counts_, lengths_;
 };
 
 }  // namespace mlx_like::cuda

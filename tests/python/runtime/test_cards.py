@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 import kernel_families
+import new_lengths
 from conftest import PATIENCE
 
 KIB = 1024
@@ -24,6 +25,8 @@ CARDS = {
 # Each of a multiprocessor's four parts has so many for its warps, and hands them out by 256.
 REGISTERS_OF_A_PART = 16384
 MOST_SPILLED_BYTES = 256
+# Stand-ins that take no time.
+IDLE_LIBRARIES = ("libnvrtc.so.13", "libcublasLt.so.13")
 
 
 class Launch(NamedTuple):
@@ -47,10 +50,11 @@ def run_on(run_python, monkeypatch):
     if not driver.exists():
         pytest.skip("the stand-in driver was not built")
 
-    def run(capability, source, integrated=False, acts_as=""):
+    def run(capability, source, integrated=False, acts_as="", idle=False):
         shared_bytes, threads = CARDS[capability]
         monkeypatch.setenv("STAND_IN_CARD", f"{capability} {shared_bytes} {threads} {integrated:d}")
-        monkeypatch.setenv("LD_PRELOAD", str(driver))
+        libraries = [driver, *(driver.with_name(name) for name in IDLE_LIBRARIES if idle)]
+        monkeypatch.setenv("LD_PRELOAD", " ".join(map(str, libraries)))
         monkeypatch.setenv("MLX_LIKE_ACT_AS", acts_as)
         monkeypatch.delenv("MLX_LIKE_PINNED_EVENTS", raising=False)
         return run_python(source).stdout
@@ -166,3 +170,33 @@ def test_a_custom_kernel_follows_the_files_that_it_includes(run_on, monkeypatch,
     (small, large), count = compilations(256, 512)
     assert (large - small, count) == (1024, 2)
     assert compilations(512, 768, 256) == ([large, large + 1024, small], 1)
+
+
+@pytest.mark.parametrize("capability", [86, 90])
+@pytest.mark.parametrize("kind", ["dense", "4-bit", "experts"])
+def test_after_five_prompts_no_new_length_waits_for_the_compiler(
+    run_on, monkeypatch, tmp_path, kind, capability
+):
+    monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
+    source = f"""
+        import sys
+        sys.path += {[str(Path(new_lengths.__file__).parents[up]) for up in (0, 2)]}
+        from new_lengths import later_compilations
+        print("compiled", later_compilations({kind!r}, [1500, 100, 700, 1300, 180]))
+    """
+    assert run_on(capability, source, idle=True).endswith("compiled 0\n")
+
+
+def test_only_a_step_whose_size_has_changed_speculates(run_on, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
+    source = f"""
+        import sys, time
+        sys.path += {[str(Path(new_lengths.__file__).parents[up]) for up in (0, 2)]}
+        from new_lengths import is_compiling
+        for size in (1 << 17, 1 << 17, 1 << 18, 1 << 21):
+            mx.eval(mx.tanh(mx.zeros(size, stream=mx.cpu)))
+            while is_compiling():
+                time.sleep(0.001)
+            print(*(mx.counters()[name] for name in ("compilations", "speculations")), end="; ")
+    """
+    assert run_on(90, source, idle=True) == "1 0; 1 0; 1 1; 1 1; "

@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kMaxBlocksY = 65535;
 /// So few products leave multiprocessors idle if they share tiles.
 constexpr int64_t kFewProducts = 32;
+constexpr int64_t kMaxRowsOfWarpgroups = 1024;
 
 /// Whether few products share a matrix, so that each may as well read its own.
 bool has_few_products(const Problem& p, int64_t most) {
@@ -26,7 +27,7 @@ bool is_shared_and_packed(const Options& options) {
 /// With enough rows it pays to unpack the weights once, for a product that does nothing else.
 std::optional<Choice> library(const Job& job, const Machine& machine) {
   const Problem& p = job.first();
-  const int64_t most_tiled = machine.has_warpgroups() ? 1024 : 128;
+  const int64_t most_tiled = machine.has_warpgroups() ? kMaxRowsOfWarpgroups : 128;
   if (is_shared_and_packed(p.options) && p.options.has_many_rows &&
       (p.m > most_tiled || !can_tile(job))) {
     return Choice{.kind = {Family::library}};
@@ -134,6 +135,26 @@ bool needs_library(const RoutineStep& projection) {
 bool may_use_library(const RoutineStep& projection) {
   const auto options = options_from<Options>(projection.options);
   return is_shared_and_packed(options) && options.has_many_rows;
+}
+
+std::vector<Job> jobs_of_other_sizes(const Job& job) {
+  // The planner gives more rows of one dense matrix to a matmul.
+  constexpr int64_t kMaxDenseRows = 32;
+  const bool is_plain = !job.is_gathered() && job.first().options.format.is_dense();
+  const int64_t most = is_plain ? kMaxDenseRows : kMaxRowsOfWarpgroups + 32;
+  std::vector<Job> jobs;
+  for (int64_t rows = 8; rows <= most; rows += rows < 128 ? 8 : 32) {
+    for (Problem& p : jobs.emplace_back(job).products) {
+      if (job.is_gathered()) {
+        // Tiles are sized for three times a matrix's even share.
+        p.batch = std::max<int64_t>(rows * p.matrices / (3 * p.m), 1);
+      } else {
+        p.m = rows;
+        p.options.has_many_rows = rows > mlx_like::projection::kFewRows;
+      }
+    }
+  }
+  return jobs;
 }
 
 Choice choose(const Job& job, const Machine& machine) {

@@ -1,6 +1,8 @@
 // Which family of kernels suits a job on a card, and in which shape.
 #pragma once
 
+#include <vector>
+
 #include "backend/cuda/driver/card.h"
 #include "backend/cuda/jit/grid.h"
 #include "backend/cuda/routines/projection/job.h"
@@ -55,6 +57,9 @@ struct Machine {
 bool needs_library(const RoutineStep& projection);
 /// Whether some job with this projection may go to the library.
 bool may_use_library(const RoutineStep& projection);
+
+/// The job with other numbers of rows, which between them meet each choice of tiles.
+std::vector<Job> jobs_of_other_sizes(const Job& job);
 
 /// The first family that accepts the job. It depends on no address.
 Choice choose(const Job& job, const Machine& machine);

@@ -55,13 +55,7 @@ Kernels::Key Kernels::key_of(const Job& job, const Choice& choice,
   return key;
 }
 
-const Kernels::Known& Kernels::find(const Job& job, const Choice& choice,
-                                    const Arguments& arguments) {
-  if (choice.groups > 0 && !grouping_) grouping_ = Kernel::find(gpu_, grouping_source());
-  const Key key = key_of(job, choice, arguments);
-  if (const auto known = std::ranges::find(known_, key, &Known::key); known != known_.end())
-    return *known;
-
+std::vector<std::string> Kernels::sources(const Job& job, const Key& key) const {
   const Problem& p = job.first();
   Surroundings around{.out_dtype = p.out_dtype,
                       .outputs = job.outputs(),
@@ -69,13 +63,28 @@ const Kernels::Known& Kernels::find(const Job& job, const Choice& choice,
                       .stores = !epilogue_ || step_.keeps_outputs};
   if (prologue_ && key.prologue) around.prologue = prologue_->prologue_text(*key.prologue);
   if (epilogue_ && key.epilogue) around.epilogue = epilogue_->epilogue_text(*key.epilogue);
-  std::shared_ptr<Kernel> merging;
-  if (key.partial_width > 0) {
-    merging = Kernel::find(gpu_, merging_source(around));
-    around = {.outputs = job.outputs(), .width = key.partial_width};
-  }
-  known_.push_back(
-      {key, Kernel::find(gpu_, product_source(p.options, p.dtype, key.kind, around)), merging});
+  if (key.partial_width == 0) return {product_source(p.options, p.dtype, key.kind, around)};
+  const Surroundings partial{.outputs = job.outputs(), .width = key.partial_width};
+  return {product_source(p.options, p.dtype, key.kind, partial), merging_source(around)};
+}
+
+std::vector<std::string> Kernels::sources(const Job& job, const Choice& choice,
+                                          const Arguments& arguments) const {
+  std::vector<std::string> all = sources(job, key_of(job, choice, arguments));
+  if (choice.groups > 0) all.push_back(grouping_source());
+  return all;
+}
+
+const Kernels::Known& Kernels::find(const Job& job, const Choice& choice,
+                                    const Arguments& arguments) {
+  if (choice.groups > 0 && !grouping_) grouping_ = Kernel::find(gpu_, grouping_source());
+  const Key key = key_of(job, choice, arguments);
+  if (const auto known = std::ranges::find(known_, key, &Known::key); known != known_.end())
+    return *known;
+
+  const std::vector<std::string> texts = sources(job, key);
+  known_.push_back({key, Kernel::find(gpu_, texts[0]),
+                    texts.size() > 1 ? Kernel::find(gpu_, texts[1]) : nullptr});
   return known_.back();
 }
 

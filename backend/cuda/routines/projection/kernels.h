@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "backend/cuda/jit/kernel.h"
@@ -20,6 +21,9 @@ class Kernels {
   bool takes_prologue(const Choice& choice, const Arguments& arguments) const;
   static size_t scratch_bytes(const Job& job, const Choice& choice);
   void warm(const Job& job, const Choice& choice, const Arguments& arguments);
+  /// The sources of all that `launch` would need.
+  std::vector<std::string> sources(const Job& job, const Choice& choice,
+                                   const Arguments& arguments) const;
   void launch(const Job& job, const Choice& choice, const Launch& launch);
 
  private:
@@ -40,6 +44,8 @@ class Kernels {
 
   std::optional<Fit> fit_prologue(const Choice& choice, const Arguments& arguments) const;
   Key key_of(const Job& job, const Choice& choice, const Arguments& arguments) const;
+  /// The product's, and then that of the kernel that merges its parts, if it has any.
+  std::vector<std::string> sources(const Job& job, const Key& key) const;
   const Known& find(const Job& job, const Choice& choice, const Arguments& arguments);
   bool are_weights_settled(const Launch& launch) const;
   void launch_split(const Job& job, const Choice& choice, const Known& known, Parameters parameters,

@@ -1,16 +1,27 @@
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/launchers.h"
+#include "backend/cuda/launch/size_watch.h"
 #include "backend/cuda/routines/projection/kernels.h"
 #include "backend/cuda/routines/projection/library.h"
+#include "backend/cuda/routines/projection/tiling.h"
 #include "backend/cuda/routines/routines.h"
+#include "mlx_like/base/hash.h"
 
 namespace mlx_like::cuda {
 namespace projection {
 namespace {
+
+uint64_t hash_of(const Job& job, const std::vector<std::string>& sources) {
+  Hasher hasher;
+  for (const std::string& source : sources) hasher.add(std::hash<std::string>()(source));
+  for (const Problem& p : job.products) hasher.add(p.n, p.k, p.matrices);
+  return hasher.value();
+}
 
 /// Runs a step in one kernel where the chosen family can, and otherwise part by part.
 class ProductLauncher final : public Launcher {
@@ -45,10 +56,38 @@ class ProductLauncher final : public Launcher {
     in_order(
         launch.arguments, [&](Launcher& part) { part.launch(unsignalled); },
         [&](const Job& job, const Choice& choice) { kernels_.launch(job, choice, unsignalled); });
+    int64_t size = 1;
+    for (const Param extent : step_.projections[0].outputs[0].shape)
+      size *= launch.arguments[extent];
+    if (sizes_.sees_first_change(size)) speculate(launch.arguments);
     return false;
   }
 
+  void speculate(const Arguments& arguments) override {
+    const Job present(step_.projections, step_.epilogue.has_value(), arguments);
+    if (!can_tile(present)) return;
+    if (step_.prologue) launcher_for(*step_.prologue, prologue_).speculate(arguments);
+    bool is_first = true;
+    for (const Job& job : jobs_of_other_sizes(present)) {
+      const Choice choice = choose(job, machine_);
+      if (choice.kind.family == Family::library) return speculate_on_library(job, arguments);
+      if (choice.kind.family != Family::tiles) continue;
+      const std::vector<std::string> sources = kernels_.sources(job, choice, arguments);
+      if (std::exchange(is_first, false) &&
+          !Kernel::should_speculate(target_.gpu, hash_of(job, sources))) {
+        return;
+      }
+      for (const std::string& source : sources) Kernel::speculate(target_.gpu, source);
+    }
+  }
+
  private:
+  void speculate_on_library(const Job& job, const Arguments& arguments) {
+    const Problem& p = job.first();
+    Kernel::speculate(target_.gpu, unpacking_source(p.options.format, p.dtype));
+    if (step_.epilogue) launcher_for(*step_.epilogue, epilogue_).speculate(arguments);
+  }
+
   /// Visits the parts that have launchers of their own, and the job if it goes to `kernels_`.
   template <class VisitPart, class VisitJob>
   void in_order(const Arguments& arguments, const VisitPart& visit_part,
@@ -79,6 +118,7 @@ class ProductLauncher final : public Launcher {
   const Machine machine_;
   const ProductStep step_;
   Kernels kernels_;
+  SizeWatch sizes_;
   std::unique_ptr<Launcher> prologue_, epilogue_;
   std::vector<std::unique_ptr<Launcher>> by_library_, one_by_one_;
 };
