@@ -11,8 +11,6 @@ namespace {
 using Mask = AttentionOptions::Mask;
 using Method = AttentionOptions::Method;
 
-constexpr int64_t kMaxSequences = 1024;
-
 /// A library makes a plan for each new shape, which takes as long as thousands of small runs. So it
 /// gets only round lengths, which are few and recur, and at least this many multiply-adds in the
 /// scores. Training repeats its shapes more often than inference does.
@@ -92,10 +90,6 @@ RoutineUse Attention::fused(bool keeps_totals, Stream s) const {
                            .has_sinks = sinks.has_value(),
                            .keeps_totals = keeps_totals};
   if (mask) options.mask = mask->dtype() == bool_ ? Mask::keeps : Mask::adds;
-  if (options.method == Method::decode) {
-    const auto sequences = static_cast<uint32_t>(std::min(shape[0] * keys.shape(1), kMaxSequences));
-    options.sequences = static_cast<int16_t>(std::bit_ceil(sequences));
-  }
 
   RoutineUse use{Routine::attention,
                  words_of(options),

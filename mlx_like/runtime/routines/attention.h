@@ -58,8 +58,6 @@ struct AttentionOptions {
 
   int16_t width = 0;
   int16_t value_width = 0;
-  /// For decoding: batch × key heads, rounded up to a power of two, or 1,024 if that is less.
-  int16_t sequences = 0;
   Method method = Method::tiled;
   /// One that keeps is bool.
   Mask mask = Mask::none;

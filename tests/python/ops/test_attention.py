@@ -169,6 +169,16 @@ def test_a_growing_cache_is_read_in_place_by_one_kernel_of_one_plan(counted):
         assert (rose["plan_misses"], rose["kernels"], rose["compilations"]) == (0, 1, 0)
 
 
+def test_one_plan_decodes_batches_of_any_size(counted):
+    def step(batch):
+        q, cache = mx.ones((batch, 4, 1, 16)), mx.ones((batch, 2, 40, 16))
+        mx.eval(q, cache)
+        return counted(attention(q, cache, cache, scale=1))
+
+    step(3)
+    assert [step(batch)["plan_misses"] for batch in (5, 9, 33)] == [0, 0, 0]
+
+
 def test_what_no_kernel_takes_is_composed_unless_that_is_refused():
     problem = Problem(5, 9, width=6, dtype="float32", mask="causal", window=3)
     operands = problem.draw()
