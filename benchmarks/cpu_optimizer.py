@@ -49,8 +49,8 @@ class Offloaded(Trainer):
 
 
 def finish(trainer: Trainer) -> None:
-    """Waits until the GPU could start the next step: it has the weight that is updated last."""
-    mx.eval(trainer.model.parameters(), trainer.model.tokens.weight[0, 0] + 0)
+    """Waits until the GPU has every new weight."""
+    mx.eval([leaf.flatten()[0] + 0 for _, leaf in tree_flatten(trainer.model.parameters())])
 
 
 def step_time(trainer: Trainer) -> float:
