@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <vector>
+#include <map>
 
 #include "backend/cpu/fused/fused.h"
 #include "backend/cpu/libraries/blas.h"
@@ -35,14 +35,15 @@ std::string processor_name() {
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(std::span<const Step> steps)
-      : steps_(steps), kernels_(steps.size()), products_(steps.size()) {
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (const auto* fused = std::get_if<FusedStep>(&steps[i])) {
-        kernels_[i] = std::make_unique<FusedKernel>(*fused);
-      } else if (const auto* product = std::get_if<ProductStep>(&steps[i])) {
-        products_[i].parts = parts_of(*product);
-        products_[i].executable = std::make_unique<CpuExecutable>(products_[i].parts);
+  explicit CpuExecutable(std::span<const Step> steps) : steps_(steps) {
+    const auto add = [this](const FusedStep& step) {
+      kernels_.try_emplace(step.program.get(), *step.program);
+    };
+    for (const Step& step : steps) {
+      if (const auto* fused = std::get_if<FusedStep>(&step)) add(*fused);
+      if (const auto* product = std::get_if<ProductStep>(&step)) {
+        if (product->prologue) add(*product->prologue);
+        if (product->epilogue) add(*product->epilogue);
       }
     }
   }
@@ -50,30 +51,31 @@ class CpuExecutable final : public Executable {
   size_t scratch_bytes(const Arguments& /*arguments*/) override { return 0; }
 
   void run(const Arguments& arguments) const {
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      if (kernels_[i]) {
-        kernels_[i]->run(arguments);
-      } else if (products_[i].executable) {
-        products_[i].executable->run(arguments);
-      } else if (const auto* matmul = std::get_if<MatmulStep>(&steps_[i])) {
-        run_matmul(*matmul, arguments);
-      } else if (const auto* routine = std::get_if<RoutineStep>(&steps_[i])) {
-        run_routine({*routine, arguments});
-      } else {
-        run_scatter(std::get<ScatterStep>(steps_[i]), arguments);
-      }
-    }
+    for (const Step& step : steps_) std::visit([&](const auto& one) { run(one, arguments); }, step);
   }
 
  private:
-  struct Product {
-    std::vector<Step> parts;
-    std::unique_ptr<CpuExecutable> executable;
-  };
+  void run(const FusedStep& step, const Arguments& arguments) const {
+    kernels_.at(step.program.get()).run(step, arguments);
+  }
+  static void run(const MatmulStep& step, const Arguments& arguments) {
+    run_matmul(step, arguments);
+  }
+  static void run(const ScatterStep& step, const Arguments& arguments) {
+    run_scatter(step, arguments);
+  }
+  static void run(const RoutineStep& step, const Arguments& arguments) {
+    run_routine({step, arguments});
+  }
+  void run(const ProductStep& step, const Arguments& arguments) const {
+    if (step.prologue) run(*step.prologue, arguments);
+    for (const RoutineStep& projection : step.projections) run(projection, arguments);
+    if (step.epilogue) run(*step.epilogue, arguments);
+  }
 
   std::span<const Step> steps_;
-  std::vector<std::unique_ptr<FusedKernel>> kernels_;  // null for a step that is not fused
-  std::vector<Product> products_;
+  /// A plan's equal steps share their program, and so their kernel.
+  std::map<const Program*, FusedKernel> kernels_;
 };
 
 class PassedMarker final : public Marker {

@@ -74,23 +74,22 @@ InPlace in_place_parts(const LoopProgram& loop_program, const FusedStep& step,
 
 }  // namespace
 
-FusedKernel::FusedKernel(const FusedStep& step)
-    : step_(step), loop_program_(lower(*step.program, loops_, /*keep_values=*/false)) {
-  if (loop_program_.sweep_count > 1)
-    for_short_rows_ = lower(*step.program, loops_, /*keep_values=*/true);
+FusedKernel::FusedKernel(const Program& program)
+    : loop_program_(lower(program, loops_, /*keep_values=*/false)) {
+  if (loop_program_.sweep_count > 1) for_short_rows_ = lower(program, loops_, /*keep_values=*/true);
 }
 
-void FusedKernel::run(const Arguments& arguments) const {
-  const Tiling tiling(loop_program_, step_, arguments);
+void FusedKernel::run(const FusedStep& step, const Arguments& arguments) const {
+  const Tiling tiling(loop_program_, step, arguments);
   const LoopProgram& loop_program =
       for_short_rows_ && tiling.pieces.tile_count == 1 ? *for_short_rows_ : loop_program_;
   const Launch launch{loop_program,
                       loops_,
-                      step_,
+                      step,
                       arguments,
                       tiling,
-                      {loop_program, step_, arguments, tiling},
-                      in_place_parts(loop_program, step_, arguments)};
+                      {loop_program, step, arguments, tiling},
+                      in_place_parts(loop_program, step, arguments)};
   const int64_t row_tiles = tiling.rows.tile_count;
   const int64_t tasks = task_count(loop_program, tiling);
 

@@ -7,16 +7,15 @@
 
 namespace mlx_like::cpu {
 
-/// A FusedStep, ready to run with any arguments. The step must outlive it.
+/// A program, ready to run for any step that has it.
 class FusedKernel {
  public:
-  explicit FusedKernel(const FusedStep& step);
+  explicit FusedKernel(const Program& program);
 
   /// Uses the pool if there is enough work.
-  void run(const Arguments& arguments) const;
+  void run(const FusedStep& step, const Arguments& arguments) const;
 
  private:
-  const FusedStep& step_;
   const Loops& loops_ = best_loops();
   LoopProgram loop_program_;
   /// Of a program with several sweeps, the form that repeats no work.

@@ -206,6 +206,7 @@ void reorder(std::vector<PlacedStep>& steps, const std::vector<int64_t>& bytes,
     std::vector<size_t> other = by_chains.order(by_chains.longest_chains_first());
     if (by_chains.peak() < as_walked.peak() / 3 * 2) order = std::move(other);
   }
+  if (std::ranges::is_sorted(order)) return;
   std::vector<PlacedStep> ordered;
   ordered.reserve(steps.size());
   for (const size_t step : order) ordered.push_back(std::move(steps[step]));

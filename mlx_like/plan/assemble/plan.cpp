@@ -9,6 +9,8 @@
 #include "mlx_like/plan/assemble/stream_overlap.h"
 #include "mlx_like/plan/assemble/update_order.h"
 #include "mlx_like/plan/chunks/row_chunks.h"
+#include "mlx_like/plan/loops/plan_loops.h"
+#include "mlx_like/plan/lower/epilogues.h"
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/passes/narrow_stores.h"
 #include "mlx_like/plan/passes/product_fusion.h"
@@ -31,26 +33,19 @@ struct Usage {
   bool wanted_on_gpu = false;
   std::optional<Sym> gpu_points;
   std::optional<uint32_t> slot;
+  /// Its number in the last stage that touches it, of those so far.
+  std::optional<uint32_t> stage;
+  uint32_t number = 0;
 };
 
 class Assembler {
  public:
   explicit Assembler(const Walk& walk) : walk_(walk), draft_(walk.parameters, walk.gpu_limit) {}
 
-  Plan assemble() {
-    FlatGraph graph = flatten(walk_, draft_.symbols, draft_.ancestry);
-    if (!walk_.is_debugged()) split_into_row_chunks(graph, draft_);
-    lower(walk_, std::move(graph), draft_);
-    if (!walk_.is_debugged()) {
-      recompute_instead_of_loading(draft_);
-      narrow_stores(draft_);
-    }
-    steps_ = emit(draft_);
-    settle_checks(draft_, steps_);
+  Plan assemble(Loops loops) {
+    make_steps(loops);
     host_calls_ = host_calls_of_commits(draft_, walk_);
-    // A product step could join work from the two sides of a commit.
     const bool reads_commits = reads_committed_values(draft_, steps_);
-    if (!walk_.is_debugged() && !reads_commits) fuse_products(draft_, steps_);
     std::vector<int64_t> bytes = allocated_bytes();
     if (!walk_.is_debugged()) {
       try_order(reads_commits, [&] { reorder(steps_, bytes, draft_.results); });
@@ -77,6 +72,7 @@ class Assembler {
         usages_[rollback.target].outlives_segment = usages_[rollback.earlier].outlives_segment =
             true;
     }
+    for (const PlacedStep& placed : steps_) note_gpu_points(placed);
     for (const auto& segment : segments) add_stage(segment);
     link_segments();
     add_rollbacks(segments, rollback_order);
@@ -101,6 +97,34 @@ class Assembler {
   }
 
  private:
+  void make_steps(Loops loops) {
+    FlatGraph graph = flatten(walk_, draft_.symbols, draft_.ancestry);
+    if (!walk_.is_debugged()) {
+      split_into_row_chunks(graph, draft_);
+      fold_epilogues(graph);
+    }
+    // A chunk's node has the shape of the whole, so its items cannot be compared.
+    if (loops == Loops::stamped && !walk_.is_debugged() && draft_.chunked_products.empty()) {
+      auto steps = plan_loops_once(graph.items, draft_, [this](Draft& d) { return finish(d); });
+      plan_.is_stamped = steps.has_value();
+      if (steps) return void(steps_ = std::move(*steps));
+    }
+    lower(graph.items, draft_, walk_.debug_mode);
+    steps_ = finish(draft_);
+  }
+
+  std::vector<PlacedStep> finish(Draft& draft) const {
+    if (!walk_.is_debugged()) {
+      recompute_instead_of_loading(draft);
+      narrow_stores(draft);
+    }
+    std::vector<PlacedStep> steps = emit(draft);
+    settle_checks(draft, steps);
+    // A product step could join work from the two sides of a commit.
+    if (!walk_.is_debugged() && !reads_committed_values(draft, steps)) fuse_products(draft, steps);
+    return steps;
+  }
+
   /// Keeps a new order of the steps, unless that reads a value before it can be rolled back.
   template <class Change>
   void try_order(bool reads_commits, const Change& change) {
@@ -151,12 +175,18 @@ class Assembler {
         ++usage.writes;
         usage.is_written_by_action |= std::holds_alternative<ActionStep>(placed.step);
       }
-      if (device.type == Device::gpu) {
-        const Sym points =
-            points_of(placed.step)
-                .value_or(draft_.symbols.constant(std::numeric_limits<int64_t>::max()));
-        usage.gpu_points = draft_.symbols.max(points, usage.gpu_points.value_or(points));
-      }
+    });
+  }
+
+  /// Only a slot needs this, and one that any step may read without bound needs no formula.
+  void note_gpu_points(const PlacedStep& placed) {
+    if (placed.stream.device.type != Device::gpu) return;
+    std::optional<Sym> points;
+    for_each_access(placed.step, [&](const Access& access, Use) {
+      std::optional<Sym>& most = usages_[access.buffer].gpu_points;
+      if (!usages_[access.buffer].outlives_segment || most == unbounded_) return;
+      if (!points) points = points_of(placed.step).value_or(unbounded_);
+      most = most && points != unbounded_ ? draft_.symbols.max(*points, *most) : points;
     });
   }
 
@@ -190,30 +220,36 @@ class Assembler {
       for (const size_t step : step_numbers) for_each_access(steps_[step].step, visit);
     };
 
-    std::map<BufferId, uint32_t> number_of;
+    const auto stage_number = static_cast<uint32_t>(plan_.stages.size() - 1);
+    uint32_t count = 0;
+    const auto is_new = [&](Usage& usage) {
+      if (std::exchange(usage.stage, stage_number) == stage_number) return false;
+      usage.number = count++;
+      return true;
+    };
     segment.serves_only_the_cpu = true;
     for_each([&](const Access& access, Use use) {
-      const Usage& usage = usages_[access.buffer];
+      Usage& usage = usages_[access.buffer];
       if (!usage.outlives_segment) return;
       if (use == Use::write && (usage.is_result || usage.wanted_on_gpu)) {
         segment.serves_only_the_cpu = false;
       }
-      const auto [number, is_new] = number_of.try_emplace(access.buffer, segment.uses.size());
-      if (is_new) {
+      if (is_new(usage)) {
         segment.uses.push_back(use);
         stage.bindings.push_back({slot_of(access.buffer)});
       } else if (use != Use::read) {
-        segment.uses[number->second] = use;
+        segment.uses[usage.number] = use;
       }
     });
     std::vector<Sym> temporary_bytes;
     for_each([&](Access& access, Use) {
-      const auto [number, is_new] = number_of.try_emplace(access.buffer, number_of.size());
-      if (is_new) temporary_bytes.push_back(draft_.buffers[access.buffer].bytes);
-      access.buffer = number->second;
+      Usage& usage = usages_[access.buffer];
+      if (is_new(usage)) temporary_bytes.push_back(draft_.buffers[access.buffer].bytes);
+      access.buffer = usage.number;
     });
 
     segment.points = draft_.symbols.zero();
+    segment.steps.reserve(step_numbers.size());
     for (const size_t step : step_numbers) add_work(std::move(steps_[step].step), segment);
     lay_out_arena(draft_.symbols, temporary_bytes, segment);
     if (segment.action && host_calls_.contains(segment.action->node))
@@ -231,8 +267,7 @@ class Assembler {
   }
 
   void add_work(Work work, Segment& segment) {
-    const std::optional<Sym> points = points_of(work);
-    if (points && segment.points) {
+    if (const std::optional<Sym> points = segment.points ? points_of(work) : std::nullopt) {
       segment.points = draft_.symbols.add(*segment.points, *points);
     } else {
       segment.points.reset();
@@ -295,6 +330,7 @@ class Assembler {
   std::vector<PlacedStep> steps_;
   /// The sum of the buffers that the steps came with, but for the leaves.
   Sym allocated_ = draft_.symbols.zero();
+  const Sym unbounded_ = draft_.symbols.constant(std::numeric_limits<int64_t>::max());
   std::vector<Usage> usages_;
   HostCalls host_calls_;
   Plan plan_;
@@ -302,8 +338,8 @@ class Assembler {
 
 }  // namespace
 
-std::shared_ptr<const Plan> make_plan(const Walk& walk) {
-  return std::make_shared<const Plan>(Assembler(walk).assemble());
+std::shared_ptr<const Plan> make_plan(const Walk& walk, Loops loops) {
+  return std::make_shared<const Plan>(Assembler(walk).assemble(loops));
 }
 
 }  // namespace mlx_like::plan

@@ -76,8 +76,13 @@ struct Plan {
   Param copied_bytes = 0;
   Rematerialized rematerialized;
   std::vector<ChunkedProduct> chunked_products;
+  /// Some of its steps are copies of others (loops/plan_loops.h).
+  bool is_stamped = false;
 };
 
-std::shared_ptr<const Plan> make_plan(const Walk& walk);
+/// How a graph's loops are planned. Both give the same steps, and a test holds them to that.
+enum class Loops : uint8_t { stamped, item_by_item };
+
+std::shared_ptr<const Plan> make_plan(const Walk& walk, Loops loops = Loops::stamped);
 
 }  // namespace mlx_like::plan

@@ -16,6 +16,8 @@ struct Formulas {
     Param a = 0;
     Param b = 0;
     int64_t constant = 0;
+
+    bool operator==(const Entry&) const = default;
   };
 
   enum class Comparison : uint8_t { equal, less };

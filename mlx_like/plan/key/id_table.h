@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,13 @@ class IdTable {
     return slot.id;
   }
 
+  template <class IsSame>
+  std::optional<uint32_t> find(uint64_t hash, const IsSame& is_same) {
+    if (slots_.empty()) return {};
+    const uint32_t id = probe(static_cast<uint32_t>(hash), is_same).id;
+    return id == kNone ? std::nullopt : std::optional(id);
+  }
+
  private:
   static constexpr uint32_t kNone = ~uint32_t{0};
   static constexpr size_t kLeastSlots = 64;
@@ -42,7 +50,7 @@ class IdTable {
   }
 
   void grow() {
-    std::vector<Slot> old(std::max(kLeastSlots, 2 * slots_.size()));
+    std::vector<Slot> old(std::max(kLeastSlots, 4 * slots_.size()));
     std::swap(old, slots_);
     for (const Slot& slot : old) {
       if (slot.id != kNone) probe(slot.tag, [](uint32_t /*id*/) { return false; }) = slot;

@@ -5,8 +5,18 @@
 #include "mlx_like/base/hash.h"
 
 namespace mlx_like::plan {
+namespace {
 
 using Operation = Formulas::Operation;
+
+uint64_t hash_of(const Formulas::Entry& entry) {
+  Hasher hasher;
+  hasher.add(uint64_t{entry.a} << 32 | entry.b,
+             static_cast<uint64_t>(entry.constant) * 8 + static_cast<uint64_t>(entry.operation));
+  return hasher.value();
+}
+
+}  // namespace
 
 Symbols::Symbols(std::vector<int64_t> parameters) : values_(std::move(parameters)) {
   formulas_.input_count = values_.size();
@@ -72,26 +82,30 @@ Sym Symbols::extent(Sym a) {
   return equal(a, one_) ? one_ : zero_;
 }
 
+std::optional<Sym> Symbols::find(Formulas::Entry entry) {
+  if (entry.a > entry.b) std::swap(entry.a, entry.b);
+  return defined_.find(hash_of(entry), [&](Sym known) { return formula_of(known) == entry; });
+}
+
+Sym Symbols::append(const Formulas::Entry& entry) {
+  values_.push_back(Formulas::compute(entry, values_.data()));
+  formulas_.entries.push_back(entry);
+  return count() - 1;
+}
+
+bool Symbols::require(const Formulas::Guard& guard) {
+  formulas_.guards.push_back(guard);
+  return Formulas::compare(guard.comparison, values_[guard.a], values_[guard.b]) == guard.outcome;
+}
+
 bool Symbols::is_constant(Sym a) const {
-  return a >= formulas_.input_count &&
-         formulas_.entries[a - formulas_.input_count].operation == Operation::constant;
+  return !is_parameter(a) && formula_of(a).operation == Operation::constant;
 }
 
 Sym Symbols::define(Formulas::Entry entry) {
-  std::vector<Formulas::Entry>& entries = formulas_.entries;
-  Hasher hasher;
-  hasher.add(entry.operation, entry.a, entry.b, entry.constant);
-  const auto next = static_cast<uint32_t>(entries.size());
-  const uint32_t place = defined_.find_or_add(hasher.value(), next, [&](uint32_t known) {
-    const Formulas::Entry& other = entries[known];
-    return other.operation == entry.operation && other.a == entry.a && other.b == entry.b &&
-           other.constant == entry.constant;
-  });
-  if (place == next) {
-    values_.push_back(Formulas::compute(entry, values_.data()));
-    entries.push_back(entry);
-  }
-  return static_cast<Sym>(formulas_.input_count + place);
+  const Sym id = defined_.find_or_add(hash_of(entry), count(),
+                                      [&](Sym known) { return formula_of(known) == entry; });
+  return id == count() ? append(entry) : id;
 }
 
 Sym Symbols::apply(Operation operation, Sym a, Sym b) {
@@ -105,7 +119,7 @@ bool Symbols::ask(Formulas::Comparison comparison, Sym a, Sym b) {
   if (is_constant(a) && is_constant(b)) return outcome;
   std::vector<Formulas::Guard>& guards = formulas_.guards;
   Hasher hasher;
-  hasher.add(comparison, a, b);
+  hasher.add(uint64_t{a} << 32 | b, comparison);
   const auto next = static_cast<uint32_t>(guards.size());
   const uint32_t place = asked_.find_or_add(hasher.value(), next, [&](uint32_t known) {
     const Formulas::Guard& other = guards[known];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "mlx_like/plan/key/formulas.h"
@@ -42,6 +43,21 @@ class Symbols {
   /// The present value, unguarded: only for choices that are right whatever it becomes.
   int64_t peek(Sym a) const { return values_[a]; }
 
+  // These are for copying a part of a plan with other parameters (plan/loops).
+  Sym count() const { return static_cast<Sym>(values_.size()); }
+  Sym parameter_count() const { return static_cast<Sym>(formulas_.input_count); }
+  bool is_parameter(Sym a) const { return a < parameter_count(); }
+  const Formulas::Entry& formula_of(Sym a) const {
+    return formulas_.entries[a - parameter_count()];
+  }
+  const std::vector<Formulas::Guard>& guards() const { return formulas_.guards; }
+  /// The symbol that has this formula, of those that `append` did not make.
+  std::optional<Sym> find(Formulas::Entry entry);
+  /// A new symbol, even if another has this formula.
+  Sym append(const Formulas::Entry& entry);
+  /// Adds the guard, and says whether it holds.
+  bool require(const Formulas::Guard& guard);
+
   Formulas take_formulas() { return std::move(formulas_); }
 
  private:
@@ -52,7 +68,7 @@ class Symbols {
 
   Formulas formulas_;
   std::vector<int64_t> values_;
-  /// Places in the formulas' entries, and in their guards.
+  /// Symbols, and places in the formulas' guards.
   IdTable defined_;
   IdTable asked_;
   Sym zero_;

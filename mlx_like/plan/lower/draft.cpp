@@ -103,7 +103,8 @@ std::optional<size_t> Draft::join(const Stream& stream, const Kernel& guest,
   for (const BufferId source : sources) {
     for (const size_t reader : buffers[source].readers) {
       const bool is_near = guest.reduced != 0 || steps.size() - reader <= kMaxSiblingDistance;
-      if (reader > producer && is_near && joins(reader, FusionKind::sibling)) return reader;
+      if (reader > producer && is_near && joins(reader, FusionKind::sibling))
+        return joined_readers.emplace_back(reader);
     }
   }
   return {};
@@ -150,14 +151,6 @@ void Draft::seal(BufferId buffer) {
   if (last == nullptr || !last->stores.empty() || steps.back().stream != stream)
     append(stream, Kernel{{}, 0, {}, /*fusible=*/false});
   writer = steps.size() - 1;
-}
-
-SmallVector<BufferId> Draft::sources_of(ExprId value) {
-  SmallVector<BufferId> sources;
-  for (const ExprId id : expressions.parts({value})) {
-    if (expressions[id].reads_memory()) sources.push_back(expressions[id].buffer);
-  }
-  return sources;
 }
 
 SmallVector<BufferId> Draft::buffers_of(const Kernel& host, const Kernel& guest) {

@@ -155,6 +155,8 @@ struct Draft {
   std::vector<BufferId> kept;
   std::vector<PaddedCopy> padded_copies;
   std::vector<ChunkedProduct> chunked_products;
+  /// The kernel of each store that has joined another reader of its sources.
+  std::vector<size_t> joined_readers;
   /// Only in the debug mode: the walk's node that new steps belong to. They do not fuse.
   std::optional<uint32_t> node;
 
@@ -173,7 +175,7 @@ struct Draft {
   void seal(BufferId buffer);
 
   /// The buffers that an expression reads.
-  SmallVector<BufferId> sources_of(ExprId value);
+  SmallVector<BufferId> sources_of(ExprId value) { return expressions.sources_of(value); }
 
   /// The bytes that a GPU may hold: its memory, or the limit if that is lower.
   int64_t memory_of(Device gpu);

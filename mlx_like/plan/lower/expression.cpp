@@ -9,6 +9,7 @@ namespace {
 using Code = Expr::Code;
 
 constexpr int kOperandSize = 3;
+constexpr uint64_t kListFactor = 1'000'003;
 
 Expr make(Code code, Dtype dtype, SmallVector<ExprId, 3> inputs = {}, Layout layout = {},
           BufferId buffer = 0) {
@@ -17,9 +18,10 @@ Expr make(Code code, Dtype dtype, SmallVector<ExprId, 3> inputs = {}, Layout lay
 
 uint64_t hash_of(const Expr& expr) {
   Hasher hasher;
-  hasher.add(expr.code, expr.dtype, expr.op, expr.reduction, expr.buffer, expr.layout.offset);
-  for (const Sym stride : expr.layout.strides) hasher.add(stride);
-  for (const ExprId input : expr.inputs) hasher.add(input);
+  uint64_t lists = static_cast<uint64_t>(expr.op) << 8 | static_cast<uint64_t>(expr.dtype);
+  for (const Sym stride : expr.layout.strides) lists = lists * kListFactor + stride;
+  for (const ExprId input : expr.inputs) lists = lists * kListFactor + input;
+  hasher.add(uint64_t{expr.buffer} << 32 | expr.layout.offset, lists);
   return hasher.value();
 }
 
@@ -71,31 +73,37 @@ Parts Expressions::parts(const SmallVector<ExprId>& roots) {
   return order;
 }
 
-void Expressions::collect(ExprId id, Parts& order) {
-  struct Frame {
-    ExprId id;
-    uint32_t next_input;
-  };
-  SmallVector<Frame, 32> stack;
-  const auto meet = [&](ExprId part) {
-    if (std::exchange(met_[part], traversal_) != traversal_) stack.push_back({part, 0});
-  };
-  meet(id);
-  while (!stack.empty()) {
-    Frame& frame = stack.back();
-    const SmallVector<ExprId, 3>& inputs = (*this)[frame.id].inputs;
-    if (frame.next_input < inputs.size()) {
-      meet(inputs[frame.next_input++]);
-    } else {
-      order.push_back(frame.id);
-      stack.pop_back();
-    }
+// No expression is much deeper than a kernel is long.
+void Expressions::collect(ExprId id, Parts& order) {  // NOLINT(misc-no-recursion)
+  if (std::exchange(met_[id], traversal_) == traversal_) return;
+  for (const ExprId input : (*this)[id].inputs) collect(input, order);
+  order.push_back(id);
+}
+
+const Expressions::Summary& Expressions::summary_of(ExprId root) {
+  Summary& summary = summaries_[root];
+  if (summary.cost.size != 0) return summary;
+  const Parts all = parts({root});
+  summary = {cost_of(all), static_cast<uint32_t>(sources_.size())};
+  for (const ExprId id : all) {
+    if ((*this)[id].reads_memory()) sources_.push_back((*this)[id].buffer);
   }
+  return summary;
+}
+
+SmallVector<BufferId> Expressions::sources_of(ExprId root) {
+  const Summary& summary = summary_of(root);
+  const BufferId* first = sources_.data() + summary.first_source;
+  return {first, first + summary.cost.loads};
 }
 
 Cost Expressions::cost(const SmallVector<ExprId>& roots) {
+  return roots.size() == 1 ? summary_of(roots[0]).cost : cost_of(parts(roots));
+}
+
+Cost Expressions::cost_of(const Parts& parts) const {
   Cost cost;
-  for (const ExprId id : parts(roots)) {
+  for (const ExprId id : parts) {
     const Expr& part = (*this)[id];
     const bool is_op = part.code == Code::apply;
     cost.size += part.has_layout() ? kOperandSize : 1;
@@ -156,6 +164,7 @@ ExprId Expressions::intern(Expr expr) {
   chunks_.back().push_back(std::move(expr));
   met_.push_back(0);
   replacement_.push_back(0);
+  summaries_.emplace_back();
   return id;
 }
 

@@ -66,6 +66,8 @@ class Expressions {
   /// Every expression that the roots need, once, with inputs before their users.
   Parts parts(const SmallVector<ExprId>& roots);
   Cost cost(const SmallVector<ExprId>& roots);
+  /// The buffer of each part that reads one.
+  SmallVector<BufferId> sources_of(ExprId root);
 
   /// Rebuilds an expression from the bottom up. `change` gets each part with its inputs already
   /// replaced, and gives the id that replaces it, or null to give up.
@@ -85,7 +87,16 @@ class Expressions {
  private:
   static constexpr size_t kChunkSize = 256;
 
+  /// What is asked of one expression again and again. A size of zero means that nobody has yet.
+  struct Summary {
+    Cost cost;
+    /// In `sources_`, where it has `cost.loads` of them.
+    uint32_t first_source = 0;
+  };
+
   void collect(ExprId id, Parts& order);
+  Cost cost_of(const Parts& parts) const;
+  const Summary& summary_of(ExprId root);
 
   std::vector<std::vector<Expr>> chunks_;
   IdTable ids_;
@@ -95,6 +106,8 @@ class Expressions {
   std::vector<uint32_t> met_;
   std::vector<ExprId> replacement_;
   uint32_t traversal_ = 0;
+  std::vector<Summary> summaries_;
+  std::vector<BufferId> sources_;
 };
 
 }  // namespace mlx_like::plan

@@ -6,6 +6,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/ties.h"
+#include "mlx_like/plan/lower/call_bodies.h"
 #include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
@@ -131,49 +132,21 @@ class Flattener {
     return graph_.items.emplace_back(std::move(item)).position;
   }
 
-  /// The body is built on placeholders, so that it cannot see, and fold in, a literal's value.
   ItemId add_body(const Item& call) {
-    std::unordered_map<const Node*, ItemId> item_of;
-    Inputs placeholders;
-    for (size_t i = 0; i < call.inputs.size(); ++i) {
-      const Node& input = *call.node->inputs[i];
-      placeholders.push_back(make_node(primitives::input, input.shape, input.dtype, {}, {}));
-      item_of[placeholders.back().get()] = call.inputs[i];
-    }
-    const Node* result = graph_.bodies.emplace_back(expand_call(*call.node, placeholders)).get();
-
-    std::vector<const Node*> stack{result};
-    while (!stack.empty()) {
-      const Node* node = stack.back();
-      const auto* missing =
-          std::find_if(node->inputs.begin(), node->inputs.end(),
-                       [&](const NodeRef& n) { return !item_of.contains(n.get()); });
-      if (missing != node->inputs.end()) {
-        stack.push_back(missing->get());
-        continue;
-      }
-      stack.pop_back();
-      if (item_of.contains(node)) continue;
-      check_free_of_extents(*call.node, *node);
+    const CallBody& body = call_bodies_.of(*call.node, graph_.bodies);
+    SmallVector<ItemId, 64> item_of(call.inputs.begin(), call.inputs.end());
+    for (const auto& [node, inputs] : body.parts) {
       Item item{node, call.origin};
       if (node->is_literal()) item.parameters = {symbols_.constant(node->parameters[0])};
-      for (const NodeRef& input : node->inputs) item.inputs.push_back(item_of[input.get()]);
-      item_of[node] = add(std::move(item));
+      for (const uint32_t input : inputs) item.inputs.push_back(item_of[input]);
+      item_of.push_back(add(std::move(item)));
     }
-    return item_of[result];
-  }
-
-  static void check_free_of_extents(const Node& call, const Node& part) {
-    const Primitive& primitive = *part.primitive;
-    if (primitive.has_free_shape() || primitive.kind == Kind::slice_update ||
-        primitive.kind == Kind::input) {
-      fail<std::logic_error>(call.primitive->name, "A call's body cannot use `", primitive.name,
-                             "`. Build that part outside, and pass it in.");
-    }
+    return item_of[body.result];
   }
 
   Symbols& symbols_;
   Ancestry& ancestry_;
+  CallBodies call_bodies_;
   FlatGraph graph_;
   /// By the entry of a function call that has several.
   std::unordered_map<uint32_t, std::vector<ItemId>> results_;

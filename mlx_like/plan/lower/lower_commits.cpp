@@ -35,6 +35,7 @@ std::optional<Value> CommitLowering::lower(const Item& item) {
 }
 
 void CommitLowering::note_defined(ItemId id) {
+  if (copies_.empty()) return;
   const auto copy = copies_.find(id);
   const std::optional<Stream>& stream = values_[id].stream;
   if (copy == copies_.end() || !stream) return;

@@ -129,19 +129,25 @@ Value lower_concatenate(const Lowering& l) {
   Symbols& symbols = l.symbols;
   const auto axis = static_cast<size_t>(l.node.attributes[0]);
   Syms shape = l.values[l.item.inputs[0]].shape;
-  Sym total = symbols.zero();
-  for (const ItemId input : l.item.inputs) total = symbols.add(total, l.values[input].shape[axis]);
-  shape[axis] = symbols.extent(total);
+  // Where each input starts, and where the last ends. A folded loop's stack has gaps, and says so.
+  Syms places = l.item.parameters;
+  if (places.empty()) {
+    places.push_back(symbols.zero());
+    for (const ItemId input : l.item.inputs)
+      places.push_back(symbols.add(places.back(), l.values[input].shape[axis]));
+  }
+  shape[axis] = symbols.extent(places.back());
   if (l.values.is_empty(shape)) return l.zeros(shape);
 
   const BufferId buffer = l.draft.new_buffer(shape, l.node.dtype);
   l.draft.buffers[buffer].is_written_in_parts = true;
   Syms starts(shape.size(), symbols.zero());
   const Syms steps(shape.size(), symbols.one());
-  for (const ItemId input : l.item.inputs) {
+  for (size_t i = 0; i < l.item.inputs.size(); ++i) {
+    const ItemId input = l.item.inputs[i];
+    starts[axis] = places[i];
     if (!l.values.is_empty(l.values[input].shape))
       store_slice(l, input, buffer, shape, starts, steps, Writes::piece);
-    starts[axis] = symbols.add(starts[axis], l.values[input].shape[axis]);
   }
   return l.whole(buffer, shape);
 }

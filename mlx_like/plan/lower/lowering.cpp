@@ -4,7 +4,6 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/plan/lower/debugging.h"
-#include "mlx_like/plan/lower/epilogues.h"
 #include "mlx_like/plan/lower/lower_commits.h"
 
 namespace mlx_like::plan {
@@ -93,25 +92,27 @@ Value lower_item(const Lowering& l) {
 
 }  // namespace
 
-void lower(const Walk& walk, FlatGraph graph, Draft& draft) {
-  if (!walk.is_debugged()) fold_epilogues(graph);
-  Values values(draft, graph.items);
-  CommitLowering commits(draft, values, graph.items);
-  for (const Item& item : graph.items) {
+void lower(const std::vector<Item>& items, Draft& draft, debug::Mode debug_mode,
+           const std::function<void(const Value&)>& note) {
+  Values values(draft, items);
+  CommitLowering commits(draft, values, items);
+  for (ItemId id = 0; id < items.size(); ++id) {
+    const Item& item = items[id];
     const Node& node = *item.node;
     const Lowering l{draft, draft.symbols, draft.expressions, values, item, node, node.stream};
     const bool is_computed = !item.is(Walk::kLeaf) && !node.is_literal();
     std::optional<DebuggedItem> debugged;
-    if (walk.is_debugged()) {
+    if (debug_mode != debug::Mode::off) {
       draft.node = item.origin;
-      if (is_computed) debugged.emplace(l, graph.items, walk.debug_mode);
+      if (is_computed) debugged.emplace(l, items, debug_mode);
     }
     std::optional<Value> of_commit = commits.lower(item);
     Value value = of_commit ? std::move(*of_commit) : lower_item(l);
     if (is_computed) value.stream = node.stream;
     values.define(std::move(value));
     if (debugged) debugged->finish();
-    commits.note_defined(static_cast<ItemId>(&item - graph.items.data()));
+    commits.note_defined(id);
+    if (note) note(values[id]);
   }
   commits.finish();
   // Chunks take turns with their nodes.

@@ -5,8 +5,9 @@
 
 namespace mlx_like::plan {
 
-/// Lowers the whole walk, whose items are in `graph`, into an empty draft.
-void lower(const Walk& walk, FlatGraph graph, Draft& draft);
+/// Lowers the items into an empty draft, and shows each one's value to `note` once it is defined.
+void lower(const std::vector<Item>& items, Draft& draft, debug::Mode debug_mode,
+           const std::function<void(const Value&)>& note = {});
 
 /// What a rule works with. A rule returns the item's value, whose stream the caller fills in.
 struct Lowering {

@@ -44,7 +44,7 @@ void Values::define(Value value) {
     let_go_if_unused(input);
   }
 
-  const Stream stream = item.node->stream;
+  const Stream& stream = item.node->stream;
   if (item.is(Walk::kHeld)) {
     if (draft_.buffers[in_memory(id, stream).buffer].is_padded) in_row_major(id, stream);
     const Expr& load = expr_of(id);
@@ -55,7 +55,7 @@ void Values::define(Value value) {
   let_go_if_unused(id);
 }
 
-const Value& Values::on(ItemId id, Stream stream) {
+const Value& Values::on(ItemId id, const Stream& stream) {
   const Value& value = slots_[id].value;
   if (value.stream && *value.stream != stream) in_memory(id, stream);
   return value;
@@ -81,10 +81,11 @@ bool Values::crosses_narrow(ItemId id, Device device) {
          is_row_major(symbols, load.layout, value.shape);
 }
 
-ExprId Values::broadcast(ItemId id, Stream stream, const Syms& shape, const AxisMap& axes) {
+ExprId Values::broadcast(ItemId id, const Stream& stream, const Syms& shape, const AxisMap& axes) {
   Symbols& symbols = draft_.symbols;
   const Value& value = crosses_narrow(id, stream.device) ? (*this)[id] : on(id, stream);
   compact_for(id, stream.device);
+  if (value.shape == shape && axes == trailing_axes(shape.size(), shape.size())) return value.expr;
   const Syms aligned = pick(value.shape, axes, symbols.one());
   bool repeats = false;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -95,11 +96,13 @@ ExprId Values::broadcast(ItemId id, Stream stream, const Syms& shape, const Axis
   return draft_.expressions.viewed(value.expr, axes, symbols.zero());
 }
 
-void Values::make_room_for(const SmallVector<ItemId, 3>& inputs, Stream stream) {
+void Values::make_room_for(const SmallVector<ItemId, 3>& inputs, const Stream& stream) {
   const auto size_of_input = [this](ItemId id) {
     return draft_.expressions.cost({(*this)[id].expr}).size;
   };
-  for (size_t round = 0; round < inputs.size(); ++round) {
+  int apart = 0;
+  for (const ItemId input : inputs) apart += size_of_input(input);
+  for (size_t round = 0; apart > kMaxInputSize && round < inputs.size(); ++round) {
     SmallVector<ExprId> all;
     for (const ItemId input : inputs) all.push_back((*this)[input].expr);
     if (draft_.expressions.cost(all).size <= kMaxInputSize) break;
@@ -108,9 +111,10 @@ void Values::make_room_for(const SmallVector<ItemId, 3>& inputs, Stream stream) 
                           [&](ItemId a, ItemId b) { return size_of_input(a) < size_of_input(b); }),
         stream);
   }
+  if (stream.device.type != Device::gpu) return;
   // Storing an input helps only if it gathers several buffers into one.
   for (const ItemId input : inputs) {
-    if (draft_.sources_of((*this)[input].expr).size() < 2) continue;
+    if (draft_.expressions.cost({(*this)[input].expr}).loads < 2) continue;
     SmallVector<BufferId> touched;
     for (const ItemId any : inputs) {
       for (const BufferId source : draft_.sources_of((*this)[any].expr)) touched.push_back(source);
@@ -120,24 +124,25 @@ void Values::make_room_for(const SmallVector<ItemId, 3>& inputs, Stream stream) 
   }
 }
 
-const Expr& Values::in_memory(ItemId id, Stream stream) {
+const Expr& Values::in_memory(ItemId id, const Stream& stream) {
   if (!is_stored(id)) store_on(id, (*this)[id].stream.value_or(stream));
   return expr_of(id);
 }
 
-const Expr& Values::in_row_major(ItemId id, Stream stream) {
+const Expr& Values::in_row_major(ItemId id, const Stream& stream) {
   const Expr& load = in_memory(id, stream);
   if (!is_row_major(draft_.symbols, load.layout, (*this)[id].shape)) store_on(id, stream);
   return expr_of(id);
 }
 
-const Expr& Values::in_memory(ItemId id, Stream stream, OperandLayout layout_wanted) {
+const Expr& Values::in_memory(ItemId id, const Stream& stream, OperandLayout layout_wanted) {
   if (!lies(draft_.symbols, in_memory(id, stream), (*this)[id].shape, layout_wanted))
     store_on(id, stream);
   return expr_of(id);
 }
 
-BufferId Values::to_overwrite(ItemId target, const SmallVector<ItemId, 3>& others, Stream stream) {
+BufferId Values::to_overwrite(ItemId target, const SmallVector<ItemId, 3>& others,
+                              const Stream& stream) {
   Symbols& symbols = draft_.symbols;
   const Value& value = on(target, stream);
   const Sym bytes =
@@ -171,7 +176,7 @@ BufferId Values::to_overwrite(ItemId target, const SmallVector<ItemId, 3>& other
   return copy;
 }
 
-ExprId Values::store(ExprId expr, const Syms& shape, Stream stream) {
+ExprId Values::store(ExprId expr, const Syms& shape, const Stream& stream) {
   const Dtype dtype = draft_.expressions[expr].dtype;
   const BufferId buffer = draft_.new_buffer(shape, dtype);
   const Layout layout = row_major(draft_.symbols, shape);
@@ -183,7 +188,7 @@ bool Values::is_empty(const Syms& shape) const {
   return std::find(shape.begin(), shape.end(), draft_.symbols.zero()) != shape.end();
 }
 
-void Values::store_on(ItemId id, Stream stream) {
+void Values::store_on(ItemId id, const Stream& stream) {
   Value& value = slots_[id].value;
   const ExprId load = store(value.expr, value.shape, stream);
   // A held value has been promised its first place, and keeps a claim on that too.

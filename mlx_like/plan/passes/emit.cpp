@@ -1,7 +1,6 @@
 #include "mlx_like/plan/passes/emit.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "mlx_like/runtime/step_accesses.h"
 
@@ -33,10 +32,46 @@ bool can_merge(Symbols& symbols, const FusedStep& step, size_t outer, size_t inn
   return std::all_of(step.operands.begin(), step.operands.end(), merges);
 }
 
+/// One of each, so that a backend can prepare equal steps once.
+class Programs {
+ public:
+  std::shared_ptr<const Program> share(const Program& program) {
+    const auto next = static_cast<uint32_t>(all_.size());
+    const uint32_t id = ids_.find_or_add(hash_of(program), next,
+                                         [&](uint32_t known) { return *all_[known] == program; });
+    if (id == next) all_.push_back(std::make_shared<const Program>(program));
+    return all_[id];
+  }
+
+ private:
+  IdTable ids_;
+  std::vector<std::shared_ptr<const Program>> all_;
+};
+
+/// For some expressions, an instruction's number. A kernel has too few to repay a table.
+class Numbers {
+ public:
+  std::optional<uint16_t> find(ExprId id) const {
+    const ExprId* found = std::ranges::find(ids_, id);
+    return found == ids_.end() ? std::nullopt : std::optional(numbers_[found - ids_.begin()]);
+  }
+
+  uint16_t add(ExprId id, uint16_t number) {
+    ids_.push_back(id);
+    numbers_.push_back(number);
+    return number;
+  }
+
+ private:
+  Parts ids_;
+  SmallVector<uint16_t, kMaxKernelSize> numbers_;
+};
+
 class ProgramWriter {
  public:
   ProgramWriter(Draft& draft, const Kernel& kernel)
       : symbols_(draft.symbols), expressions_(draft.expressions), kernel_(kernel) {
+    program_.instructions.reserve(kMaxKernelSize / 2);
     const size_t rank = kernel.space.size();
     axes_ = axes_without(kernel.reduced, rank);
     if (axes_.empty()) axes_.push_back(kNewAxis);
@@ -45,11 +80,11 @@ class ProgramWriter {
     axes_.append(row.begin(), row.end());
   }
 
-  FusedStep write() {
+  FusedStep write(Programs& programs) {
     step_.extents = pick(kernel_.space, axes_, symbols_.one());
     for (const Store& store : kernel_.stores) {
       for (const ExprId id : expressions_.parts({store.value})) {
-        if (!number_of_.contains(id) && !byte_of_.contains(id)) add_value(id);
+        if (!number_of_.find(id) && !byte_of_.find(id)) add_value(id);
       }
       add_store(store);
     }
@@ -58,7 +93,7 @@ class ProgramWriter {
     program_.reduced_rank = program_.rank - static_cast<int>(kept_rank_);
     program_.operand_count = static_cast<int>(step_.operands.size());
     program_.scalar_count = static_cast<int>(step_.scalars.size());
-    step_.program = std::make_shared<const Program>(std::move(program_));
+    step_.program = programs.share(program_);
     return std::move(step_);
   }
 
@@ -84,7 +119,7 @@ class ProgramWriter {
       instruction.slot = static_cast<uint16_t>(step_.scalars.size());
       step_.scalars.push_back(expr.layout.offset);
     }
-    (is_byte ? byte_of_ : number_of_)[id] = append(instruction);
+    (is_byte ? byte_of_ : number_of_).add(id, append(instruction));
   }
 
   uint16_t append(const Instruction& instruction) {
@@ -94,18 +129,18 @@ class ProgramWriter {
 
   /// What a store or a bitcast takes.
   uint16_t bits_of(ExprId id) const {
-    const auto byte = byte_of_.find(id);
-    return byte != byte_of_.end() ? byte->second : number_of_.at(id);
+    const std::optional<uint16_t> byte = byte_of_.find(id);
+    return byte ? *byte : number_of_.find(id).value();
   }
 
   /// What everything else takes.
   uint16_t value_of(ExprId id) {
-    if (const auto known = number_of_.find(id); known != number_of_.end()) return known->second;
-    const uint16_t byte = byte_of_.at(id);
+    if (const auto known = number_of_.find(id)) return *known;
+    const uint16_t byte = byte_of_.find(id).value();
     Instruction truth{Code::apply, bool_, Op::cast};
     truth.per_row = program_.instructions[byte].per_row;
     truth.inputs[truth.input_count++] = byte;
-    return number_of_[id] = append(truth);
+    return number_of_.add(id, append(truth));
   }
 
   void add_store(const Store& store) {
@@ -146,10 +181,10 @@ class ProgramWriter {
   size_t kept_rank_;
   Program program_;
   FusedStep step_;
-  std::unordered_map<ExprId, uint16_t> number_of_;
+  Numbers number_of_;
   /// A bool from memory or from a bitcast may be any byte, and is true unless that is zero. The
   /// program moves it as uint8, and converts it only to compute with it.
-  std::unordered_map<ExprId, uint16_t> byte_of_;
+  Numbers byte_of_;
 };
 
 /// A kernel whose reductions have all been dropped is a plain sweep again.
@@ -168,14 +203,16 @@ std::vector<PlacedStep> emit(Draft& draft) {
   for (const Result& result : draft.results) needed[result.buffer] = true;
   for (const BufferId buffer : draft.kept) needed[buffer] = true;
 
+  Programs programs;
   std::vector<PlacedStep> steps;
+  steps.reserve(draft.steps.size());
   for (size_t i = draft.steps.size(); i-- > 0;) {
     auto& work = draft.steps[i].work;
     if (Kernel* kernel = std::get_if<Kernel>(&work)) {
       std::erase_if(kernel->stores, [&](const Store& store) { return !needed[store.buffer]; });
       if (kernel->stores.empty()) continue;
-      if (!reduces(draft, *kernel)) kernel->reduced = 0;
-      work = Work(ProgramWriter(draft, *kernel).write());
+      if (kernel->reduced != 0 && !reduces(draft, *kernel)) kernel->reduced = 0;
+      work = Work(ProgramWriter(draft, *kernel).write(programs));
     }
     Work& step = std::get<Work>(work);
     bool is_needed = false;

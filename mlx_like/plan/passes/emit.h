@@ -15,7 +15,7 @@ struct PlacedStep {
 };
 
 /// Finishes the draft's steps: it drops every store that nothing reads, and writes each kernel as a
-/// program.
+/// program. Equal programs are one object.
 std::vector<PlacedStep> emit(Draft& draft);
 
 }  // namespace mlx_like::plan

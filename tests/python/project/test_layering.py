@@ -17,7 +17,7 @@ LAYERS = [
 # The rooms of a folder, from the bottom. Each includes only those before it.
 ROOMS = {
     "mlx_like/runtime": ["routines", "host", "streams", "memory", "spill", "tasks", "process"],
-    "mlx_like/plan": ["key", "lower", "chunks", "passes", "assemble", "run"],
+    "mlx_like/plan": ["key", "lower", "chunks", "passes", "loops", "assemble", "run"],
     "python/src": ["binding", "interop", "runtime", "array", "ops", "transforms"],
 }
 MOST_FILES_IN_A_FOLDER = 40

@@ -1,0 +1,167 @@
+#include "mlx_like/plan/loops/relocation.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <tuple>
+
+#include "mlx_like/runtime/host/interrupts.h"
+
+namespace mlx_like::plan {
+namespace {
+
+int earliest_of(Rounds rounds) { return std::countr_zero(rounds); }
+int latest_of(Rounds rounds) { return std::bit_width(unsigned{rounds}) - 1; }
+
+auto key_of(Formulas::Comparison comparison, Sym a, Sym b) {
+  if (comparison == Formulas::Comparison::equal && a > b) std::swap(a, b);
+  return std::tuple(comparison, a, b);
+}
+
+}  // namespace
+
+Relocation::Relocation(Draft& draft, const FoldedLoop& folded)
+    : draft_(draft),
+      folded_(folded),
+      iterations_(folded.loop.iterations),
+      symbols_(draft.symbols.count()),
+      buffers_(draft.buffers.size()) {
+  for (uint32_t family = 0; family < folded.progressions.size(); ++family) {
+    const auto of_round = [&](int round) {
+      return folded.progressions[family].at(folded.iteration_of(round));
+    };
+    for (int round = 0; round < kRounds; ++round) {
+      symbols_[of_round(round)] = {static_cast<Rounds>(1 << round), true, family,
+                                   round + 1 < kRounds ? of_round(round + 1) : kNone};
+    }
+  }
+  find_families();
+  for (const Formulas::Guard& guard : draft.symbols.guards()) {
+    if (rounds_of(guard) != 0) guards_.push_back(guard);
+  }
+}
+
+void Relocation::find_families() {
+  std::vector<Sym> formulas;
+  for (Sym id = draft_.symbols.parameter_count(); id < symbols_.size(); ++id) {
+    Formulas::Entry entry = draft_.symbols.formula_of(id);
+    Member& member = symbols_[id];
+    if (member.is_progression || entry.operation == Formulas::Operation::constant) continue;
+    member.rounds = rounds_of_symbol(entry.a) | rounds_of_symbol(entry.b);
+    if (member.rounds == 0) continue;
+    formulas.push_back(id);
+    entry.a = next_symbol(entry.a).value_or(kNone);
+    entry.b = next_symbol(entry.b).value_or(kNone);
+    member.next = draft_.symbols.find(entry).value_or(kNone);
+  }
+  std::ranges::stable_sort(formulas, {}, [&](Sym id) { return earliest_of(symbols_[id].rounds); });
+  for (const Sym id : formulas) {
+    Member& member = symbols_[id];
+    if (member.family == kNone) member.family = formula_families_++;
+    if (member.next != kNone) symbols_[member.next].family = member.family;
+  }
+}
+
+void Relocation::add_buffers(const std::array<BufferId, kRounds>& ids, const Loop::Part& part,
+                             int64_t place) {
+  for (int round = 0; round < kRounds; ++round) {
+    buffers_[ids[round]] = {.rounds = static_cast<Rounds>(1 << round),
+                            .family = static_cast<uint32_t>(buffer_families_.size()),
+                            .next = round + 1 < kRounds ? ids[round + 1] : kNone};
+  }
+  buffer_families_.push_back({ids, part, place});
+}
+
+std::optional<Sym> Relocation::next_symbol(Sym symbol) const {
+  const Member& member = symbols_[symbol];
+  if (member.rounds == 0) return symbol;
+  return member.next == kNone ? std::nullopt : std::optional(member.next);
+}
+
+std::optional<BufferId> Relocation::next_buffer(BufferId id) const {
+  const Member& member = buffers_[id];
+  if (member.rounds == 0) return id;
+  return member.next == kNone ? std::nullopt : std::optional(member.next);
+}
+
+bool Relocation::unfold(const std::vector<Item>& items) {
+  formulas_.assign(formula_families_ * iterations_, kNone);
+  std::vector<DraftBuffer>& buffers = draft_.buffers;
+  first_new_buffer_ = static_cast<BufferId>(buffers.size());
+  buffers.reserve(buffers.size() + buffer_families_.size() * (iterations_ - kRounds));
+  for (int64_t shift = 1; shift < iterations_ - 2; ++shift) {
+    for (const BufferFamily& family : buffer_families_) {
+      DraftBuffer& copy = buffers.emplace_back(buffers[family.ids[1]]);
+      copy.bytes = symbol(copy.bytes, shift);
+      copy.recipe.reset();
+      if (copy.leaf) copy.leaf = items[maker(family.ids[1], shift)].origin;
+    }
+  }
+  for (const BufferFamily& family : buffer_families_) {
+    for (int round = 1; round < kRounds; ++round) {
+      Sym& bytes = buffers[family.ids[round]].bytes;
+      if ((rounds_of_symbol(bytes) & kMiddleRound) != 0)
+        bytes = symbol(bytes, folded_.iteration_of(round) - round);
+    }
+  }
+  return unfold_guards();
+}
+
+Rounds Relocation::rounds_of(const Formulas::Guard& guard) const {
+  return rounds_of_symbol(guard.a) | rounds_of_symbol(guard.b);
+}
+
+// To ask every iteration all that any round was asked is more than enough.
+bool Relocation::unfold_guards() {
+  std::set<std::tuple<Formulas::Comparison, Sym, Sym>> implied;
+  for (const Formulas::Guard& guard : guards_) {
+    const std::optional<Sym> a = next_symbol(guard.a);
+    const std::optional<Sym> b = next_symbol(guard.b);
+    if (a && b) implied.insert(key_of(guard.comparison, *a, *b));
+  }
+  for (const Formulas::Guard& guard : guards_) {
+    InterruptWatch::poll();
+    if (implied.contains(key_of(guard.comparison, guard.a, guard.b))) continue;
+    const int64_t end = iterations_ - latest_of(rounds_of(guard));
+    for (int64_t shift = -earliest_of(rounds_of(guard)); shift < end; ++shift) {
+      if (!draft_.symbols.require(
+              {guard.comparison, guard.outcome, symbol(guard.a, shift), symbol(guard.b, shift)})) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+Sym Relocation::symbol(Sym symbol, int64_t shift) {  // NOLINT(misc-no-recursion)
+  const Member& member = symbols_[symbol];
+  if (member.rounds == 0) return symbol;
+  const int64_t iteration = earliest_of(member.rounds) + shift;
+  if (member.is_progression) return folded_.progressions[member.family].at(iteration);
+  Sym& made = formulas_[iteration * formula_families_ + member.family];
+  if (made == kNone) {
+    Formulas::Entry entry = draft_.symbols.formula_of(symbol);
+    entry.a = this->symbol(entry.a, shift);
+    entry.b = this->symbol(entry.b, shift);
+    made = draft_.symbols.append(entry);
+  }
+  return made;
+}
+
+BufferId Relocation::buffer(BufferId id, int64_t shift) const {
+  const Member& member = buffers_[id];
+  if (member.rounds == 0) return id;
+  const int64_t iteration = earliest_of(member.rounds) + shift;
+  const std::array<BufferId, kRounds>& ids = buffer_families_[member.family].ids;
+  if (iteration < 2) return ids[iteration];
+  if (iteration == iterations_ - 1) return ids.back();
+  return static_cast<BufferId>(first_new_buffer_ + (iteration - 2) * buffer_families_.size() +
+                               member.family);
+}
+
+ItemId Relocation::maker(BufferId id, int64_t shift) const {
+  const BufferFamily& family = buffer_families_[buffers_[id].family];
+  return family.part.item(earliest_of(buffers_[id].rounds) + shift, family.place);
+}
+
+}  // namespace mlx_like::plan
