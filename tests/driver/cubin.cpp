@@ -16,7 +16,8 @@ enum Attribute : uint8_t {
   max_threads = 0x05,
   frame_size = 0x11,
   parameter = 0x17,
-  registers = 0x2f
+  registers = 0x2f,
+  cluster = 0x3d
 };
 
 template <class T>
@@ -47,6 +48,7 @@ void add_records(std::string_view cubin, const Elf64_Shdr& section, KernelFacts&
       facts.registers = std::max(facts.registers, static_cast<int>(word(1)));
     if (rest[1] == frame_size) facts.local_bytes = std::max(facts.local_bytes, word(1));
     if (rest[1] == max_threads) facts.max_threads = word(0) * word(1) * word(2);
+    if (rest[1] == cluster) facts.blocks_in_cluster = word(0) * word(1) * word(2);
     if (rest[1] == parameter) {
       const size_t ordinal = word(1) & 0xFFFF;
       facts.parameter_bytes.resize(std::max(facts.parameter_bytes.size(), ordinal + 1));

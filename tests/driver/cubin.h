@@ -13,6 +13,7 @@ struct KernelFacts {
   uint32_t local_bytes = 0;
   uint32_t shared_bytes = 0;
   uint32_t max_threads = 1024;
+  uint32_t blocks_in_cluster = 1;
   std::vector<uint32_t> parameter_bytes;
 };
 

@@ -79,8 +79,14 @@ const KernelFacts& facts_of(CUfunction function) {
 }
 
 using Words = std::vector<uint64_t>;
-/// The parameters of each kernel. It also serves as its own executable form.
-using Graph = std::deque<Words>;
+
+struct Node {
+  /// No patch may change it.
+  uint32_t blocks_in_cluster;
+  Words parameters = {};
+};
+/// It also serves as its own executable form.
+using Graph = std::deque<Node>;
 
 Words words_of(const KernelFacts& facts, void** parameters) {
   Words words;
@@ -257,7 +263,9 @@ CUresult cuGraphDestroy(CUgraph graph) {
 }
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
                               const CUDA_KERNEL_NODE_PARAMS* kernel) {
-  *node = reinterpret_cast<CUgraphNode>(&reinterpret_cast<Graph*>(graph)->emplace_back());
+  Graph& nodes = *reinterpret_cast<Graph*>(graph);
+  nodes.push_back({facts_of(kernel->func).blocks_in_cluster});
+  *node = reinterpret_cast<CUgraphNode>(&nodes.back());
   return cuGraphExecKernelNodeSetParams(nullptr, *node, kernel);
 }
 CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
@@ -270,21 +278,23 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
 CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS* kernel) {
-  return give(reinterpret_cast<Words*>(node),
-              words_of(facts_of(kernel->func), kernel->kernelParams));
+  Node& patched = *reinterpret_cast<Node*>(node);
+  const KernelFacts& facts = facts_of(kernel->func);
+  if (facts.blocks_in_cluster != patched.blocks_in_cluster) return CUDA_ERROR_INVALID_VALUE;
+  return give(&patched.parameters, words_of(facts, kernel->kernelParams));
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
   static const bool shows = std::getenv("STAND_IN_SHOWS_GRAPHS") != nullptr;
   const Graph& graph = *reinterpret_cast<Graph*>(executable);
   if (shows) {
     std::printf("graph");
-    for (const Words& words : graph) {
-      for (const uint64_t word : words) std::printf(" %" PRIu64, word);
+    for (const Node& node : graph) {
+      for (const uint64_t word : node.parameters) std::printf(" %" PRIu64, word);
     }
     std::printf("\n");
     std::fflush(stdout);
   }
-  for (const Words& words : graph) raise_counters(words);
+  for (const Node& node : graph) raise_counters(node.parameters);
   return CUDA_SUCCESS;
 }
 // NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)

@@ -13,6 +13,8 @@ struct Grid {
   uint32_t threads_x = 1, threads_y = 1, threads_z = 1;
   /// Dynamic shared memory, up to all that the device lets a block have.
   uint32_t shared_bytes = 0;
+  /// As the kernel's __cluster_dims__ declares it.
+  uint32_t blocks_in_cluster = 1;
 
   bool is_one_block() const { return blocks_x == 1 && blocks_y == 1 && blocks_z == 1; }
   bool operator==(const Grid&) const = default;

@@ -68,6 +68,8 @@ void Replay::add(const Kernel& kernel, const Grid& grid, std::span<const uint64_
       std::ranges::equal(node.parameter, parameter)) {
     return;
   }
+  // The driver does not promise that a patch changes a node's clusters, so this takes a new graph.
+  if (node.grid.blocks_in_cluster != grid.blocks_in_cluster) built_count_ = 0;
   if (node.kernel.get() != &kernel) node.kernel = kernel.shared_from_this();
   node.grid = grid;
   node.parameter.assign(parameter.begin(), parameter.end());

@@ -68,6 +68,7 @@ class Replay {
   /// The executable graph is patched through the nodes of the graph that it was made from.
   CUgraph graph_ = nullptr;
   CUgraphExec executable_ = nullptr;
+  /// Of the graph's nodes, or zero if patches cannot bring it up to date.
   size_t built_count_ = 0;
 };
 

@@ -8,8 +8,8 @@
 namespace mlx_like::cuda {
 
 /// What steps that run back to back allow. It holds for every run, since the same buffers
-/// always share memory. A store over its own input (program.h) comes and goes, but its step needs
-/// the results of that input's other readers.
+/// always share memory. A store over its own input (plan/assemble/donations.h) comes and goes, but
+/// its step needs the results of that input's other readers.
 struct Overlaps {
   Overlaps(std::span<const Step> steps, const Arguments& arguments);
 

@@ -84,13 +84,12 @@ class DecodeLauncher final : public Launcher {
         .row_blocks = static_cast<int32_t>(ceil_div(division.rows, form_.rows))};
     const int64_t rows = std::min<int64_t>(division.rows, form_.rows);
     const int64_t inbox = division.cluster == 1 ? 0 : round_up(rows, division.cluster);
-    sweep_for(division.cluster)
-        .launch_with(
-            launch,
-            {.blocks_x = checked_blocks(division.blocks_per_part * division.parts),
-             .threads_x = form_.threads(),
-             .shared_bytes = static_cast<uint32_t>((rows * form_.warps + inbox) * partial_bytes_)},
-            parameters);
+    const Grid grid{
+        .blocks_x = checked_blocks(division.blocks_per_part * division.parts),
+        .threads_x = form_.threads(),
+        .shared_bytes = static_cast<uint32_t>((rows * form_.warps + inbox) * partial_bytes_),
+        .blocks_in_cluster = division.cluster};
+    sweep_for(division.cluster).launch_with(launch, grid, parameters);
     if (division.parts > 1) {
       merge_->launch_with(launch,
                           {.blocks_x = checked_blocks(division.result_rows),

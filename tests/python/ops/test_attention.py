@@ -179,6 +179,18 @@ def test_one_plan_decodes_batches_of_any_size(counted):
     assert [step(batch)["plan_misses"] for batch in (5, 9, 33)] == [0, 0, 0]
 
 
+def test_a_step_that_keeps_running_stays_right_as_its_batch_changes():
+    for batch in [2] * 5 + [20, 40, 80, 3]:
+        problem = Problem(1, 300, batch=batch)
+        q, k, v = problem.draw()
+        queries = [q * factor for factor in (1, 2, -1, -2)]
+        mx.eval(queries, k, v)
+        results = [problem.attend(each, k, v) for each in queries]
+        mx.eval(results)
+        for each, result in zip(queries, results, strict=True):
+            problem.check(result, problem.expected(each, k, v))
+
+
 def test_what_no_kernel_takes_is_composed_unless_that_is_refused():
     problem = Problem(5, 9, width=6, dtype="float32", mask="causal", window=3)
     operands = problem.draw()

@@ -123,6 +123,19 @@ def test_a_replayed_graph_has_the_scalars_of_its_own_run(run_on, monkeypatch):
     assert found == runs[3:]
 
 
+def test_a_batch_that_needs_another_size_of_cluster_gets_a_new_graph(run_on, monkeypatch):
+    monkeypatch.setenv("STAND_IN_SHOWS_GRAPHS", "1")
+    batches = [2] * 5 + [64, 65, 3]
+    source = f"""
+        for batch in {batches}:
+            x = cache = mx.array([[[[0.0] * 16] * 2] * 2] * batch, mx.bfloat16)
+            for _ in range(4):
+                x = mx.fast.scaled_dot_product_attention(x, cache, cache, scale=1)
+            mx.eval(x)
+    """
+    assert len(re.findall(r"(?m)^graph ", run_on(90, source))) == len(batches) - 3
+
+
 def test_later_segments_compile_beside_the_first(run_on, monkeypatch, tmp_path):
     monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
     source = f"""
