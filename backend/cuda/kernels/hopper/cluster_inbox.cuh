@@ -3,7 +3,7 @@
 // of the device's memory, which takes as long as a small kernel.
 #pragma once
 
-#include "mlx_like/base/numeric_types.h"
+#include "backend/cuda/kernels/hopper/phased_barrier.cuh"
 
 namespace mlx_like::cuda {
 
@@ -13,12 +13,12 @@ class ClusterInbox {
   /// Every thread of the cluster calls this and then `wait_for_the_others`, before any sends.
   __forceinline__ void expect(int floats) {
     __shared__ uint64_t counter;
-    counter_ = address_of(&counter);
+    counter_ = PhasedBarrier(&counter);
     if (threadIdx.x == 0) {
+      counter_.set_up(1);
       asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1;\n"
           "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;\n"
-          "fence.mbarrier_init.release.cluster;" ::"r"(counter_),
+          "fence.mbarrier_init.release.cluster;" ::"r"(counter_.address()),
           "r"(4 * floats)
           : "memory");
     }
@@ -33,7 +33,7 @@ class ClusterInbox {
   __forceinline__ void send(int rank, float* to, float value) const {
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
                      in_block(rank, address_of(to))),
-                 "f"(value), "r"(in_block(rank, counter_))
+                 "f"(value), "r"(in_block(rank, counter_.address()))
                  : "memory");
   }
 
@@ -46,7 +46,7 @@ class ClusterInbox {
           "mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0;\n"
           "selp.u32 %0, 1, 0, full; }"
           : "=r"(is_full)
-          : "r"(counter_)
+          : "r"(counter_.address())
           : "memory");
     }
   }
@@ -62,7 +62,7 @@ class ClusterInbox {
     return other;
   }
 
-  uint32_t counter_;
+  PhasedBarrier counter_;
 };
 
 }  // namespace mlx_like::cuda

@@ -2,7 +2,7 @@
 // and two groups of four warps take turns: one adds up its last step while the other multiplies.
 #pragma once
 
-#include "backend/cuda/kernels/hopper/bulk_copy.cuh"
+#include "backend/cuda/kernels/hopper/phased_barrier.cuh"
 #include "backend/cuda/kernels/hopper/warpgroup_products.cuh"
 #include "backend/cuda/kernels/split/product.cuh"
 
@@ -37,8 +37,8 @@ class GroupPipeline {
         warp_(__shfl_sync(warp::kAllLanes, warp::number(), 0)),
         group_(warp_ / kGroupWarps) {
     if (threadIdx.x < kStages) {
-      barriers().full[threadIdx.x].initialise(1);
-      barriers().empty[threadIdx.x].initialise(kProductThreads / kWarpSize);
+      full(threadIdx.x).set_up_for_bulk_copies(1);
+      empty(threadIdx.x).set_up_for_bulk_copies(kProductThreads / kWarpSize);
     }
     __syncthreads();
 #pragma unroll 1
@@ -48,7 +48,7 @@ class GroupPipeline {
 
   __forceinline__ void multiply_step(Sums& sums) {
     const uint32_t stage = step_ % kStages;
-    barriers().full[stage].wait(step_ / kStages);
+    full(stage).wait(step_ / kStages % 2);
     Rows rows(stage_at(stage));
     const uint64_t columns = descriptor_of(stage_at(stage) + kPanelBytes);
     await_turn();
@@ -62,7 +62,7 @@ class GroupPipeline {
     warp::commit_products();
     end_turn();
     warp::InGroups::finish<0>(sums);
-    if (warp::lane() == 0) barriers().empty[stage].arrive();
+    if (warp::lane() == 0) empty(stage).arrive();
     fill(step_ + kStages - 1);
     ++step_;
   }
@@ -75,13 +75,15 @@ class GroupPipeline {
   static constexpr int kGroupWarps = 4;
 
   struct Barriers {
-    PhasedBarrier full[kStages], empty[kStages];
+    uint64_t full[kStages], empty[kStages];
   };
 
   static __forceinline__ Barriers& barriers() {
     __shared__ Barriers all;
     return all;
   }
+  static PhasedBarrier full(uint32_t stage) { return PhasedBarrier(&barriers().full[stage]); }
+  static PhasedBarrier empty(uint32_t stage) { return PhasedBarrier(&barriers().empty[stage]); }
 
   static char* stage_at(uint32_t stage) {
     return reinterpret_cast<char*>(stages) + stage * kStageBytes;
@@ -107,17 +109,16 @@ class GroupPipeline {
   __forceinline__ void fill(uint32_t step) {
     if (warp_ != 0 || !feed_.has_more()) return;
     const uint32_t stage = step % kStages;
-    if (step >= kStages) barriers().empty[stage].wait(step / kStages - 1);
+    if (step >= kStages) empty(stage).wait((step / kStages - 1) % 2);
     if (warp::is_elected()) {
-      PhasedBarrier& full = barriers().full[stage];
-      full.arrive_and_expect(kStageBytes);
+      full(stage).arrive_and_expect(kStageBytes);
       constexpr int kRuns = Form::Cursor::kAdjacentRuns;
 #pragma unroll
       for (int run = 0; run < kPanelRuns; run += kRuns) {
-        full.start_copy(stage_at(stage) + run * kRunBytes, feed_.cursor.run_of_a(run),
-                        kRuns * kRunBytes);
+        full(stage).start_bulk_copy(stage_at(stage) + run * kRunBytes, feed_.cursor.run_of_a(run),
+                                    kRuns * kRunBytes);
       }
-      full.start_copy(stage_at(stage) + kPanelBytes, feed_.cursor.b, kPanelBytes);
+      full(stage).start_bulk_copy(stage_at(stage) + kPanelBytes, feed_.cursor.b, kPanelBytes);
     }
     feed_.advance();
   }

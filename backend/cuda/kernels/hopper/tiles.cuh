@@ -5,7 +5,7 @@
 // Each stage has a barrier that opens when it is full, and one that opens when it is free again.
 #pragma once
 
-#include "backend/cuda/kernels/hopper/stage_barrier.cuh"
+#include "backend/cuda/kernels/hopper/phased_barrier.cuh"
 #include "backend/cuda/kernels/hopper/tile_products.cuh"
 #include "backend/cuda/kernels/projection/tile_copies.cuh"
 #include "backend/cuda/kernels/projection/tile_sums.cuh"
@@ -69,8 +69,8 @@ class HopperTiles {
   };
 
   static bool is_copying() { return threadIdx.x >= kMultiplyingThreads; }
-  static StageBarrier full(int stage) { return StageBarrier(Layout::barriers() + 2 * stage); }
-  static StageBarrier free(int stage) { return StageBarrier(Layout::barriers() + 2 * stage + 1); }
+  static PhasedBarrier full(int stage) { return PhasedBarrier(Layout::barriers() + 2 * stage); }
+  static PhasedBarrier free(int stage) { return PhasedBarrier(Layout::barriers() + 2 * stage + 1); }
 
   template <int kRows>
   __forceinline__ void copy() const {
