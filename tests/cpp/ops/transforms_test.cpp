@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "mlx_like/graph/function_call.h"
 #include "tests/cpp/ops/checks.h"
 
 using namespace mlx_like;
@@ -9,11 +10,12 @@ namespace {
 
 using Arrays = std::vector<array>;
 
-/// How many nodes lie on the way through the first inputs.
+/// How many nodes lie on the way through the first inputs, with a compiled call as its operations.
 int depth_of(const array& a) {
+  CallViewer viewer;
   int depth = 0;
-  for (const Node* node = a.node().get(); !node->inputs.empty(); node = node->inputs[0].get())
-    ++depth;
+  for (const Node* node = viewer.see(a.node()).get(); !node->inputs.empty(); ++depth)
+    node = node->inputs[0].get();
   return depth;
 }
 
