@@ -91,7 +91,7 @@ struct Parameter<std::optional<T>> {
     if (argument.is_none()) return std::nullopt;
     return argument.as<T>();
   }
-  static std::string annotation() { return Parameter<T>::annotation() + " | None"; }
+  static std::string annotation() { return concat(Parameter<T>::annotation(), " | None"); }
 };
 
 /// A shape or a list of axes.
