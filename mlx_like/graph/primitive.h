@@ -60,8 +60,8 @@ struct Primitive {
     /// (…, m, k) times (…, k, n), of the node's inexact dtype and of rank 2 or more each. The
     /// leading axes broadcast. With half inputs, the node may be float32.
     matmul,
-    /// Runs the node's action, and is the bytes of all its outputs. Attribute: whether the inputs
-    /// must be row-major.
+    /// Runs the node's action, and is the bytes of all its outputs. Attributes: whether the inputs
+    /// must be row-major, and whether it is a host call.
     action,
     /// A backend's routine (routine_node.h): its one output, or the bytes of several.
     routine,

@@ -60,8 +60,8 @@ struct StatusWord {
 /// A fused kernel, free of extents, strides, addresses and scalar values.
 ///
 /// It runs at every point of a space of `rank` axes. The last `reduced_rank` of them form a row,
-/// and at least one axis is not reduced. Each operand belongs to exactly one instruction, and no
-/// element that a program stores is read by it, or stored twice.
+/// and at least one axis is not reduced. Each operand belongs to exactly one instruction. No
+/// element is stored twice. One that is stored may be loaded only before that, by the same point.
 struct Program {
   int rank = 1;
   int reduced_rank = 0;
