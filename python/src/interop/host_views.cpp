@@ -7,11 +7,23 @@
 #include <utility>
 #include <vector>
 
+#include "mlx_like/graph/contents.h"
 #include "mlx_like/ops/views.h"
 #include "python/src/binding/gil.h"
 #include "python/src/interop/view_layout.h"
 
 namespace mlx_like::python {
+
+namespace {
+
+/// For an array whose bytes were read. A forked child has no pinned memory, and another framework
+/// may write to its own.
+bool lies_in_plain_memory(const array& value) {
+  const BufferRef& buffer = value.node()->contents.load(std::memory_order_acquire)->host_buffer;
+  return buffer && buffer->place() == Place{};
+}
+
+}  // namespace
 
 /// Owned by the views that share it.
 struct HostCopy {
@@ -24,7 +36,7 @@ struct HostCopy {
         strides(layout.strides),
         is_read_only(size < value.nbytes()) {
     if (!order.empty()) elements = layout.elements;
-    if (is_read_only && !layout.is_shared) return;
+    if (is_read_only && lies_in_plain_memory(layout.elements)) return;
     memory = std::make_unique_for_overwrite<char[]>(size);
     if (size > 0) std::memcpy(memory.get(), unchanged, size);
   }

@@ -45,8 +45,7 @@ ViewLayout layout_of(const array& value, ViewRequest request) {
   if (repeats ? request.writes : !is_row_major(sorted_shape, sorted_strides)) return dense;
 
   ViewLayout layout{transpose(slice(value, Shape(shape.size(), 0), distinct), axes),
-                    std::vector<int>(shape.size()), Strides(shape.size()),
-                    contents.storage->home()->is_shared()};
+                    std::vector<int>(shape.size()), Strides(shape.size())};
   const Strides steps = byte_strides_of(layout.elements);
   for (int place = 0; place < value.ndim(); ++place) {
     const int axis = axes[place];

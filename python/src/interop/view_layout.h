@@ -19,8 +19,6 @@ struct ViewLayout {
   std::vector<int> order;
   /// In bytes.
   Strides strides;
-  /// Whether another framework may write to `elements`.
-  bool is_shared = false;
 };
 
 /// A transpose or a broadcast keeps its strides if the request allows. It computes the array.
