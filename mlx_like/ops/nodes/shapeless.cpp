@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like::nodes {
@@ -17,6 +18,7 @@ constexpr size_t kAttributesBeforeExtents = 4;
 
 ShapelessScope::ShapelessScope(bool is_shapeless, Shape suspects)
     : suspects_(std::move(suspects)),
+      trace_(claiming_trace()),
       outer_(std::exchange(innermost, is_shapeless ? this : nullptr)) {}
 
 ShapelessScope::~ShapelessScope() { innermost = outer_; }
@@ -25,6 +27,11 @@ bool ShapelessScope::is_active() { return innermost != nullptr; }
 
 bool ShapelessScope::trusts(int64_t number) {
   return is_active() && std::ranges::count(innermost->suspects_, number) == 0;
+}
+
+void ShapelessScope::note_read_of(const array& a) {
+  if (!is_active() || innermost->suspects_.empty() || a.ndim() == 0) return;
+  if (a.node()->trace >= innermost->trace_) note_use_of_extents();
 }
 
 Regrouping Regrouping::of_all(const Shape& input, const Shape& extents) {

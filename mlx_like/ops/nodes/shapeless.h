@@ -21,9 +21,13 @@ class ShapelessScope {
   static bool is_active();
   /// Whether one is active, and takes this number for a constant.
   static bool trusts(int64_t number);
+  /// For an array whose extents the program reads, and may compute with. If there are suspects,
+  /// which means that the function can be recorded again, it will be for each shape.
+  static void note_read_of(const array& a);
 
  private:
   const Shape suspects_;
+  const uint64_t trace_;
   const ShapelessScope* const outer_;
 };
 

@@ -10,6 +10,7 @@
 #include "mlx_like/ops/einsum.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 #include "mlx_like/ops/views.h"
 #include "python/src/array/dtypes.h"
 #include "python/src/array/operands.h"
@@ -60,7 +61,15 @@ PyGetSetDef property(const char* name, const char* doc) {
 
 const array& described(PyObject* self) { return as_object(self)->value; }
 
-nb::object shape_of(PyObject* self) { return shape_to_python(described(self).shape()); }
+/// For what tells the program an extent.
+const array& measured(PyObject* self) {
+  nodes::ShapelessScope::note_read_of(described(self));
+  return described(self);
+}
+
+nb::object shape_of(PyObject* self) { return shape_to_python(measured(self).shape()); }
+int64_t size_of_array(PyObject* self) { return measured(self).size(); }
+size_t bytes_of_array(PyObject* self) { return measured(self).nbytes(); }
 nb::object dtype_of_array(PyObject* self) { return dtype_to_python(described(self).dtype()); }
 nb::object at_of_array(PyObject* self) { return at_of(value_of(self)); }
 
@@ -123,7 +132,7 @@ struct ArrayIterator {
 };
 
 nb::object iterate(PyObject* self) {
-  if (described(self).ndim() == 0) fail<TypeError>("iter", "An array of rank 0 has no items.");
+  if (measured(self).ndim() == 0) fail<TypeError>("iter", "An array of rank 0 has no items.");
   return nb::cast(ArrayIterator{value_of(self)});
 }
 
@@ -183,9 +192,9 @@ PyTypeObject* make_array_type() {
       property<dtype_of_array>("dtype", "Dtype: The type of the elements."),
       property<device_of_array>("device", "Device: Where it is computed. This starts no work."),
       property<measure<&array::ndim>>("ndim", "int: The number of axes."),
-      property<measure<&array::size>>("size", "int: The number of elements."),
+      property<size_of_array>("size", "int: The number of elements."),
       property<measure<&array::itemsize>>("itemsize", "int: Bytes in one element."),
-      property<measure<&array::nbytes>>("nbytes", "int: Bytes in all the elements."),
+      property<bytes_of_array>("nbytes", "int: Bytes in all the elements."),
       property<derived<transpose>>("T", "array: The array with its axes reversed."),
       property<derived<matrix_transpose>>("mT", "array: The array with its last two axes swapped."),
       property<derived<real>>("real", "array: The real parts."),
@@ -261,6 +270,9 @@ void bind_array(nb::module_& m) {
       [](const array& self, Argument other) {
         return divide(operand_beside(other, self.dtype()), self, current_stream());
       });
+  def(type, "_frozen_shape(self, /)",
+      "The shape, for a fact that a shapeless recording may keep for other shapes.",
+      [](ArrayObject* self) { return shape_to_python(self->value.shape()); });
   def(type, "is_ready(self, /)",
       "Whether the value has been computed, or has failed. It neither waits nor starts any work.",
       [](ArrayObject* self) { return self->value.is_ready(); });

@@ -1,4 +1,5 @@
 #include "python/src/array/subscripts.h"
+#include "mlx_like/ops/nodes/shapeless.h"
 
 #include <algorithm>
 
@@ -142,6 +143,7 @@ Py_ssize_t length(PyObject* self) {
   return guarded([&]() -> Py_ssize_t {
     const array& value = as_object(self)->value;
     if (value.ndim() == 0) fail<TypeError>("len", "An array of rank 0 has no length.");
+    nodes::ShapelessScope::note_read_of(value);
     return value.shape()[0];
   });
 }

@@ -35,7 +35,7 @@ def floating_dtype(x: mx.array) -> mx.Dtype:
 
 def largest(x: mx.array, axis: int) -> mx.array:
     """The maximum as a constant, with the axis kept. It is 0 if the axis is empty."""
-    return mx.stop_gradient((mx.max if x.size > 0 else mx.sum)(x, axis, keepdims=True))
+    return mx.stop_gradient((mx.sum if 0 in x._frozen_shape() else mx.max)(x, axis, keepdims=True))
 
 
 def split_logsumexp(logits: mx.array, axis: int) -> tuple[mx.array, mx.array, mx.array]:

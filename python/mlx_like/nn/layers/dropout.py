@@ -33,7 +33,7 @@ class Dropout(_Dropout):
     """Zeroes each element with probability `p`."""
 
     def __call__(self, x: array) -> array:
-        return self._dropped(x, x.shape)
+        return self._dropped(x, x._frozen_shape())
 
 
 class Dropout2d(_Dropout):

@@ -55,7 +55,7 @@ class MultiHeadAttention(Module):
         q = self._heads(self.query_proj(queries))
         k = self._heads(self.key_proj(keys))
         v = self._heads(self.value_proj(values))
-        scale = math.sqrt(1 / q.shape[-1])
+        scale = math.sqrt(1 / q._frozen_shape()[-1])
         seen = mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask)
         return self.out_proj(seen.transpose(0, 2, 1, 3).flatten(-2, -1))
 
