@@ -47,6 +47,7 @@ void Walk::run(std::span<Node* const> roots, Destination destination) {
   parameters.clear();
   oldest_trace = TransformScope::oldest_active();
   debug_mode = debug::mode();
+  operation_count_ = 0;
   has_work_ = has_contiguous_ = false;
   for (Node* root : roots) {
     if (root->is_literal()) continue;
@@ -141,6 +142,7 @@ void Walk::encode(Entry& entry) {
 void Walk::encode_function(const Node& call, const GraphFunction& function) {
   structure.push_back(function.structure_id());
   parameters.insert(parameters.end(), function.parameters().begin(), function.parameters().end());
+  operation_count_ += function.body().operations.size();
   has_contiguous_ |= function.has_contiguous();
   if (function.results().size() > 1) shared_calls.push_back(call.walk_index);
   for (const uint32_t place : function.updated_inputs()) {

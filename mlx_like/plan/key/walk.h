@@ -70,6 +70,8 @@ struct Walk {
 
   bool is_debugged() const { return debug_mode != debug::Mode::off; }
   bool has_work() const { return has_work_; }
+  /// Its entries and its functions' operations, by which a plan takes its time.
+  size_t size() const { return entries.size() + operation_count_; }
   bool visited(const Node& node) const;
 
  private:
@@ -86,6 +88,7 @@ struct Walk {
   void encode_leaf(Entry& entry);
 
   std::vector<Frame> stack_;
+  size_t operation_count_ = 0;
   bool has_work_ = false;
   bool has_contiguous_ = false;
 };

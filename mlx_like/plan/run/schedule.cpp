@@ -58,7 +58,7 @@ void add_unsubmitted_leaves(const Walk& walk, Backlog& backlog) {
 std::shared_ptr<const Plan> plan_anew(const Walk& walk) {
   count(Counter::plan_misses);
   std::optional<InterruptWatch> watch;
-  if (walk.entries.size() > kManyNodes) watch.emplace();
+  if (walk.size() > kManyNodes) watch.emplace();
   return make_plan(walk);
 }
 
@@ -90,7 +90,7 @@ std::optional<Backlog> try_to_schedule(std::span<Node* const> roots, Destination
 
   std::shared_ptr<const Plan> plan = look_up();
   if (plan) count(Counter::plan_hits);
-  if (!plan && walk.has_work() && walk.entries.size() > kFewNodes) {
+  if (!plan && walk.has_work() && walk.size() > kFewNodes) {
     if (!may_take_long) return std::nullopt;
     plan_without_lock(*scheduler, snapshot, lock);
     plan = look_up();
