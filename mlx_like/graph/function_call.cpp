@@ -69,7 +69,8 @@ Inputs results_of_call(const std::shared_ptr<const GraphFunction>& function,
 }  // namespace
 
 bool may_call(std::span<const NodeRef> arguments, const Stream& stream) {
-  if (claiming_trace() != 0 || debug::mode() != debug::Mode::off || stream.state()->is_foreign) {
+  if (claiming_trace() != 0 || is_expanding_call() || debug::mode() != debug::Mode::off ||
+      stream.state()->is_foreign) {
     return false;
   }
   const uint64_t oldest = TransformScope::oldest_active();

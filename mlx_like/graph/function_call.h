@@ -33,7 +33,11 @@ inline const FunctionCall* as_function_call(const Node& node) {
   return as_function_call(const_cast<Node&>(node));
 }
 
-/// False if a transform, the debug mode or another framework's stream must see each operation.
+/// Whether the calling thread is building the body of a library's call.
+bool is_expanding_call();
+
+/// False if a transform, such a body, the debug mode or another framework's stream must see each
+/// operation.
 bool may_call(std::span<const NodeRef> arguments, const Stream& stream);
 
 /// The outputs of a plain function.

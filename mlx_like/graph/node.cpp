@@ -29,6 +29,8 @@ const char* origin_for(const Node& node) {
 
 uint64_t& claiming_trace() { return claim; }
 
+bool is_expanding_call() { return expanding != nullptr; }
+
 NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
                   Inputs inputs, Integers attributes, Integers parameters) {
   uint64_t trace = stream.state() != nullptr ? claim : 0;

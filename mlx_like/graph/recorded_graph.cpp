@@ -14,7 +14,7 @@ class RecordedGraph::Recorder {
   using Slot = GraphFunction::Slot;
   using enum GraphFunction::Table;
 
-  Recorder(RecordedGraph& recording, const TransformScope& trace, std::span<const NodeRef> sources,
+  Recorder(RecordedGraph& recording, const TransformScope* trace, std::span<const NodeRef> sources,
            Evaluated evaluated, Surroundings& surroundings)
       : recording_(recording), trace_(trace), evaluated_(evaluated), surroundings_(surroundings) {
     for (const NodeRef& source : sources)
@@ -48,7 +48,8 @@ class RecordedGraph::Recorder {
   }
 
   bool is_captured(const Node& node) const {
-    if (!trace_.may_reach(node) || node.primitive->kind == Primitive::Kind::input) return true;
+    if (trace_ != nullptr && !trace_->may_reach(node)) return true;
+    if (node.primitive->kind == Primitive::Kind::input) return true;
     if (evaluated_ == Evaluated::captured) return node.contents.load() != nullptr;
     // The process at the far end would not repeat its part.
     return node.action && node.action->action->role() == Action::Role::message;
@@ -84,7 +85,7 @@ class RecordedGraph::Recorder {
   }
 
   RecordedGraph& recording_;
-  const TransformScope& trace_;
+  const TransformScope* trace_;
   Evaluated evaluated_;
   Surroundings& surroundings_;
   std::unordered_map<const Node*, Slot> slots_;
@@ -94,9 +95,16 @@ class RecordedGraph::Recorder {
 RecordedGraph::RecordedGraph(const TransformScope& trace, std::span<const NodeRef> sources,
                              std::span<const NodeRef> outputs, Evaluated evaluated,
                              Surroundings& surroundings, std::span<const NodeRef> collectives) {
-  Recorder recorder(*this, trace, sources, evaluated, surroundings);
+  Recorder recorder(*this, &trace, sources, evaluated, surroundings);
   for (const NodeRef& collective : collectives) recorder.record(collective);
   for (const NodeRef& output : outputs) recorder.body.outputs.push_back(recorder.record(output));
+  function_ = std::make_shared<const GraphFunction>(std::move(recorder.body));
+}
+
+RecordedGraph::RecordedGraph(std::span<const NodeRef> sources, const NodeRef& output,
+                             Surroundings& surroundings) {
+  Recorder recorder(*this, nullptr, sources, Evaluated::captured, surroundings);
+  recorder.body.outputs.push_back(recorder.record(output));
   function_ = std::make_shared<const GraphFunction>(std::move(recorder.body));
 }
 

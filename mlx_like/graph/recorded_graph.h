@@ -29,6 +29,9 @@ class RecordedGraph {
   RecordedGraph(const TransformScope& trace, std::span<const NodeRef> sources,
                 std::span<const NodeRef> outputs, Evaluated evaluated, Surroundings& surroundings,
                 std::span<const NodeRef> collectives = {});
+  /// The same with no trace, for new nodes that nobody else has seen.
+  RecordedGraph(std::span<const NodeRef> sources, const NodeRef& output,
+                Surroundings& surroundings);
 
   /// The outputs, for arguments of the shapes and dtypes that the recording is for. Where it can,
   /// it makes one call (function_call.h), which costs by the arguments and not by the operations.

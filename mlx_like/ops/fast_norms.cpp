@@ -1,6 +1,7 @@
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
+#include "mlx_like/ops/nodes/composition.h"
 #include "mlx_like/ops/nodes/nodes.h"
 
 namespace mlx_like::fast {
@@ -28,40 +29,42 @@ NodeRef norm_body(const Node& call) {
 constexpr Primitive kRmsNorm{"rms_norm", Primitive::Kind::call, norm_body<false>};
 constexpr Primitive kLayerNorm{"layer_norm", Primitive::Kind::call, norm_body<true>};
 
-array normalised(const Primitive& norm, const array& x, const std::optional<array>& weight,
-                 const std::optional<array>& bias, double eps, StreamOrDevice s) {
-  if (x.ndim() == 0) fail(norm.name, "The input is a scalar, but needs an axis to normalise.");
+template <const Primitive& kNorm>
+array normalised(const array& x, const std::optional<array>& weight,
+                 const std::optional<array>& bias, double eps, Stream s) {
+  if (x.ndim() == 0) fail(kNorm.name, "The input is a scalar, but needs an axis to normalise.");
   const int64_t length = x.shape().back();
   Dtype dtype = x.dtype();
   const auto admit = [&](std::string_view name, const std::optional<array>& vector) {
     if (!vector) return;
     if (vector->ndim() != 1 || vector->size() != length) {
-      fail(norm.name, "The ", name, " has shape ", vector->shape(), ", but an input of shape ",
+      fail(kNorm.name, "The ", name, " has shape ", vector->shape(), ", but an input of shape ",
            x.shape(), " needs ", Shape{length}, ".");
     }
     dtype = promote_types(dtype, vector->dtype());
   };
   admit("weight", weight);
   admit("bias", bias);
-  if (!is_floating(dtype)) fail(norm.name, "This op is not defined for ", dtype, ".");
+  if (!is_floating(dtype)) fail(kNorm.name, "This op is not defined for ", dtype, ".");
 
   const Dtype wide = accumulator_of(dtype);
   Inputs inputs = nodes::inputs_of(x, literal(length, wide), literal(eps, wide));
   if (weight) inputs.push_back(weight->node());
   if (bias) inputs.push_back(bias->node());
-  return array(make_node(norm, x.shape(), dtype, to_stream(s), std::move(inputs),
+  return array(make_node(kNorm, x.shape(), dtype, std::move(s), std::move(inputs),
                          {weight ? 1 : 0, bias ? 1 : 0}));
 }
 
 }  // namespace
 
 array rms_norm(const array& x, const std::optional<array>& weight, double eps, StreamOrDevice s) {
-  return normalised(kRmsNorm, x, weight, std::nullopt, eps, s);
+  return nodes::composed<normalised<kRmsNorm>>(to_stream(s), x, weight, std::optional<array>(),
+                                               eps);
 }
 
 array layer_norm(const array& x, const std::optional<array>& weight,
                  const std::optional<array>& bias, double eps, StreamOrDevice s) {
-  return normalised(kLayerNorm, x, weight, bias, eps, s);
+  return nodes::composed<normalised<kLayerNorm>>(to_stream(s), x, weight, bias, eps);
 }
 
 }  // namespace mlx_like::fast

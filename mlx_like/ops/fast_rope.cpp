@@ -5,6 +5,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/joining.h"
+#include "mlx_like/ops/nodes/composition.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/slicing.h"
 #include "mlx_like/ops/views.h"
@@ -109,15 +110,19 @@ array rotated(const array& x, int64_t dims, bool traditional, std::optional<doub
   return concatenate({result, nodes::slice_axis(x, last, dims, x.shape().back(), s)}, last, s);
 }
 
+array rope_from(const array& x, int64_t dims, bool traditional, std::optional<double> base,
+                double scale, const array& offset, const std::optional<array>& freqs, Stream s) {
+  check_arguments(x, dims, base, freqs);
+  const array positions = positions_of(x, astype(offset, accumulator_of(x.dtype()), s), scale, s);
+  return rotated(x, dims, traditional, base, positions, freqs, s);
+}
+
 }  // namespace
 
 array rope(const array& x, int64_t dims, bool traditional, std::optional<double> base, double scale,
            int64_t offset, const std::optional<array>& freqs, StreamOrDevice s) {
-  check_arguments(x, dims, base, freqs);
-  const Stream stream = to_stream(s);
-  const array positions =
-      positions_of(x, literal(offset, accumulator_of(x.dtype())), scale, stream);
-  return rotated(x, dims, traditional, base, positions, freqs, stream);
+  return nodes::composed<rope_from>(to_stream(s), x, dims, traditional, base, scale,
+                                    literal(offset, accumulator_of(x.dtype())), freqs);
 }
 
 array rope(const array& x, int64_t dims, bool traditional, std::optional<double> base, double scale,
@@ -128,10 +133,7 @@ array rope(const array& x, int64_t dims, bool traditional, std::optional<double>
     fail(kRope.name, "The offset is ", offset.dtype(), " of shape ", offset.shape(),
          ", but must be an integer, or integers of shape ", Shape{x.shape(0)}, ".");
   }
-  const Stream stream = to_stream(s);
-  const array positions =
-      positions_of(x, astype(offset, accumulator_of(x.dtype()), stream), scale, stream);
-  return rotated(x, dims, traditional, base, positions, freqs, stream);
+  return nodes::composed<rope_from>(to_stream(s), x, dims, traditional, base, scale, offset, freqs);
 }
 
 }  // namespace mlx_like::fast

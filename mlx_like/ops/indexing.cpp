@@ -8,6 +8,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/logic.h"
+#include "mlx_like/ops/nodes/composition.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/reductions.h"
 #include "mlx_like/ops/views.h"
@@ -204,6 +205,14 @@ array diagonal_of(std::string_view op, const array& a, int64_t offset, int axis1
   return moveaxis(gathered(op, a, {from(row), from(column)}, {axis1, axis2}, s), 0, -1, s);
 }
 
+array taken_along(const array& a, const array& indices, int axis, Stream s) {
+  const int along = checked_axis("take_along_axis", axis, a.shape());
+  shape_along("take_along_axis", a, indices, along);
+  Selection selection = every_position(a.shape(), s);
+  selection.indices[along] = indices;
+  return gathered("take_along_axis", a, selection.indices, selection.axes, s);
+}
+
 }  // namespace
 
 array gather(const array& a, const std::vector<array>& indices, const std::vector<int>& axes,
@@ -265,11 +274,7 @@ array take(const array& a, int64_t index, StreamOrDevice s) {
 }
 
 array take_along_axis(const array& a, const array& indices, int axis, StreamOrDevice s) {
-  const int along = checked_axis("take_along_axis", axis, a.shape());
-  shape_along("take_along_axis", a, indices, along);
-  Selection selection = every_position(a.shape(), s);
-  selection.indices[along] = indices;
-  return gathered("take_along_axis", a, selection.indices, selection.axes, s);
+  return nodes::composed<taken_along>(to_stream(s), a, indices, axis);
 }
 
 array put_along_axis(const array& a, const array& indices, const array& values, int axis,

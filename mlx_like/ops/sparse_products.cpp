@@ -6,6 +6,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/joining.h"
+#include "mlx_like/ops/nodes/composition.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/nodes/projection.h"
 #include "mlx_like/ops/parts/codes.h"
@@ -148,32 +149,61 @@ array block_masked(const array& a, const std::optional<array>& mask, int64_t siz
   return multiply(kept, astype(factors, a.dtype(), s), s);
 }
 
+array packed_product(const array& x, const array& w, const array& scales,
+                     const std::optional<array>& biases, bool transpose, WeightFormat format,
+                     Stream s) {
+  constexpr std::string_view kOp = "quantized_matmul";
+  Projection p = quantized(kOp, x, w, scales, biases, transpose, format, s);
+  if (w.ndim() == 2) return p.apply(s);
+  if (x.ndim() == 1) p.x = expand_dims(p.x, 0, s);
+  const array product = gathered(kOp, p, {}, {}, s).apply(s);
+  return x.ndim() == 1 ? squeeze(product, -2, s) : product;
+}
+
+array gathered_product(const array& a, const array& b, const std::optional<array>& lhs_indices,
+                       const std::optional<array>& rhs_indices, Stream s) {
+  const Factors factors("gather_mm", a, b, s);
+  const Projection p = gathered("gather_mm", {factors.a, swapaxes(factors.b, -1, -2, s)},
+                                lhs_indices, rhs_indices, s);
+  return factors.without_added_axes(p.selector ? p.apply(s) : matmul(p.x, factors.b, s), s);
+}
+
+array gathered_packed_product(const array& x, const array& w, const array& scales,
+                              const std::optional<array>& biases,
+                              const std::optional<array>& lhs_indices,
+                              const std::optional<array>& rhs_indices, bool transpose,
+                              WeightFormat format, const std::optional<array>& global_scale,
+                              Stream s) {
+  constexpr std::string_view kOp = "gather_qmm";
+  Projection p = quantized(kOp, x, w, scales, biases, transpose, format, s);
+  codes::check_global_scale(kOp, global_scale, batch_of(w), format);
+  if (x.ndim() < 2) fail(kOp, "An input of shape ", x.shape(), " needs two axes or more.");
+  p = gathered(kOp, p, lhs_indices, rhs_indices, s);
+  if (!global_scale) return p.apply(s);
+
+  // Before this factor the sums may be too large for float16.
+  p.widens = true;
+  const array factors = p.selector ? expand_dims(take(*global_scale, *p.selector, s), {-2, -1}, s)
+                                   : squeeze(*global_scale, s);
+  const array gains = divide(factors, nodes::literal(codes::kLargestNvfp4, float32), s);
+  return astype(multiply(p.apply(s), gains, s), p.x.dtype(), s);
+}
+
 }  // namespace
 
 array quantized_matmul(const array& x, const array& w, const array& scales,
                        const std::optional<array>& biases, bool transpose,
                        std::optional<int> group_size, std::optional<int> bits,
                        std::string_view mode, StreamOrDevice s) {
-  constexpr std::string_view kOp = "quantized_matmul";
-  const Stream stream = to_stream(s);
-  const WeightFormat format = codes::checked_format(kOp, mode, group_size, bits);
-  Projection p = quantized(kOp, x, w, scales, biases, transpose, format, stream);
-  if (w.ndim() == 2) return p.apply(stream);
-  if (x.ndim() == 1) p.x = expand_dims(p.x, 0, stream);
-  const array product = gathered(kOp, p, {}, {}, stream).apply(stream);
-  return x.ndim() == 1 ? squeeze(product, -2, stream) : product;
+  const WeightFormat format = codes::checked_format("quantized_matmul", mode, group_size, bits);
+  return nodes::composed<packed_product>(to_stream(s), x, w, scales, biases, transpose, format);
 }
 
 array gather_mm(const array& a, const array& b, const std::optional<array>& lhs_indices,
                 const std::optional<array>& rhs_indices, bool /*sorted_indices*/,
                 StreamOrDevice s) {
-  const Stream stream = to_stream(s);
-  if (!lhs_indices && !rhs_indices) return matmul(a, b, stream);
-  const Factors factors("gather_mm", a, b, stream);
-  const Projection p = gathered("gather_mm", {factors.a, swapaxes(factors.b, -1, -2, stream)},
-                                lhs_indices, rhs_indices, stream);
-  return factors.without_added_axes(p.selector ? p.apply(stream) : matmul(p.x, factors.b, stream),
-                                    stream);
+  if (!lhs_indices && !rhs_indices) return matmul(a, b, s);
+  return nodes::composed<gathered_product>(to_stream(s), a, b, lhs_indices, rhs_indices);
 }
 
 array gather_qmm(const array& x, const array& w, const array& scales,
@@ -182,22 +212,9 @@ array gather_qmm(const array& x, const array& w, const array& scales,
                  std::optional<int> group_size, std::optional<int> bits, std::string_view mode,
                  const std::optional<array>& global_scale, bool /*sorted_indices*/,
                  StreamOrDevice s) {
-  constexpr std::string_view kOp = "gather_qmm";
-  const Stream stream = to_stream(s);
-  const WeightFormat format = codes::checked_format(kOp, mode, group_size, bits);
-  Projection p = quantized(kOp, x, w, scales, biases, transpose, format, stream);
-  codes::check_global_scale(kOp, global_scale, batch_of(w), format);
-  if (x.ndim() < 2) fail(kOp, "An input of shape ", x.shape(), " needs two axes or more.");
-  p = gathered(kOp, p, lhs_indices, rhs_indices, stream);
-  if (!global_scale) return p.apply(stream);
-
-  // Before this factor the sums may be too large for float16.
-  p.widens = true;
-  const array factors =
-      p.selector ? expand_dims(take(*global_scale, *p.selector, stream), {-2, -1}, stream)
-                 : squeeze(*global_scale, stream);
-  const array gains = divide(factors, nodes::literal(codes::kLargestNvfp4, float32), stream);
-  return astype(multiply(p.apply(stream), gains, stream), p.x.dtype(), stream);
+  const WeightFormat format = codes::checked_format("gather_qmm", mode, group_size, bits);
+  return nodes::composed<gathered_packed_product>(to_stream(s), x, w, scales, biases, lhs_indices,
+                                                  rhs_indices, transpose, format, global_scale);
 }
 
 array block_masked_mm(const array& a, const array& b, int block_size,

@@ -142,3 +142,46 @@ def test_threads_evaluate_and_drop_the_results_of_one_call():
         for _ in range(100):
             results = compiled(x)
             list(pool.map(settle, [results] * 6, range(6), draw.choices([True, False], k=6)))
+
+
+def turned(x, offset, stream=None):
+    return mx.fast.rope(x, 8, traditional=False, base=100, scale=1, offset=offset, stream=stream)
+
+
+def test_a_composed_op_tells_its_uses_apart():
+    x = mx.sin(mx.arange(96.0)).reshape(2, 2, 3, 8)
+    weight, rows = mx.arange(8.0), mx.array([[[[2], [0], [1]]]])
+    uses = [
+        lambda x: turned(x, 3),
+        lambda x: turned(x, 4),
+        lambda x: turned(x, mx.array([3, 5])),
+        lambda x: turned(x[:, :, :2], 3),
+        lambda x: turned(x.astype(mx.float16), 3),
+        lambda x: mx.fast.rope(x, 8, traditional=True, base=100, scale=1, offset=3),
+        lambda x: mx.fast.rope(x, 8, traditional=False, base=100, scale=2, offset=3),
+        lambda x: mx.fast.rope(x, 4, traditional=False, base=100, scale=1, offset=3),
+        lambda x: mx.fast.rms_norm(x, weight, 1),
+        lambda x: mx.fast.rms_norm(x, weight, 2),
+        lambda x: mx.fast.layer_norm(x, weight, None, 1),
+        lambda x: mx.fast.layer_norm(x, None, weight, 1),
+        lambda x: mx.take_along_axis(x, rows, 2),
+        lambda x: mx.take_along_axis(x, rows, 3),
+    ]
+    for use in 2 * uses:
+        # Under `compile` an op builds its own nodes.
+        assert mx.array_equal(use(x), mx.compile(use)(x))
+
+
+def test_a_composed_op_runs_on_the_stream_that_each_use_names(capsys):
+    x = mx.ones((1, 2, 8))
+    mx.eval(x)
+    for stream in [mx.new_stream(mx.cpu) for _ in range(2)]:
+        mx.explain(turned(x, 1, stream))
+        assert repr(stream) in capsys.readouterr().out
+
+
+def test_a_composed_op_checks_again_after_an_error_and_serves_many_shapes():
+    for _ in range(2):
+        with pytest.raises(ValueError, match="`dims` is 8"):
+            turned(mx.ones((1, 2, 6)), 0)
+    assert all(turned(mx.ones((1, n, 8)), 0).shape[1] == n for n in range(1, 1200))
