@@ -14,6 +14,7 @@ import mlx_like.core as mx
 
 from benchmarks import (
     bandwidth,
+    compiled,
     cpu_decoding,
     cpu_optimizer,
     decoding,
@@ -52,6 +53,7 @@ ON_THE_GPU: dict[str, Workload] = {
     "partitions": interop.partitions,
     "round-trip": interop.round_trip,
     "token": decoding.token,
+    "compiled": compiled.step,
     "misses": misses.misses,
     "beside-a-miss": misses.beside_a_miss,
     "one-kernel": bandwidth.one_kernel,
