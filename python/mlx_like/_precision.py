@@ -22,10 +22,14 @@ def rounded_once(formula: Callable[P, array]) -> Callable[P, array]:
 
     @functools.wraps(formula)
     def call(*args: P.args, **kwargs: P.kwargs) -> array:
+        wide: Callable[..., array] = formula
+        # A model's activations come this way, for every layer of every token.
+        if len(args) == 1 and not kwargs and isinstance(only := args[0], array):
+            dtype = only.dtype
+            return wide(only.astype(mx.float32)).astype(dtype) if dtype in _HALVES else wide(only)
         dtypes = {x.dtype for x in (*args, *kwargs.values()) if isinstance(x, array)}
         if _HALVES.isdisjoint(dtypes):
             return formula(*args, **kwargs)
-        wide: Callable[..., array] = formula
         result = wide(*map(widened, args), **{name: widened(x) for name, x in kwargs.items()})
         return result.astype(functools.reduce(mx.result_type, dtypes))
 

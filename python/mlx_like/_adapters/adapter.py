@@ -74,14 +74,25 @@ class FunctionAdapter(Adapter):
         signature.bind(**receiver, **dict.fromkeys(self.parameters))
         defaults = {name: each.default for name, each in signature.parameters.items()}
         substitute = self._substitute(module, functools.partial(original, **receiver))
+        known_defaults = {name: defaults[name] for name in self.parameters}
+
+        # Binding takes longer than the substitute, so it is done once for each form of a call.
+        @functools.cache
+        def places_of(count: int, keywords: tuple[str, ...]) -> dict[str, Any]:
+            places = {name: count + place for place, name in enumerate(keywords)}
+            return signature.bind(*range(count), **places).arguments
 
         @functools.wraps(original)
         def adapted(*args: Any, **kwargs: Any) -> Any:
-            given = signature.bind(*args, **kwargs).arguments
-            given.pop("self", None)
-            known = {name: given.pop(name, defaults[name]) for name in self.parameters}
-            is_known = all(value is defaults[name] for name, value in given.items())
-            results = substitute(**known) if is_known else None
+            values, known = (*args, *kwargs.values()), known_defaults.copy()
+            for name, place in places_of(len(args), tuple(kwargs)).items():
+                if name in known:
+                    known[name] = values[place]
+                elif name != "self" and not (
+                    type(place) is int and values[place] is defaults[name]
+                ):
+                    return original(*args, **kwargs)
+            results = substitute(**known)
             return original(*args, **kwargs) if results is None else results
 
         return adapted

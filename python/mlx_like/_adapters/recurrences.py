@@ -12,11 +12,11 @@ Outputs = tuple[mx.array, mx.array] | None
 
 # Beyond it, mx.fast goes token by token in plain ops too.
 _MAX_WIDTH = 256
+_FLOATS = frozenset({mx.float16, mx.bfloat16, mx.float32})
 
 
 def _suit(*arrays: mx.array) -> bool:
-    floats = (mx.float16, mx.bfloat16, mx.float32)
-    return all(array.dtype in floats and 0 < array.size < 2**31 for array in arrays)
+    return all(array.dtype in _FLOATS and 0 < array.size < 2**31 for array in arrays)
 
 
 def _have_kernels(state: mx.array | None, *rows: mx.array) -> bool:

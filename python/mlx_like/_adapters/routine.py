@@ -1,6 +1,5 @@
 """Puts an op of `mx.fast` in the place of a package's recurrence in plain ops."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -33,9 +32,10 @@ class RoutineAdapter(FunctionAdapter):
 
         def substitute(**arguments: Any) -> Any:
             # The fallback may broadcast what the op refuses, and else has its own error.
-            with contextlib.suppress(ValueError):
+            try:
                 return self.run(module, **arguments)
-            return None
+            except ValueError:
+                return None
 
         return substitute
 
