@@ -109,6 +109,7 @@ class Folder {
 
   void add(const Loop& loop) {
     FoldedLoop& folded = graph_.loops.emplace_back(loop);
+    places_.emplace_back(items_.size(), loop);
     for (const Loop::Part& part : loop.parts) {
       for (int64_t iteration = 2; iteration < loop.iterations - 1; ++iteration)
         std::fill_n(is_left_out_.begin() + part.item(iteration, 0), part.length(), true);
@@ -131,7 +132,7 @@ class Folder {
       graph_.numbers[id] = static_cast<ItemId>(graph_.items.size());
       Item& item = graph_.items.emplace_back(items_[id]);
       item.uses = 0;
-      if (item.node->primitive->kind == Primitive::Kind::concatenate) shorten(item);
+      if (item.node->primitive->kind == Primitive::Kind::concatenate) shorten(id, item);
       for (ItemId& argument : item.arguments) argument = graph_.numbers[stand_ins_[argument]];
       for (ItemId& input : item.inputs) {
         input = graph_.numbers[stand_ins_[input]];
@@ -142,30 +143,44 @@ class Folder {
   }
 
  private:
-  void shorten(Item& stack) {
+  void shorten(ItemId id, Item& stack) {
     // An iteration's own concatenation reads only its neighbours, for which others stand in.
-    const auto is_missing = [this](ItemId id) { return is_left_out_[stand_ins_[id]]; };
-    if (std::ranges::none_of(stack.inputs, is_missing)) return;
-    graph_.stacks.push_back(static_cast<ItemId>(graph_.items.size() - 1));
-    // Consecutive symbols, which are no constants to the planner, so that they can progress.
-    const Sym first = symbols_.append({Formulas::Operation::add, symbols_.zero(), symbols_.zero()});
-    for (Sym place = 1; place < stack.inputs.size(); ++place)
-      symbols_.append({Formulas::Operation::add, symbols_.one(), first + place - 1});
-    for (FoldedLoop& folded : graph_.loops) {
-      const Places places(items_.size(), folded.loop);
-      const auto is_left_out = [&](ItemId id) { return places.is_left_out(id); };
-      if (std::ranges::none_of(stack.inputs, is_left_out)) continue;
-      const std::vector<Progression> taken = stacked_from(stack, folded.loop, places).value();
+    const auto is_lost = [id](const Places& places, ItemId input) {
+      return places.is_left_out(input) && places.iteration_of(id) == Places::kOutside;
+    };
+    std::optional<Sym> first;
+    std::vector<bool> is_gone(stack.inputs.size());
+    for (size_t loop = 0; loop < places_.size(); ++loop) {
+      bool loses_any = false;
+      for (size_t place = 0; place < stack.inputs.size(); ++place) {
+        if (is_lost(places_[loop], stack.inputs[place])) is_gone[place] = loses_any = true;
+      }
+      if (!loses_any) continue;
+      if (!first) first = add_places(std::ssize(stack.inputs));
+      FoldedLoop& folded = graph_.loops[loop];
+      const auto taken = stacked_from(stack, folded.loop, places_[loop]).value();
       for (const Progression& one : taken)
-        folded.progressions.push_back({first + one.first, one.stride});
+        folded.progressions.push_back({*first + one.first, one.stride});
     }
+    if (!first) return;
+    graph_.stacks.push_back(graph_.numbers[id]);
     const auto all = std::exchange(stack.inputs, {});
     for (Sym place = 0; place < all.size(); ++place) {
-      if (is_left_out_[all[place]]) continue;
+      if (is_gone[place]) continue;
       stack.inputs.push_back(all[place]);
-      stack.parameters.push_back(first + place);
+      stack.parameters.push_back(*first + place);
     }
     stack.parameters.push_back(symbols_.constant(static_cast<int64_t>(all.size())));
+  }
+
+  /// The first of consecutive symbols for 0, 1, 2 …, which are no constants to the planner, so that
+  /// they can progress. None is made from another, which would tie it to that one's iteration.
+  Sym add_places(int64_t count) {
+    for (int64_t place = 0; place < count; ++place) symbols_.constant(place);
+    const Sym first = symbols_.count();
+    for (int64_t place = 0; place < count; ++place)
+      symbols_.append({Formulas::Operation::add, symbols_.zero(), symbols_.constant(place)});
+    return first;
   }
 
   const std::vector<Item>& items_;
@@ -174,6 +189,8 @@ class Folder {
   std::vector<ItemId> stand_ins_;
   std::vector<bool> is_left_out_;
   FoldedGraph graph_;
+  /// For each of its loops.
+  std::vector<Places> places_;
 };
 
 }  // namespace

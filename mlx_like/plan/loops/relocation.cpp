@@ -10,6 +10,10 @@
 namespace mlx_like::plan {
 namespace {
 
+/// The formulas and guards that unfolding may make for each item of the graph. What follows a loop
+/// may build any number of them on its last extents, and each would be copied for every iteration.
+constexpr size_t kMaxCopiesPerItem = 32;
+
 int earliest_of(Rounds rounds) { return std::countr_zero(rounds); }
 int latest_of(Rounds rounds) { return std::bit_width(unsigned{rounds}) - 1; }
 
@@ -34,10 +38,12 @@ Relocation::Relocation(Draft& draft, const FoldedLoop& folded)
       symbols_[of_round(round)] = {static_cast<Rounds>(1 << round), true, family,
                                    round + 1 < kRounds ? of_round(round + 1) : kNone};
     }
+    for (int64_t iteration = 2; iteration < iterations_ - 1; ++iteration)
+      symbols_[folded.progressions[family].at(iteration)].is_left_out = true;
   }
   find_families();
   for (const Formulas::Guard& guard : draft.symbols.guards()) {
-    if (rounds_of(guard) != 0) guards_.push_back(guard);
+    if (rounds_of(guard) != 0 && !is_any_left_out(guard.a, guard.b)) guards_.push_back(guard);
   }
 }
 
@@ -47,6 +53,8 @@ void Relocation::find_families() {
     Formulas::Entry entry = draft_.symbols.formula_of(id);
     Member& member = symbols_[id];
     if (member.is_progression || entry.operation == Formulas::Operation::constant) continue;
+    member.is_left_out |= is_any_left_out(entry.a, entry.b);
+    if (member.is_left_out) continue;
     member.rounds = rounds_of_symbol(entry.a) | rounds_of_symbol(entry.b);
     if (member.rounds == 0) continue;
     formulas.push_back(id);
@@ -85,6 +93,8 @@ std::optional<BufferId> Relocation::next_buffer(BufferId id) const {
 }
 
 bool Relocation::unfold(const std::vector<Item>& items) {
+  if ((formula_families_ + guards_.size()) * iterations_ > kMaxCopiesPerItem * items.size())
+    return false;
   formulas_.assign(formula_families_ * iterations_, kNone);
   std::vector<DraftBuffer>& buffers = draft_.buffers;
   first_new_buffer_ = static_cast<BufferId>(buffers.size());
@@ -100,11 +110,17 @@ bool Relocation::unfold(const std::vector<Item>& items) {
   for (const BufferFamily& family : buffer_families_) {
     for (int round = 1; round < kRounds; ++round) {
       Sym& bytes = buffers[family.ids[round]].bytes;
-      if ((rounds_of_symbol(bytes) & kMiddleRound) != 0)
-        bytes = symbol(bytes, folded_.iteration_of(round) - round);
+      if (const auto shift = shift_home(round, rounds_of_symbol(bytes)))
+        bytes = symbol(bytes, *shift);
     }
   }
   return unfold_guards();
+}
+
+std::optional<int64_t> Relocation::shift_home(int round, Rounds referred) const {
+  const Rounds stand_in = round == 1 ? kLastRound : kMiddleRound;
+  if ((referred & stand_in) == 0) return {};
+  return folded_.iteration_of(round) - round;
 }
 
 Rounds Relocation::rounds_of(const Formulas::Guard& guard) const {
@@ -133,17 +149,34 @@ bool Relocation::unfold_guards() {
   return true;
 }
 
-Sym Relocation::symbol(Sym symbol, int64_t shift) {  // NOLINT(misc-no-recursion)
+Sym& Relocation::copy_of_formula(Sym formula, int64_t shift) {
+  const Member& member = symbols_[formula];
+  return formulas_[(earliest_of(member.rounds) + shift) * formula_families_ + member.family];
+}
+
+Sym Relocation::known_symbol(Sym symbol, int64_t shift) {
   const Member& member = symbols_[symbol];
   if (member.rounds == 0) return symbol;
-  const int64_t iteration = earliest_of(member.rounds) + shift;
-  if (member.is_progression) return folded_.progressions[member.family].at(iteration);
-  Sym& made = formulas_[iteration * formula_families_ + member.family];
-  if (made == kNone) {
-    Formulas::Entry entry = draft_.symbols.formula_of(symbol);
-    entry.a = this->symbol(entry.a, shift);
-    entry.b = this->symbol(entry.b, shift);
-    made = draft_.symbols.append(entry);
+  if (!member.is_progression) return copy_of_formula(symbol, shift);
+  return folded_.progressions[member.family].at(earliest_of(member.rounds) + shift);
+}
+
+// A formula can be as deep as a concatenation is long.
+Sym Relocation::symbol(Sym symbol, int64_t shift) {
+  Sym made = known_symbol(symbol, shift);
+  if (made != kNone) return made;
+  for (Syms path{symbol}; !path.empty();) {
+    Formulas::Entry entry = draft_.symbols.formula_of(path.back());
+    const Sym a = known_symbol(entry.a, shift);
+    const Sym b = known_symbol(entry.b, shift);
+    if (a == kNone || b == kNone) {
+      path.push_back(a == kNone ? entry.a : entry.b);
+      continue;
+    }
+    entry.a = a;
+    entry.b = b;
+    made = copy_of_formula(path.back(), shift) = draft_.symbols.append(entry);
+    path.pop_back();
   }
   return made;
 }

@@ -31,10 +31,14 @@ class Relocation {
   std::optional<BufferId> next_buffer(BufferId id) const;
 
   /// Makes the buffers of the iterations that were left out, and gives every iteration the guards
-  /// of the rounds. False if one has another outcome there.
+  /// of the rounds. False if one has another outcome there, or if they are too many.
   bool unfold(const std::vector<Item>& items);
 
-  // After that, these take what refers to round r to iteration r + `shift`.
+  /// The middle round and the last stand in for each other's neighbour. If a record of one of them
+  /// refers to the other, this is the shift that takes it to the real neighbour.
+  std::optional<int64_t> shift_home(int round, Rounds referred) const;
+
+  // After `unfold`, these take what refers to round r to iteration r + `shift`.
   Sym symbol(Sym symbol, int64_t shift);
   BufferId buffer(BufferId id, int64_t shift) const;
   /// The item of the whole graph that makes that buffer.
@@ -49,6 +53,8 @@ class Relocation {
     bool is_progression = false;
     uint32_t family = kNone;
     Sym next = kNone;
+    /// It refers to an iteration that is left out, so a pass over the whole graph has made it.
+    bool is_left_out = false;
   };
 
   struct BufferFamily {
@@ -58,8 +64,14 @@ class Relocation {
   };
 
   void find_families();
+  bool is_any_left_out(Sym a, Sym b) const {
+    return symbols_[a].is_left_out || symbols_[b].is_left_out;
+  }
   Rounds rounds_of(const Formulas::Guard& guard) const;
   bool unfold_guards();
+  /// These two give kNone for a formula that has not been copied to there yet.
+  Sym& copy_of_formula(Sym formula, int64_t shift);
+  Sym known_symbol(Sym symbol, int64_t shift);
 
   Draft& draft_;
   const FoldedLoop& folded_;

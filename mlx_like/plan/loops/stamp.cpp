@@ -45,6 +45,13 @@ struct Lister {
 
 bool has_middle(Rounds rounds) { return (rounds & kMiddleRound) != 0; }
 
+/// Only a round's own record may refer to the middle one. It moves as a whole, so the last round's
+/// cannot refer to the first as well.
+bool can_move(Rounds owner, Rounds referred) {
+  if (!has_middle(referred)) return true;
+  return owner != 0 && (owner != kLastRound || (referred & kFirstRound) == 0);
+}
+
 }  // namespace
 
 Stamp::Stamp(FoldedPlan& plan, const FoldedLoop& folded)
@@ -67,8 +74,8 @@ bool Stamp::fits() {
   using std::ranges::all_of;
   return all_of(families_, [this](const Family& family) { return add_buffers(family); }) &&
          all_of(families_, [this](const Family& family) { return hands_on_the_same(family); }) &&
-         fuses_nothing_across() && stores_within_each_round() && are_records_regular() &&
-         find_patterns();
+         fuses_nothing_across() && stores_within_each_round() && are_stacks_regular() &&
+         hides_the_middle() && are_records_regular() && find_patterns();
 }
 
 bool Stamp::add_buffers(const Family& family) {
@@ -198,27 +205,59 @@ Rounds Stamp::rounds_of(BufferId buffer, const Layout& layout) const {
   return rounds | relocation_.rounds_of_symbol(layout.offset);
 }
 
-/// Whether only the loop's own buffers, results and checks refer to the middle round.
+// A node may have a narrower shape than its item's value (epilogues.h).
+bool Stamp::are_stacks_regular() const {
+  return std::ranges::all_of(plan_.graph.stacks, [this](ItemId id) {
+    const Item& stack = plan_.graph.items[id];
+    return std::ranges::all_of(stack.inputs, [&](ItemId input) {
+      return after(input).value.shape[stack.node->attributes[0]] == draft_.symbols.one();
+    });
+  });
+}
+
+/// Whether no value outside the loop refers to the middle round. There it could mean the second
+/// iteration or the last but one, and might be handed back to the loop's first or last.
+bool Stamp::hides_the_middle() {
+  std::vector<bool> is_own(plan_.graph.items.size());
+  for (const Family& family : families_) {
+    for (const ItemId id : family.items) is_own[id] = true;
+  }
+  for (ItemId id = 0; id < is_own.size(); ++id) {
+    if (is_own[id]) continue;
+    const Value& value = after(id).value;
+    Rounds rounds = 0;
+    for (const Sym extent : value.shape) rounds |= relocation_.rounds_of_symbol(extent);
+    for (const ExprId part : draft_.expressions.parts({value.expr})) {
+      const Expr& expr = draft_.expressions[part];
+      if (expr.reads_memory()) rounds |= rounds_of(expr.buffer, expr.layout);
+    }
+    if (has_middle(rounds)) return false;
+  }
+  return true;
+}
+
+/// Whether the buffers, results and checks can all be moved to where they belong.
 bool Stamp::are_records_regular() {
   for (BufferId id = 0; id < draft_.buffers.size(); ++id) {
-    if (relocation_.rounds_of_buffer(id) == 0 &&
-        has_middle(relocation_.rounds_of_symbol(draft_.buffers[id].bytes))) {
+    if (!can_move(relocation_.rounds_of_buffer(id),
+                  relocation_.rounds_of_symbol(draft_.buffers[id].bytes))) {
       return false;
     }
   }
-  std::vector<bool> is_own(draft_.results.size());
+  std::vector<Rounds> owners(draft_.results.size());
   for (const Family& family : families_) {
-    for (const ItemId id : family.items) {
-      if (before(id).results != after(id).results) is_own[before(id).results] = true;
+    for (int round = 0; round < kRounds; ++round) {
+      const ItemId id = family.items[round];
+      if (before(id).results != after(id).results) owners[before(id).results] = 1 << round;
     }
   }
-  for (size_t i = 0; i < is_own.size(); ++i) {
+  for (size_t i = 0; i < owners.size(); ++i) {
     const Result& result = draft_.results[i];
-    if (!is_own[i] && has_middle(rounds_of(result.buffer, result.layout))) return false;
+    if (!can_move(owners[i], rounds_of(result.buffer, result.layout))) return false;
   }
   return std::ranges::all_of(draft_.checks, [this](const PlannedCheck& check) {
-    return relocation_.rounds_of_buffer(check.word) != 0 ||
-           !has_middle(relocation_.rounds_of_symbol(check.extent));
+    return can_move(relocation_.rounds_of_buffer(check.word),
+                    relocation_.rounds_of_symbol(check.extent));
   });
 }
 
@@ -296,8 +335,8 @@ void Stamp::unfold_results(const Family& family, const std::vector<Item>& items)
   }
   for (int round = 1; round < kRounds; ++round) {
     Result& result = results[before(family.items[round]).results];
-    if (has_middle(rounds_of(result.buffer, result.layout)))
-      result = shifted(result, folded_.iteration_of(round) - round);
+    if (const auto shift = relocation_.shift_home(round, rounds_of(result.buffer, result.layout)))
+      result = shifted(result, *shift);
   }
 }
 
@@ -306,8 +345,11 @@ void Stamp::unfold_checks(const std::vector<Item>& items) {
   for (size_t i = 0; i < check_count_; ++i) {
     const PlannedCheck model = draft_.checks[i];
     const Rounds own = relocation_.rounds_of_buffer(model.word);
-    if (own != 0 && has_middle(relocation_.rounds_of_symbol(model.extent)))
-      draft_.checks[i].extent = relocation_.symbol(model.extent, own == kLastRound ? left_out : 0);
+    if (own == 0 || own == kFirstRound) continue;
+    const int round = own == kMiddleRound ? 1 : 2;
+    if (const auto shift =
+            relocation_.shift_home(round, relocation_.rounds_of_symbol(model.extent)))
+      draft_.checks[i].extent = relocation_.symbol(model.extent, *shift);
     for (int64_t shift = 1; own == kMiddleRound && shift <= left_out; ++shift) {
       const Item& item = items[relocation_.maker(model.word, shift)];
       PlannedCheck& check = draft_.checks.emplace_back(model);

@@ -48,8 +48,8 @@ class Stamp {
   bool fits();
   const std::vector<Pattern>& patterns() const { return patterns_; }
 
-  /// Completes the draft, once all loops have been seen to fit. False if some iteration fails a
-  /// guard.
+  /// Completes the draft, once all loops have been seen to fit. False as
+  /// `Relocation::unfold` is.
   bool unfold(const std::vector<Item>& items);
   /// Appends the steps of all iterations that a pattern stands for.
   void write(const Pattern& pattern, std::vector<PlacedStep>& steps);
@@ -73,6 +73,8 @@ class Stamp {
   bool stores_within_each_round();
   bool fuses_nothing_across() const;
   bool joins(const LoweredItem& earlier, const LoweredItem& later) const;
+  bool are_stacks_regular() const;
+  bool hides_the_middle();
   bool are_records_regular();
   bool find_patterns();
   bool precedes(const PlacedStep& earlier, const PlacedStep& later) const;

@@ -100,7 +100,9 @@ struct BothPlans {
 /// One seed fixes a body of a few ops, which runs many times. Another fixes extents and scalars.
 class RandomLoop {
  public:
-  RandomLoop(unsigned structure, unsigned numbers) : structure_(structure), numbers_(numbers) {}
+  /// If it `is_uneven`, the iterations differ in the extents of their inner values.
+  RandomLoop(unsigned structure, unsigned numbers, bool is_uneven = false)
+      : structure_(structure), numbers_(numbers), is_uneven_(is_uneven) {}
 
   Arrays build() {
     choices_.seed(structure_);
@@ -110,22 +112,21 @@ class RandomLoop {
     shared_ = data({width_, width_});
     log_ = data({count, width_, width_});
     Arrays state{data({width_, width_}), data({width_, width_})};
-    const Stream streams[] = {default_stream(default_device()), default_stream(Device::cpu)};
     const int ending = choice(6);
-    const bool changes_streams = choice(8) == 0;
+    changes_streams_ = choice(8) == 0;
     const unsigned body = choices_();
+    const unsigned second_body = choice(2) == 0 ? choices_() : 0;
+    const bool is_reversed = choice(2) == 0;
+    const int neighbour = choice(3) - 1;
     Arrays each;
-    for (int64_t i = 0; i < count; ++i) {
-      choices_.seed(body);
-      Arrays live = state;
-      for (int op = 3 + choice(8); op > 0; --op) {
-        const StreamContext context(streams[changes_streams ? choice(2) : 0]);
-        const array x = choice(2) == 0 ? live.back() : live[choice(live.size())];
-        const array y = live[choice(live.size())];
-        live.push_back(apply(x, y, i));
+    for (int64_t i = 0; i < count; ++i) each.push_back(iterate(body, state, {}, i));
+    if (second_body != 0) {
+      const Arrays first = std::exchange(each, {});
+      for (int64_t number = 1; number + 1 < count; ++number) {
+        const int64_t i = is_reversed ? count - 1 - number : number;
+        each.push_back(iterate(second_body, state, {first[i + neighbour], first[i]}, i));
+        if (ending == 0) each.insert(each.end() - 1, state[0]);
       }
-      state = {live.back(), live[choice(live.size())]};
-      each.push_back(live[2 + choice(live.size() - 2)]);
     }
     if (ending == 0) state.insert(state.begin(), each.begin(), each.end());
     if (ending == 1) state.insert(state.begin(), stack(each, choice(3)));
@@ -140,10 +141,27 @@ class RandomLoop {
 
   static array data(const Shape& shape) { return counting(shape); }
 
+  /// Moves the state on, and returns one of the new values.
+  array iterate(unsigned body, Arrays& state, const Arrays& more, int64_t i) {
+    const Stream streams[] = {default_stream(default_device()), default_stream(Device::cpu)};
+    choices_.seed(body);
+    Arrays live = state;
+    live.insert(live.end(), more.begin(), more.end());
+    const size_t given = live.size();
+    for (int op = 3 + choice(8); op > 0; --op) {
+      const StreamContext context(streams[changes_streams_ ? choice(2) : 0]);
+      const array x = choice(2) == 0 ? live.back() : live[choice(live.size())];
+      const array y = live[choice(live.size())];
+      live.push_back(apply(x, y, i));
+    }
+    state = {live.back(), live[choice(live.size())]};
+    return live[given + choice(live.size() - given)];
+  }
+
   array apply(const array& x, const array& y, int64_t i) {
     const Shape start{i, 0, 0};
     const Shape stop{i + 1, width_, width_};
-    switch (choice(18)) {
+    switch (choice(20)) {
       case 0:
         return x * static_cast<float>(numbers_() % 5);
       case 1:
@@ -179,6 +197,12 @@ class RandomLoop {
         return astype(astype(x, bfloat16), float32);
       case 16:
         return reshape(cumsum(reshape(x, {-1}), 0), x.shape());
+      case 17: {
+        const int64_t inner = is_uneven_ ? 2 + numbers_() % 4 : 3;
+        return matmul(tanh(matmul(x, data({width_, inner}))), data({inner, width_}));
+      }
+      case 18:
+        return compiled_({x, y})[0];
       default:
         return x * *shared_;
     }
@@ -186,7 +210,11 @@ class RandomLoop {
 
   const unsigned structure_;
   std::mt19937 numbers_;
+  const bool is_uneven_;
+  const std::function<Arrays(const Arrays&)> compiled_ =
+      compile([](const Arrays& in) { return Arrays{exp(matmul(in[0], in[1]) * 0.5f) + in[0]}; });
   std::mt19937 choices_;
+  bool changes_streams_ = false;
   int64_t width_ = 0;
   std::optional<array> table_, shared_, log_;
 };
@@ -247,6 +275,8 @@ TEST_CASE("random loops are stamped out as they would be planned") {
     // They also serve the same other extents and scalars, and serve them alike.
     const BothPlans other(RandomLoop(structure, structure + 1).build());
     if (other.structure == plans.structure) CHECK(plans.agree_on(other.parameters));
+    const BothPlans uneven(RandomLoop(structure, structure, /*is_uneven=*/true).build());
+    if (uneven.structure == plans.structure) CHECK(plans.agree_on(uneven.parameters));
   }
   CHECK(stamped > loop_count() / 6);
 }
@@ -319,4 +349,80 @@ TEST_CASE("a bad index in the middle of a stamped loop spoils only what follows 
   CHECK(floats(states[30]) == Floats(16, 0.0f));
   CHECK_THROWS(floats(states[31]));
   CHECK_THROWS(floats(states[60]));
+}
+
+TEST_CASE("views of what a reversed loop made an iteration earlier have their own values") {
+  const array identity = evaluated(eye(2));
+  Arrays forward{identity};
+  for (int i = 0; i < 60; ++i)
+    forward.push_back(matmul(matmul(matmul(forward.back() + 1.0f, identity), identity), identity));
+  Arrays kept{forward.back()};
+  for (array state = forward.back(); !forward.empty(); forward.pop_back()) {
+    kept.push_back(matmul(state + forward.back(), identity));
+    kept.push_back(transpose(std::exchange(state, kept.back())));
+  }
+  const BothPlans plans(kept);
+  REQUIRE(plans.stamped->is_stamped);
+  CHECK(plans.agree());
+  eval(kept);
+  for (size_t i = 1; i + 3 < kept.size(); i += 2) CHECK(floats(kept[i]) == floats(kept[i + 3]));
+}
+
+TEST_CASE("a reversed loop's plan for equal layers serves layers of different widths") {
+  const auto both_ways = [&](int64_t shrinkage) {
+    Arrays states{counting({3, 256})};
+    for (int i = 0; i < 60; ++i) {
+      const int64_t width = states.back().shape(1);
+      states.push_back(tanh(matmul(states.back(), counting({width, width - shrinkage}))));
+    }
+    Arrays kept{states.back()};
+    for (int i = 58; i > 1; --i) {
+      kept.push_back(cumsum(states[i], 0));
+      kept.push_back(exp(states[i + 1]));
+    }
+    return kept;
+  };
+  const BothPlans plans(both_ways(0));
+  REQUIRE(plans.stamped->is_stamped);
+  const Numbers uneven = BothPlans(both_ways(4)).parameters;
+  CHECK(!listing_of(*plans.stamped, uneven).empty());
+  CHECK(plans.agree_on(uneven));
+}
+
+TEST_CASE("each iteration of a loop may stack its state with all of another loop's") {
+  const BothPlans plans([]() -> Arrays {
+    const array weights = counting({4, 4});
+    Arrays rows{counting({1, 4})};
+    for (int i = 0; i < 60; ++i) rows.push_back(tanh(matmul(rows.back(), weights)));
+    for (int i = 0; i < 40; ++i) rows[0] = matmul(sum(concatenate(rows, 0), 0, true), weights);
+    return {rows[0]};
+  }());
+  CHECK(plans.agree());
+}
+
+TEST_CASE("a stamped plan's formulas grow no faster than its graph") {
+  constexpr int kCount = 400;
+  const bool has_tail = GENERATE(false, true);
+  const BothPlans plans([&]() -> Arrays {
+    const array weights = counting({4, 4});
+    Arrays states{weights};
+    for (int i = 0; i < kCount; ++i)
+      states.push_back(tanh(matmul(states.back(), has_tail ? counting({4, 4}) : weights)));
+    if (!has_tail) return {stack({states.begin() + 1, states.end()})};
+    return {concatenate(Arrays(kCount, states.back()), 1)};
+  }());
+  CHECK((has_tail || plans.stamped->is_stamped));
+  CHECK(plans.agree());
+  CHECK(plans.stamped->formulas.entries.size() < 10 * plans.plain->formulas.entries.size());
+}
+
+TEST_CASE("a concatenation of columns that a bias has widened is no stack") {
+  const BothPlans plans([]() -> Arrays {
+    const array bias = counting({3});
+    Arrays pieces;
+    for (int i = 0; i < 80; ++i)
+      pieces.push_back(matmul(counting({4, 4}), counting({4, 1})) + bias);
+    return {concatenate(pieces, 1)};
+  }());
+  CHECK(plans.agree());
 }
