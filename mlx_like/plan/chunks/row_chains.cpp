@@ -61,7 +61,7 @@ class ChainSearch {
   bool run() {
     return join(product_, forms_.row_by_row(product_)) && follow_wide_values() &&
            join_narrow_links() && members_fit_together() && find_exits() && find_needed_early() &&
-           choose_chunk_count();
+           keeps_checks_before_commits() && choose_chunk_count();
   }
 
  private:
@@ -213,6 +213,17 @@ class ChainSearch {
     }
     chain_.needed_early.assign(needed.begin(), needed.end());
     return true;
+  }
+
+  /// A rollback follows every check that came before its commit, so no item may fall behind one.
+  bool keeps_checks_before_commits() const {
+    const auto is_commit = [this](ItemId id) {
+      return !items_[id].is(Walk::kLeaf) && items_[id].node->primitive == &primitives::commit;
+    };
+    for (ItemId id = members_.begin()->first; id < chain_.exits.front(); ++id) {
+      if (is_commit(id)) return false;
+    }
+    return std::ranges::none_of(chain_.needed_early, is_commit);
   }
 
   bool choose_chunk_count() {

@@ -61,6 +61,8 @@ class Values {
   ExprId store(ExprId expr, const Syms& shape, const Stream& stream);
 
   bool is_stored(ItemId id) const { return expr_of(id).code == Expr::Code::load; }
+  /// Whether an item that has not been lowered yet reads it.
+  bool has_uses_left(ItemId id) const { return slots_[id].uses_left > 0; }
   bool is_empty(const Syms& shape) const;
 
  private:

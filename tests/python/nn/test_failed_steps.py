@@ -296,6 +296,25 @@ def test_what_is_made_of_the_new_weights_is_made_of_the_kept_ones(device):
     assert_same(halves, expected)
 
 
+def test_a_lookup_from_before_a_step_may_meet_the_new_weights(device):
+    table, w = mx.arange(3.0), mx.ones(2)
+
+    def both(ids, step_ids):
+        looked_up = table[mx.array(ids)]
+        new = optim.SGD(1.0).apply_gradients({"w": table[mx.array(step_ids)]}, {"w": w})["w"]
+        return looked_up + new, new
+
+    assert both([2, 0], [1, 2])[0].tolist() == [2, -1]
+    total, new = both([3, 0], [1, 2])
+    with pytest.raises(IndexError):
+        mx.eval(total)
+    assert new.tolist() == [0, -1]
+    total, _ = both([2, 0], [1, 3])
+    with pytest.raises(IndexError):
+        mx.eval(total)
+    assert total.tolist() == [3, 1]
+
+
 def test_an_optimizer_that_assigns_in_place_is_rolled_back_too(device):
     class InPlace(optim.Optimizer):
         def init_single(self, parameter, state):

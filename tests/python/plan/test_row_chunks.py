@@ -288,6 +288,21 @@ def test_a_bad_label_in_any_chunk_raises_once_and_rolls_the_step_back(compiled):
     assert optimizer.step.item() == 1
 
 
+def test_logits_whose_rows_are_checked_may_meet_the_weights_of_a_step():
+    x, w, labels = problem(width=8)
+
+    def margins():
+        logits = x @ w.T
+        logits = logits - mx.take_along_axis(logits, labels[:, None], -1)
+        scale = optimizers.SGD(1.0).apply_gradients({"w": mx.ones(1)}, {"w": mx.full(1, 3.0)})["w"]
+        return (logits * (scale * x[:2, 0]).sum()).max(-1)
+
+    logits = np.array(x) @ np.array(w).T
+    logits -= logits[np.arange(ROWS), np.array(labels)][:, None]
+    expected = (logits * 2 * np.array(x)[:2, 0].sum()).max(-1)
+    np.testing.assert_allclose(margins(), expected, atol=1e-4)
+
+
 def test_no_input_of_the_backward_pass_overtakes_a_host_call(gate, latch):
     x, w, labels = problem(width=8)
     held, side = mx.new_stream(mx.cpu), mx.new_stream(mx.cpu)
