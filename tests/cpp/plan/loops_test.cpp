@@ -418,10 +418,12 @@ TEST_CASE("a stamped plan's formulas grow no faster than its graph") {
 
 TEST_CASE("a concatenation of columns that a bias has widened is no stack") {
   const BothPlans plans([]() -> Arrays {
-    const array bias = counting({3});
+    const array bias = counting({4});
+    const array square = counting({4, 4});
+    const array column = counting({4, 1});
     Arrays pieces;
     for (int i = 0; i < 80; ++i)
-      pieces.push_back(matmul(counting({4, 4}), counting({4, 1})) + bias);
+      pieces.push_back(matmul(matmul(counting({4, 4}), square), column) + bias);
     return {concatenate(pieces, 1)};
   }());
   CHECK(plans.agree());
