@@ -102,10 +102,9 @@ class RandomLoop {
  public:
   /// If it `is_uneven`, the iterations differ in the extents of their inner values.
   RandomLoop(unsigned structure, unsigned numbers, bool is_uneven = false)
-      : structure_(structure), numbers_(numbers), is_uneven_(is_uneven) {}
+      : numbers_(numbers), is_uneven_(is_uneven), choices_(structure) {}
 
   Arrays build() {
-    choices_.seed(structure_);
     width_ = 2 + numbers_() % 4;
     const int64_t count = 30 + choice(30);
     table_ = data({count, width_, width_});
@@ -208,7 +207,6 @@ class RandomLoop {
     }
   }
 
-  const unsigned structure_;
   std::mt19937 numbers_;
   const bool is_uneven_;
   const std::function<Arrays(const Arrays&)> compiled_ =
