@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kMaxStructures = 1024;
 constexpr size_t kMaxVariants = 16;
 constexpr size_t kMaxWords = size_t{1} << 21;
+constexpr size_t kWordsOfOperation = 6;
 constexpr size_t kMissesBetweenSweeps = 32;
 
 /// No graph can ask for such a plan again.
@@ -53,7 +54,8 @@ void PlanCache::add(const Walk& walk, std::shared_ptr<const Plan> plan) {
   const uint64_t hash = hash_of(walk.structure);
   Entry* entry = entry_for(walk.structure, hash);
   if (entry == nullptr) {
-    entry = &entries_.emplace_front(hash, walk.structure);
+    const size_t in_calls = (walk.size() - walk.entries.size()) * kWordsOfOperation;
+    entry = &entries_.emplace_front(hash, walk.structure, walk.structure.size() + in_calls);
     by_hash_.emplace(hash, entries_.begin());
   }
   auto& variants = entry->variants;
@@ -64,7 +66,7 @@ void PlanCache::add(const Walk& walk, std::shared_ptr<const Plan> plan) {
   if (variants.size() > kMaxVariants) {
     variants.pop_back();
   } else {
-    words_ += entry->structure.size();
+    words_ += entry->words;
   }
   evict();
 }
@@ -90,7 +92,7 @@ void PlanCache::evict() {
 }
 
 void PlanCache::erase(std::list<Entry>::iterator entry) {
-  words_ -= entry->structure.size() * entry->variants.size();
+  words_ -= entry->words * entry->variants.size();
   auto same = by_hash_.equal_range(entry->hash).first;
   while (same->second != entry) ++same;
   by_hash_.erase(same);

@@ -21,6 +21,8 @@ class PlanCache {
   struct Entry {
     uint64_t hash;
     std::vector<uint64_t> structure;
+    /// A measure of one variant's memory: the structure's length, were its calls opened.
+    size_t words;
     /// The most recently used comes first.
     std::vector<std::shared_ptr<const Plan>> variants = {};
   };
@@ -33,7 +35,7 @@ class PlanCache {
   /// The most recently used comes first.
   std::list<Entry> entries_;
   std::unordered_multimap<uint64_t, std::list<Entry>::iterator> by_hash_;
-  /// The length of the structures, counted once for each variant: a measure of their memory.
+  /// The entries' words, counted once for each variant.
   size_t words_ = 0;
   size_t misses_ = 0;
 };

@@ -185,3 +185,21 @@ def test_a_composed_op_checks_again_after_an_error_and_serves_many_shapes():
         with pytest.raises(ValueError, match="`dims` is 8"):
             turned(mx.ones((1, 2, 6)), 0)
     assert all(turned(mx.ones((1, n, 8)), 0).shape[1] == n for n in range(1, 1200))
+
+
+def test_the_plan_cache_counts_the_operations_inside_calls(counted):
+    @mx.compile
+    def long(x):
+        for _ in range(1000):
+            x = -x
+        return x
+
+    def misses(calls):
+        x = mx.ones(2)
+        for _ in range(calls):
+            x = long(x)
+        return counted(x)["plan_misses"]
+
+    assert [misses(3), misses(3)] == [1, 0]
+    # These two hold more operations than the cache keeps.
+    assert [misses(180), misses(181), misses(3)] == [1, 1, 1]
