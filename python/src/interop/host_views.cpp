@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/interop/borrowing.h"
 #include "mlx_like/ops/views.h"
 #include "python/src/binding/gil.h"
 #include "python/src/interop/view_layout.h"
@@ -16,8 +17,7 @@ namespace mlx_like::python {
 
 namespace {
 
-/// For an array whose bytes were read. A forked child has no pinned memory, and another framework
-/// may write to its own.
+/// For an array whose bytes were read. A forked child has no pinned memory.
 bool lies_in_plain_memory(const array& value) {
   const BufferRef& buffer = value.node()->contents.load(std::memory_order_acquire)->host_buffer;
   return buffer && buffer->place() == Place{};
@@ -36,7 +36,14 @@ struct HostCopy {
         strides(layout.strides),
         is_read_only(size < value.nbytes()) {
     if (!order.empty()) elements = layout.elements;
-    if (is_read_only && lies_in_plain_memory(layout.elements)) return;
+    // Another framework may write to those bytes, and if they were packed, the next read frees
+    // them.
+    if (is_shared(layout.elements)) {
+      const Dtype dtype = value.dtype();
+      elements = array::from_elements(unchanged, dtype, layout.elements.shape(), dtype);
+      unchanged = elements->bytes();
+    }
+    if (is_read_only && elements && lies_in_plain_memory(*elements)) return;
     memory = std::make_unique_for_overwrite<char[]>(size);
     if (size > 0) std::memcpy(memory.get(), unchanged, size);
   }
@@ -181,7 +188,7 @@ void absorb_writes(ArrayObject& self) {
   const Shape& shape = copy.elements ? copy.elements->shape() : copy.shape;
   const array snapshot = array::from_elements(copy.memory.get(), dtype, shape, dtype);
   const void* elements = snapshot.bytes();
-  self.value = copy.elements ? transpose(snapshot, copy.order) : snapshot;
+  self.value = copy.order.empty() ? snapshot : transpose(snapshot, copy.order);
   if (copy.elements) copy.elements = snapshot;
   copy.unchanged = elements;
 }

@@ -179,6 +179,20 @@ def test_a_write_through_a_transposed_view_reaches_that_array_alone(device):
     np.testing.assert_array_equal(base, values)
 
 
+@pytest.mark.parametrize("cut", [np.s_[:], np.s_[:, ::2]], ids=["dense", "with gaps"])
+def test_only_its_own_writes_count_for_a_view_of_borrowed_memory(cut):
+    owner = np.zeros((2, 4), np.float32)[cut]
+    x = mx.from_dlpack(owner)
+    view = np.asarray(x)
+    owner[0, 0] = 5
+    assert x.sum().item() == 5
+    for _ in range(2):
+        assert np.asarray(mx.from_dlpack(np.ones((2, 4), np.float32)[cut])).all()
+    view[:] = 1
+    assert x.sum().item() == x.size
+    assert owner.sum() == 5
+
+
 def test_a_copy_is_independent_and_may_convert():
     x = mx.zeros(2)
     for duplicate in (np.array(x), x.__array__(copy=True), x.__array__(np.float64)):
