@@ -30,8 +30,11 @@ bool ShapelessScope::trusts(int64_t number) {
 }
 
 void ShapelessScope::note_read_of(const array& a) {
-  if (!is_active() || innermost->suspects_.empty() || a.ndim() == 0) return;
-  if (a.node()->trace >= innermost->trace_) note_use_of_extents();
+  if (a.ndim() == 0) return;
+  // An inner function may have captured the array from an outer one.
+  for (const ShapelessScope* scope = innermost; scope != nullptr; scope = scope->outer_) {
+    if (!scope->suspects_.empty() && a.node()->trace >= scope->trace_) return note_use_of_extents();
+  }
 }
 
 Regrouping Regrouping::of_all(const Shape& input, const Shape& extents) {

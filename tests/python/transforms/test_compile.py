@@ -319,6 +319,9 @@ WITH_EXTENTS = {
     "squeeze": lambda x: x.T[None].squeeze(),
     "a number from the shape": lambda x: x.flatten() / x.shape[0],
     "the size of a result": lambda x: x + (x @ x.T).size,
+    "a shape that an inner function captures": lambda x: mx.compile(
+        lambda y: y * x.shape[0], shapeless=True
+    )(x),
     "the length": lambda x: x * len(x),
     "a count of rows": lambda x: x + sum(1 for _ in x),
     "zeros_like": mx.zeros_like,
