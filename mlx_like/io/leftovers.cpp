@@ -16,7 +16,8 @@
 namespace mlx_like::leftovers {
 namespace {
 
-constexpr std::string_view kPrefix = ".saving-";
+/// No user would give a file such a name.
+constexpr std::string_view kPrefix = ".mlx_like-saving-";
 /// Some network file systems show a lock only on the machine that holds it, so a file must also
 /// have been idle for so long.
 constexpr time_t kIdleSeconds = 3600;

@@ -384,7 +384,7 @@ def test_a_later_save_removes_what_a_killed_one_could_not(tmp_path, run_python, 
     """
     assert subprocess.run([sys.executable, "-c", killed], check=False, timeout=120).returncode == -9
     (abandoned,) = folder.iterdir()
-    recent, other = folder / ".saving-1-0", folder / ".saving-notes"
+    recent, other = folder / ".mlx_like-saving-1-0", folder / ".saving-2024-01"
     recent.touch()
     other.touch()
     for path in (abandoned, other):
@@ -393,7 +393,7 @@ def test_a_later_save_removes_what_a_killed_one_could_not(tmp_path, run_python, 
     run_python(f"""
         import glob, os
         def stall():
-            os.utime(*glob.glob("{folder}/.saving-%d-*" % os.getpid()), (1, 1))
+            os.utime(*glob.glob("{folder}/.mlx_like-saving-%d-*" % os.getpid()), (1, 1))
             mx.save("{folder}/./inner", mx.array([1]))
             return [2]
         mx.save("{folder}/outer", mx.host_call(stall, [], [(1,)], [mx.int32])[0])
