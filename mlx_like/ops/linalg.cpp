@@ -210,8 +210,7 @@ std::pair<array, array> lu_factor(const array& a, StreamOrDevice s) {
 array det(const array& a, StreamOrDevice s) {
   const array wide = astype(a, accumulator_of(a.dtype()), s);
   const array parts = determinant_factors("det", stop_gradient(wide, s), s);
-  // The large pivots tend to come first, and their product alone may be beyond float32.
-  const array widest = is_complex(a.dtype()) ? parts : astype(parts, float64, s);
+  const array widest = widened_for_products(parts, s);
   array value = astype(prod(widest, -1, /*keepdims=*/false, s), wide.dtype(), s);
   if (a.size() > 0) {
     const std::vector axes{-2, -1};

@@ -1,5 +1,6 @@
 #include "mlx_like/ops/parts/factors.h"
 
+#include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/indexing.h"
@@ -106,6 +107,10 @@ array as_determinant(const array& value, const array& a, StreamOrDevice s) {
 array pivot_signs(const std::vector<array>& lu, StreamOrDevice s) {
   const array stayed = equal(lu[1], arange_exact(1, lu[1].shape(-1) + 1, 1, int32, s), s);
   return where(stayed, nodes::literal(1, int8), nodes::literal(-1, int8), s);
+}
+
+array widened_for_products(const array& pivots, StreamOrDevice s) {
+  return is_complex(pivots.dtype()) ? pivots : astype(pivots, float64, s);
 }
 
 array transposed(const array& a, StreamOrDevice s) { return swapaxes(a, -1, -2, s); }

@@ -25,6 +25,8 @@ array as_pseudo_inverse(const array& inverse, const array& a, StreamOrDevice s =
 array as_determinant(const array& value, const array& a, StreamOrDevice s = {});
 /// For each pivot of an LU factorisation, −1 if a row was swapped in for it, and otherwise 1.
 array pivot_signs(const std::vector<array>& lu, StreamOrDevice s = {});
+/// The large pivots tend to come together, and their product alone may be beyond float32.
+array widened_for_products(const array& pivots, StreamOrDevice s = {});
 
 array transposed(const array& a, StreamOrDevice s = {});
 array adjoint(const array& a, StreamOrDevice s = {});

@@ -210,9 +210,10 @@ array triangle_adjugate(const array& upper) {
   const array from_last =
       sum(where(transposed(is_zero && place == count), chains, zero), -2, /*keepdims=*/true);
 
-  const array others = cumprod(pivots, -1, /*reverse=*/false, /*inclusive=*/false) *
-                       cumprod(pivots, -1, /*reverse=*/true, /*inclusive=*/false);
-  return where(count > 0, to_first * links * from_last, chains) * others;
+  const array wide = widened_for_products(pivots);
+  const array others = cumprod(wide, -1, /*reverse=*/false, /*inclusive=*/false) *
+                       cumprod(wide, -1, /*reverse=*/true, /*inclusive=*/false);
+  return astype(where(count > 0, to_first * links * from_last, chains) * others, upper.dtype());
 }
 
 Tangents determinant_jvp(const Factorised& f, const array& da) {

@@ -251,7 +251,12 @@ def test_the_derivative_of_a_determinant_is_its_cofactors_at_any_rank(n, dtype):
 
 
 def test_a_determinant_and_its_gradient_fit_although_other_products_do_not():
-    assert la.det(mx.diag(mx.array([2.0**100, 2.0**100, 2.0**-90, 2.0**-90]))).item() == 2.0**20
+    pivots = mx.array([2.0**100, 2.0**100, 2.0**-90, 2.0**-90])
+    value, gradient = mx.value_and_grad(la.det)(mx.diag(pivots))
+    assert value.item() == 2.0**20
+    assert mx.array_equal(gradient, mx.diag(value / pivots))
+    singular = mx.diag(mx.array([2.0**70, 2.0**70, 0, 2.0**-70]))
+    assert mx.array_equal(mx.grad(la.det)(singular), mx.diag(mx.array([0, 0, 2.0**70, 0])))
     tiny = mx.eye(2) * 2.0**-100
     assert mx.array_equal(mx.grad(la.det)(tiny), tiny)
 
