@@ -13,6 +13,7 @@ nb::object initialise(PyObject* allocated, array value) {
   self->exported = nullptr;
   self->interface_loan = nullptr;
   self->weak_references = nullptr;
+  self->is_broadcast = false;
   return object;
 }
 

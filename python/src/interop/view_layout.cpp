@@ -42,7 +42,9 @@ ViewLayout layout_of(const array& value, ViewRequest request) {
   }
   // Elements with gaps between them are packed, since their span could be far larger.
   const bool repeats = distinct != shape;
-  if (repeats ? request.writes : !is_row_major(sorted_shape, sorted_strides)) return dense;
+  if (repeats ? request.writes || !request.takes_repeats
+              : !is_row_major(sorted_shape, sorted_strides))
+    return dense;
 
   ViewLayout layout{transpose(slice(value, Shape(shape.size(), 0), distinct), axes),
                     std::vector<int>(shape.size()), Strides(shape.size())};

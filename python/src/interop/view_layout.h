@@ -10,6 +10,7 @@ namespace mlx_like::python {
 struct ViewRequest {
   bool takes_strides;
   bool writes;
+  bool takes_repeats;
 };
 
 struct ViewLayout {

@@ -82,8 +82,13 @@ void bind_views(nb::module_& m) {
       [](const array& a, const std::optional<Axes>& axes, StreamOrDevice s) {
         return axes ? flip(a, *axes, s) : flip(a, s);
       });
-  def(m, "broadcast_to(a, /, shape, *, stream=None)", "Repeats the array to fill the shape.",
-      broadcast_to);
+  def(m, "broadcast_to(a, /, shape, *, stream=None) -> array",
+      "Repeats the array to fill the shape.",
+      [](const array& a, const Shape& shape, StreamOrDevice s) {
+        nb::object result = wrap(broadcast_to(a, shape, s));
+        as_object(result)->is_broadcast = true;
+        return result;
+      });
   def(m, "broadcast_arrays(*arrays: Operand, stream=None) -> tuple[array, ...]",
       "The arrays, each repeated to the shape that they broadcast to.",
       [](const Arrays& arrays, StreamOrDevice s) {

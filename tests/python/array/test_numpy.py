@@ -141,6 +141,31 @@ def test_a_view_of_a_broadcast_is_read_only_and_copies_nothing(device):
     np.testing.assert_array_equal(view[-1], np.arange(1024))
 
 
+def assigned(row):
+    x = mx.broadcast_to(row, (2, 3))
+    x[...] = row
+    return x
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        lambda row: mx.full((2, 3), row),
+        lambda row: mx.tile(row, (2, 1)),
+        lambda row: mx.repeat(row[None], 2, 0),
+        lambda row: mx.meshgrid(row, mx.arange(2))[0],
+        lambda row: mx.vmap(lambda _: row)(mx.arange(2)),
+        lambda row: mx.array(mx.broadcast_to(row, (2, 3))),
+        assigned,
+    ],
+)
+def test_other_arrays_that_repeat_elements_have_writable_views(device, repeated):
+    x = repeated(mx.arange(3))
+    view = np.asarray(x)
+    view[0, 0] = 7
+    assert x.tolist() == [[7, 1, 2], [0, 1, 2]]
+
+
 @pytest.mark.parametrize(
     ("arrange", "strides"),
     [
