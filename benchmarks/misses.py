@@ -134,7 +134,7 @@ def beside_a_miss(report: Report) -> None:
     for _ in range(NODES // 2):
         y = mx.sin(y) + x
     planner = threading.Thread(target=mx.async_eval, args=(y, novelty()))
-    own, waits = mx.new_stream(mx.cpu), []
+    own, waits = mx.new_stream(mx.cpu), list[float]()
     small = mx.ones(4, stream=own)
     mx.eval(small)
     mx.eval(mx.negative(small, stream=own))

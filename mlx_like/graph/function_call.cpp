@@ -119,15 +119,15 @@ std::vector<NodeRef> operations_of(const FunctionCall& call) {
   return built;
 }
 
-const NodeRef& CallViewer::see(const NodeRef& node) {
-  if (node->contents.load() != nullptr) return node;
+Node* CallViewer::see(const NodeRef& node) {
+  if (node->contents.load() != nullptr) return node.get();
   const bool is_result = node->primitive == &primitives::function_result;
   const NodeRef& whole = is_result ? node->inputs[0] : node;
   const FunctionCall* call = as_function_call(*whole);
-  if (call == nullptr) return whole;
+  if (call == nullptr) return whole.get();
   std::vector<NodeRef>& operations = operations_[call];
   if (operations.empty()) operations = operations_of(*call);
-  return operations[call->function->results()[is_result ? node->attributes[0] : 0]];
+  return operations[call->function->results()[is_result ? node->attributes[0] : 0]].get();
 }
 
 void open_call(FunctionCall& call, std::vector<NodeRef>& leftovers) {

@@ -56,7 +56,7 @@ std::vector<NodeRef> operations_of(const FunctionCall& call);
 class CallViewer {
  public:
   /// The operation that a pending call or result stands for, and else the node itself.
-  const NodeRef& see(const NodeRef& node);
+  Node* see(const NodeRef& node);
 
  private:
   std::unordered_map<const FunctionCall*, std::vector<NodeRef>> operations_;

@@ -30,9 +30,9 @@ bool is_small_part(const NodeRef& node) {
   // Another thread's evaluation could drop the inputs.
   const auto lock = locked(Lock::scheduling);
   CallViewer viewer;
-  const Node* whole = viewer.see(node).get();
+  const Node* whole = viewer.see(node);
   while (whole->contents.load() == nullptr && may_be_view(*whole))
-    whole = viewer.see(whole->inputs[0]).get();
+    whole = viewer.see(whole->inputs[0]);
   return 2 * bytes_of(*node) < bytes_behind(*whole);
 }
 

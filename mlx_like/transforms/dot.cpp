@@ -68,7 +68,7 @@ std::string graph_of(const NodeNamer& namer, const std::vector<array>& outputs) 
   std::vector<std::string> names;
   std::unordered_map<const Node*, size_t> numbers;
   const auto number_of = [&](const NodeRef& given) {
-    Node* node = viewer.see(given).get();
+    Node* node = viewer.see(given);
     const auto [entry, is_new] = numbers.emplace(node, nodes.size());
     if (is_new) {
       nodes.push_back(node);

@@ -50,7 +50,7 @@ class Composition {
     array stand_in(const array& operand);
     std::optional<array> stand_in(const std::optional<array>& operand);
     template <class T>
-    const T& stand_in(const T& constant) {
+    T stand_in(const T& constant) {
       return constant;
     }
 

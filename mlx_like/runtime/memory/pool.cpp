@@ -287,7 +287,8 @@ std::set<std::byte*> Pool::full_slabs(size_t size, const std::vector<Kept>& bloc
   for (const Kept& block : blocks) {
     if (must_be_done && !std::ranges::all_of(block.uses, allows_freeing)) continue;
     std::byte* const slab = *slabs_.lower_bound(block.memory);
-    if ((kept_bytes[slab] += size) == kSlabSize) full.insert(slab);
+    kept_bytes[slab] += size;
+    if (kept_bytes[slab] == kSlabSize) full.insert(slab);
   }
   return full;
 }

@@ -14,7 +14,7 @@ using Arrays = std::vector<array>;
 int depth_of(const array& a) {
   CallViewer viewer;
   int depth = 0;
-  for (const Node* node = viewer.see(a.node()).get(); !node->inputs.empty(); ++depth)
+  for (const Node* node = viewer.see(a.node()); !node->inputs.empty(); ++depth)
     node = node->inputs[0].get();
   return depth;
 }
