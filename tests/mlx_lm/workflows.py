@@ -84,6 +84,11 @@ def server_process(folder):
             watcher.join()
 
 
+class Listener(ThreadingHTTPServer):
+    # With the default of 5, the kernel resets some of the clients that connect together.
+    request_queue_size = 128
+
+
 @contextlib.contextmanager
 def server_thread(folder):
     """The same in this process, which saves importing `transformers` again."""
@@ -97,7 +102,7 @@ def server_thread(folder):
     with contextlib.ExitStack() as stack:
         stack.callback(generator.stop_and_join)
         handler = partial(server.APIHandler, generator)
-        listener = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        listener = stack.enter_context(Listener(("127.0.0.1", 0), handler))
         threading.Thread(target=listener.serve_forever).start()
         stack.callback(listener.shutdown)
         yield f"http://127.0.0.1:{listener.server_port}"
