@@ -1,13 +1,17 @@
 """Batches whose requests come and go, with the adapters and without them."""
 
+import contextlib
+import copy
 import gc
 import http.client
 import importlib
 import inspect
 import json
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType, SimpleNamespace
+from unittest import mock
 from urllib.parse import urlsplit
 
 import mlx_like.core as mx
@@ -113,6 +117,25 @@ def serve(model, *, processors=lambda draw: None, between_steps=lambda generator
     raise AssertionError("The requests do not end.")
 
 
+@contextlib.contextmanager
+def without_adapters():
+    prompts = generate.PromptProcessingBatch
+    with (
+        mock.patch.object(generate, "GenerationBatch", generate.GenerationBatch.__wrapped__),
+        mock.patch.object(prompts, "filter", prompts.filter.__wrapped__),
+        mock.patch.object(prompts, "prompt", prompts.prompt.__wrapped__),
+    ):
+        yield
+
+
+def after_a_departure(model, **options):
+    """The first of four requests has left, so the last one has taken its row."""
+    generator = generate.BatchGenerator(model, **options)
+    generator.insert([[1, 2], [3, 4, 5], [6] * 9, [7] * 5], [1, 9, 9, 9])
+    generator.next_generated()
+    return generator
+
+
 def check_as_alone(model, requests):
     for request in (each for each in requests if each.tokens):
         logits = model(mx.array([request.prompt + request.tokens + [1]]))[0]
@@ -132,14 +155,11 @@ def test_a_request_in_a_changing_batch_gets_the_logits_that_it_gets_alone(archit
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)
-def test_a_seed_gives_the_tokens_that_it_gives_without_the_adapters(dtype, monkeypatch):
+def test_a_seed_gives_the_tokens_that_it_gives_without_the_adapters(dtype):
     model = model_of("qwen3", dtype)
     found = serve(model, processors=any_processors)
-    prompts = generate.PromptProcessingBatch
-    monkeypatch.setattr(generate, "GenerationBatch", generate.GenerationBatch.__wrapped__)
-    monkeypatch.setattr(prompts, "filter", prompts.filter.__wrapped__)
-    monkeypatch.setattr(prompts, "prompt", prompts.prompt.__wrapped__)
-    expected = serve(model, processors=any_processors)
+    with without_adapters():
+        expected = serve(model, processors=any_processors)
     assert [each.tokens for each in found] == [each.tokens for each in expected]
 
 
@@ -164,6 +184,121 @@ def test_code_that_reads_a_batchs_caches_finds_the_requests_in_order():
 
     model = model_of("qwen3")
     check_as_alone(model, serve(model, between_steps=check_offsets))
+
+
+def erase_values(batch):
+    batch.prompt_cache[0].values[1] = 0
+
+
+def shift_positions(batch):
+    for layer in batch.prompt_cache:
+        layer.offset += mx.array([5, 0, 3])
+
+
+def pickle_caches(batch):
+    batch.prompt_cache = pickle.loads(pickle.dumps(batch.prompt_cache))
+
+
+def force_tokens(batch):
+    batch._next_tokens = mx.array([5, 6, 7])
+
+
+def step_as_a_subclass_may(batch):
+    getattr(type(batch), "__wrapped__", type(batch))._step(batch)
+
+
+@pytest.mark.parametrize(
+    "change", [erase_values, shift_positions, pickle_caches, force_tokens, step_as_a_subclass_may]
+)
+def test_a_change_to_a_running_batch_does_what_it_does_without_the_adapters(change):
+    def run():
+        generator = generate.BatchGenerator(model_of("qwen3"))
+        generator.insert([[3, 4, 5], [6] * 9, [7] * 5], [4, 6, 9])
+        generator.next_generated()
+        change(generator._generation_batch)
+        generator.insert([[8] * 20], [3])
+        steps = iter(generator.next_generated, [])
+        return [(r.uid, r.token, r.logprobs[r.token].item()) for step in steps for r in step]
+
+    with without_adapters():
+        expected = run()
+    np.testing.assert_allclose(run(), expected, atol=1e-4)
+
+
+def test_caches_that_other_code_holds_stay_in_order():
+    generator = after_a_departure(model_of("qwen3"))
+    layer = generator._generation_batch.prompt_cache[0]
+    assert layer.offset.tolist() == [4, 10, 6]
+    generator.remove([1])
+    generator.next_generated()
+    assert layer.offset.tolist() == [11, 7]
+
+
+def test_a_model_may_write_into_its_cache():
+    model = model_of("qwen3")
+
+    def writing(tokens, cache):
+        logits = model(tokens, cache=cache)
+        cache[0].values[..., 0] = 1
+        return logits
+
+    def run():
+        generator = after_a_departure(writing)
+        return [np.array(r.logprobs) for step in iter(generator.next_generated, []) for r in step]
+
+    writing.layers = model.layers
+    with without_adapters():
+        expected = run()
+    np.testing.assert_allclose(run(), expected, atol=1e-4)
+
+
+def test_asking_for_the_caches_size_moves_no_row():
+    generator = after_a_departure(model_of("qwen3"))
+    caches = generator._generation_batch._caches
+    assert generator.prompt_cache_nbytes == sum(layer.nbytes for layer in caches.layers) > 0
+    assert caches.rows == [1, 2, 0]
+
+
+@pytest.mark.parametrize("length", [25, 26])
+def test_a_finished_requests_cache_holds_little_more_than_it_reports(length):
+    model = model_of("qwen3")
+    generator = generate.BatchGenerator(model)
+    generator.insert([[1] * length] * 4, [2] * 4)
+    caches = [r.prompt_cache for step in iter(generator.next_generated, []) for r in step]
+    layers = [layer for cache in caches if cache for layer in cache]
+    reported = sum(layer.nbytes for layer in layers)
+    mx.synchronize(generator.stream)
+    gc.collect()
+    before = mx.get_active_memory()
+    del caches, layers
+    assert reported <= before - mx.get_active_memory() <= 1.25 * reported
+
+
+def test_processors_that_every_request_has_may_change_the_width_and_the_dtype():
+    processors = [lambda _, logits: logits[:, :100].astype(mx.float16)]
+    generator = after_a_departure(model_of("qwen3"), logits_processors=processors)
+    rows = [response.logprobs for response in generator.next_generated()]
+    assert [(row.shape, row.dtype) for row in rows] == [((100,), mx.float16)] * 3
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), lambda x: type(x)(x)],
+    ids=["copy", "deepcopy", "pickle", "constructor"],
+)
+def test_logprobs_can_be_copied(duplicate):
+    response, *_ = after_a_departure(model_of("qwen3")).next_generated()
+    found = duplicate(response.logprobs)
+    assert found[response.token].item() == max(response.logprobs.tolist())
+    assert found.tolist() == response.logprobs.tolist()
+
+
+def test_the_drawn_tokens_logprob_follows_a_write_through_numpy():
+    with mx.stream(mx.cpu):
+        generator = after_a_departure(model_of("qwen3"), stream=mx.default_stream(mx.cpu))
+        response, *_ = generator.next_generated()
+        np.asarray(response.logprobs)[response.token] = 7
+        assert response.logprobs[response.token].item() == 7
 
 
 def test_the_drawn_tokens_logprob_needs_no_transfer_and_follows_a_change():

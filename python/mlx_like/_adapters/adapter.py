@@ -24,8 +24,8 @@ def waves(**shapes: tuple[int, ...]) -> Arguments:
     }
 
 
-def view_of(module: ModuleType, **changes: object) -> SimpleNamespace:
-    return SimpleNamespace(**{**vars(module), **changes})
+def view_of(owner: object, **changes: object) -> SimpleNamespace:
+    return SimpleNamespace(**{**vars(owner), **changes})
 
 
 @functools.cache

@@ -4,7 +4,6 @@ Each change is queued at once, so that the graph of the model's next step never 
 """
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import mlx_like.core as mx
@@ -13,9 +12,9 @@ import mlx_like.core as mx
 _STEP = 256
 
 
-def _with_room(used: mx.array, rows: int, before: int = 0, after: int = 0) -> mx.array:
+def _with_room(used: mx.array, rows: int, before: int, after: int, step: int = _STEP) -> mx.array:
     count, heads, length, width = used.shape
-    positions = -(-(before + length + after) // _STEP) * _STEP
+    positions = -(-(before + length + after) // step) * step
     buffer = mx.zeros((rows, heads, positions, width), used.dtype)
     buffer[:count, :, before : before + length] = used
     return buffer
@@ -27,10 +26,18 @@ def _shared_array(numbers: tuple[int, ...]) -> mx.array:
     return mx.array(numbers, mx.int32)
 
 
+def _plain_member(name: str) -> property:
+    """Even a reader may write to the array that it gets."""
+    return property(
+        lambda cache: getattr(cache.give_back(), name),
+        lambda cache, value: setattr(cache.give_back(), name, value),
+    )
+
+
 class _Roomy:
     """Mixed into mlx-lm's BatchKVCache, whose keys and values become windows on larger buffers.
 
-    Assigning to either makes it the plain class again, so every inherited method stays right.
+    Touching either makes it the plain class again, so every inherited method stays right.
     """
 
     plain: type[Any]
@@ -45,17 +52,23 @@ class _Roomy:
         self._start = 0
         self._set_padding(padding)
 
-    def _window(self, part: int) -> mx.array:
-        return self.buffers[part][: len(self._padding), :, self._start :]
-
-    def _assign(self, name: str, value: mx.array) -> None:
-        windows = {"keys": self._window(0), "values": self._window(1), name: value}
-        del self.buffers
+    def give_back(self) -> Any:
+        """Becomes the plain class."""
+        count, start = len(self._padding), self._start
+        keys, values = (buffer[:count, :, start:] for buffer in self.buffers)
+        del self.buffers, self._start, self._padding
         self.__class__ = self.plain
-        vars(self).update(windows)
+        vars(self).update(keys=keys, values=values)
+        return self
 
-    keys = property(lambda self: self._window(0), lambda self, x: self._assign("keys", x))
-    values = property(lambda self: self._window(1), lambda self, x: self._assign("values", x))
+    keys = _plain_member("keys")
+    values = _plain_member("values")
+
+    def empty(self) -> bool:
+        return False
+
+    def keys_and_values(self) -> tuple[mx.array, ...]:
+        return tuple(self._used(slice(len(self._padding))))
 
     @property
     def nbytes(self) -> int:
@@ -87,12 +100,16 @@ class _Roomy:
             buffer[:count, :, end : end + added] = new
         self._idx += added
         self.offset = self._idx - self.left_padding
-        return tuple(self._used(slice(count)))
+        return self.keys_and_values()
 
     def copy_out(self, row: int, single: Any) -> Any:
         used = self._used(slice(row, row + 1), self._padding[row])
-        single.offset = used[0].shape[2]
-        single.keys, single.values = (_with_room(part, 1)[:, :, : single.offset] for part in used)
+        single.offset = length = used[0].shape[2]
+        # Few sizes let the pool reuse blocks, but a limit on `nbytes` does not see the spare room.
+        step = min(1 << max(length.bit_length() - 3, 0), _STEP)
+        # With no room at all, the copy would be a view that keeps the whole batch alive.
+        copies = (_with_room(part, 1, 0, 1, step) for part in used)
+        single.keys, single.values = (part[:, :, :length] for part in copies)
         return single
 
     def drop(self, row: int) -> None:
@@ -138,12 +155,15 @@ def _roomy_class(plain: type[Any]) -> type[Any]:
 
 
 class BatchCaches:
-    """Every layer's cache. Request i lies in the row `rows[i]` of each."""
+    """Every layer's cache. Request i lies in the row `rows[i]` of each.
 
-    def __init__(self, module: Any, layers: list[Any], count: int) -> None:
+    Caches that other code has seen have no `rows`: they stay plain and in order to their end.
+    """
+
+    def __init__(self, module: Any, layers: list[Any], rows: list[int] | None) -> None:
         """`module` is the one that defines the caches."""
         self._plain, self._single = module.BatchKVCache, module.KVCache
-        self.layers, self.rows = layers, list(range(count))
+        self.layers, self.rows = layers, rows if layers else None
         self._is_settled = False
 
     def settle(self) -> None:
@@ -151,7 +171,8 @@ class BatchCaches:
         if self._is_settled:
             return
         self._is_settled = True
-        plain = [c for c in self.layers if type(c) is self._plain and c.keys is not None]
+        own = self.layers if self.rows else []
+        plain = [c for c in own if type(c) is self._plain and c.keys is not None]
         mx.eval([cache.left_padding for cache in plain])
         for cache in plain:
             cache.__class__ = _roomy_class(self._plain)
@@ -159,14 +180,20 @@ class BatchCaches:
         mx.async_eval([cache.buffers for cache in plain])
         mx.async_eval([getattr(c, "state", ()) for c in self.layers if not isinstance(c, _Roomy)])
 
-    def in_order(self) -> list[Any]:
-        """For code that takes row i for request i."""
-        if self.rows != sorted(self.rows):
-            self._gather(self.rows)
+    def lend(self) -> list[Any]:
+        """For code that takes row i for request i, and may keep or change the caches."""
+        rows, self.rows = self.rows, None
+        if rows:
+            self._is_settled = False
+            for cache in self.layers:
+                if isinstance(cache, _Roomy):
+                    cache.give_back()
+                if rows != sorted(rows):
+                    cache.filter(rows)
         return self.layers
 
     def extract(self, request: int) -> list[Any]:
-        row = self.rows[request]
+        row = self.rows[request] if self.rows else request
         singles = [
             cache.copy_out(row, self._single()) if isinstance(cache, _Roomy) else cache.extract(row)
             for cache in self.layers
@@ -175,13 +202,25 @@ class BatchCaches:
         mx.async_eval([getattr(single, "state", ()) for single in singles])
         return singles
 
-    def keep(self, requests: Sequence[int]) -> None:
-        kept = [self.rows[request] for request in requests]
-        if not kept or len(set(kept)) < len(kept):
-            self.layers = self.layers if kept else []
-            return self._gather(kept)
+    def keep(self, requests: list[int]) -> None:
+        if not requests:
+            self.layers.clear()
+            self.rows = None
+        elif self.rows and len(kept := [self.rows[each] for each in requests]) == len(set(kept)):
+            self.rows = self._drop_others(kept, len(self.rows))
+        else:
+            for cache in self.lend():
+                cache.filter(requests)
+        self._is_settled = False
+        self.settle()
+
+    def _drop_others(self, kept: list[int], count: int) -> list[int]:
+        """Gives the rows to which the kept ones move."""
+        # Filtering would cut the padding that all rows share, but only in the plain layers.
+        if len(kept) == count:
+            return kept
         roomy = [cache for cache in self.layers if isinstance(cache, _Roomy)]
-        sources = list(range(len(self.rows)))
+        sources = list(range(count))
         for row in sorted(set(sources) - set(kept), reverse=True):
             sources[row] = sources[-1]
             sources.pop()
@@ -194,23 +233,21 @@ class BatchCaches:
             else:
                 cache.filter(sources)
         places = {source: row for row, source in enumerate(sources)}
-        self.rows, self._is_settled = [places[row] for row in kept], False
-        self.settle()
-
-    def _gather(self, rows: list[int]) -> None:
-        for cache in self.layers:
-            cache.filter(rows)
-        self.rows, self._is_settled = list(range(len(rows))), False
+        return [places[row] for row in kept]
 
     def extend(self, other: "BatchCaches") -> None:
-        if self.layers and other.layers:
+        if not self.layers:
+            self.layers, self.rows = other.layers, other.rows and other.rows[:]
+        elif self.rows and other.rows:
             for ours, theirs in zip(self.layers, other.layers, strict=True):
                 if isinstance(ours, _Roomy) and isinstance(theirs, _Roomy) and ours.fits(theirs):
                     ours.append(theirs)
                 else:
                     ours.extend(theirs)
             mx.async_eval([cache.buffers for cache in self.layers if isinstance(cache, _Roomy)])
-        self.layers = self.layers or other.layers
-        self.rows += [len(self.rows) + row for row in other.rows]
+            self.rows += [len(self.rows) + row for row in other.rows]
+        elif other.layers:
+            for ours, theirs in zip(self.lend(), other.lend(), strict=True):
+                ours.extend(theirs)
         self._is_settled = False
         self.settle()

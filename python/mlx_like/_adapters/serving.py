@@ -5,13 +5,14 @@ import functools
 import importlib
 import inspect
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import mlx_like.core as mx
 from mlx_like._adapters.adapter import Adapter, Function, private_stream, view_of
 from mlx_like._adapters.batch_caches import BatchCaches
+from mlx_like._adapters.batch_logprobs import fetch_drawn, rows_of
 from mlx_like._adapters.batch_sampling import RecipeAdapter, sample
 
 # All that the replaced methods may name. With more, they do something that ours do not.
@@ -20,33 +21,6 @@ _KNOWN_NAMES = """
     async_eval concatenate enumerate eval extract fallback_sampler len list logits_processors
     logsumexp model mx prompt_cache range samplers tokens tolist uids update_and_fetch zip
 """
-
-
-class _Logprobs(mx.array):
-    """A request's row. A server reads the drawn token's, and those reach the host together."""
-
-    __slots__ = ("drawn",)
-    drawn: tuple[int, float] | None
-
-    def __getitem__(self, index: Any) -> mx.array:
-        if type(index) is int and self.drawn and index == self.drawn[0]:
-            return mx.array(self.drawn[1], self.dtype)
-        return super().__getitem__(index)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return mx.array(self).__reduce_ex__(protocol)
-
-
-def _forgetting_drawn(change: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: _Logprobs, *operands: Any) -> Any:
-        self.drawn = None
-        return change(self, *operands)
-
-    return method
-
-
-for _name in ("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow"):
-    setattr(_Logprobs, f"__{_name}__", _forgetting_drawn(getattr(mx.array, f"__{_name}__")))
 
 
 class _Batch:
@@ -64,16 +38,17 @@ class _Batch:
     _token_context: list[Any]
     _next_tokens: Any
     _next_logprobs: list[Any]
-    # The log-probabilities of the next tokens.
-    _next_drawn: Any = None
+    _caches: BatchCaches
 
     @property
     def prompt_cache(self) -> list[Any]:
-        return self._caches.in_order()
+        return self._caches.lend()
 
     @prompt_cache.setter
     def prompt_cache(self, layers: list[Any]) -> None:
-        self._caches = BatchCaches(self.cache_module, layers, len(self.uids))
+        # Only the constructor gives its caches away.
+        rows = None if hasattr(self, "_caches") else list(range(len(self.uids)))
+        self._caches = BatchCaches(self.cache_module, layers, rows)
 
     @contextlib.contextmanager
     def _without_caches(self) -> Iterator[BatchCaches]:
@@ -89,21 +64,18 @@ class _Batch:
     def filter(self, keep: list[int]) -> None:
         with self._without_caches() as caches:
             super().filter(keep)  # type: ignore[misc]
-        self._next_drawn = self._next_drawn[keep] if keep else None
-        mx.async_eval(self._next_tokens, self._next_drawn)
+        mx.async_eval(self._next_tokens)
         caches.keep(keep)
 
     def extend(self, batch: "_Batch") -> None:
         with self._without_caches() as ours, batch._without_caches() as theirs:
             super().extend(batch)  # type: ignore[misc]
-        drawn = [each._next_drawn for each in (self, batch) if each._next_drawn is not None]
-        self._next_drawn = mx.concatenate(drawn) if drawn else None
-        mx.async_eval(self._next_tokens, self._next_drawn)
+        mx.async_eval(self._next_tokens)
         ours.extend(theirs)
 
     def _logits(self, inputs: mx.array) -> mx.array:
         self._caches.settle()
-        rows = self._caches.rows
+        rows = self._caches.rows or list(range(len(inputs)))
         by_row = inputs[mx.array(sorted(range(len(rows)), key=rows.__getitem__))].astype(mx.uint32)
         mx.async_eval(by_row)
         logits: mx.array = self.model(by_row[:, None], cache=self._caches.layers)[:, -1]
@@ -114,7 +86,8 @@ class _Batch:
         if not any(self.logits_processors):
             return logits
         mx.async_eval(logits)
-        merged = mx.array(logits)
+        # Processors that every row has may change the width, or narrow the dtype.
+        is_new, merged = all(self.logits_processors), mx.array(logits)
         for i, processors in enumerate(self.logits_processors):
             if not processors:
                 continue
@@ -124,6 +97,8 @@ class _Batch:
             )
             for process in processors:
                 row = process(context, row)
+            if is_new and i == 0:
+                merged = mx.zeros((len(logits), row.shape[-1]), row.dtype)
             merged = merged.astype(mx.result_type(merged, row))
             merged[i : i + 1] = row
             mx.async_eval(merged, context)
@@ -131,23 +106,19 @@ class _Batch:
 
     def _step(self) -> tuple[list[int], list[mx.array]]:
         self._current_tokens, self._current_logprobs = self._next_tokens, self._next_logprobs
-        inputs, drawn = self._next_tokens, self._next_drawn
+        inputs = self._next_tokens
         logits = self._processed(self._logits(inputs), inputs)
         logprobs = logits - mx.logsumexp(logits, axis=-1, keepdims=True)
         mx.async_eval(logprobs)
         given = self.samplers or [None]
         samplers = [self.fallback_sampler if each is None else each for each in given]
         self._next_tokens = sample(self.sampler_module, samplers, logprobs)
-        self._next_drawn = mx.take_along_axis(logprobs, self._next_tokens[:, None], axis=1)[:, 0]
-        mx.async_eval(self._next_tokens, self._next_drawn)
-        self._next_logprobs = [_Logprobs(row) for row in logprobs]
+        self._next_logprobs = rows_of(logprobs, self._next_tokens)
 
         tokens: list[int] = inputs.tolist()
         for history, token in zip(self.tokens, tokens, strict=True):
             history.append(token)
-        if drawn is not None:
-            for row, *pair in zip(self._current_logprobs, tokens, drawn.tolist(), strict=True):
-                row.drawn = tuple(pair)
+        fetch_drawn(self._current_logprobs)
         return tokens, self._current_logprobs
 
 
@@ -237,6 +208,24 @@ class _IdleFilterAdapter(Adapter):
         return adapted
 
 
+@dataclass(frozen=True)
+class _SizeAdapter(Adapter):
+    """A server with a limit on its caches asks for their size with each request, in any order."""
+
+    def _replace(self, module: types.ModuleType, original: Any) -> property:
+        known = "_generation_batch _prompt_batch _unprocessed_sequences nbytes prompt_cache sum"
+        if unknown := _names_in(original.fget.__code__) - set(known.split()):
+            raise ValueError(f"It also uses {', '.join(sorted(unknown))}.")
+
+        def adapted(self: Any) -> Any:
+            if isinstance(batch := self._generation_batch, _Batch):
+                unlent = types.SimpleNamespace(prompt_cache=batch._caches.layers)
+                return original.fget(view_of(self, _generation_batch=unlent))
+            return original.fget(self)
+
+        return property(adapted)
+
+
 def _clear_large_cache() -> None:
     if 8 * mx.get_cache_memory() > mx.get_memory_limit():
         mx.clear_cache()
@@ -263,6 +252,7 @@ ADAPTERS: dict[str, list[Adapter]] = {
     ],
     "mlx_lm.generate": [
         _BatchAdapter("GenerationBatch"),
+        _SizeAdapter("BatchGenerator.prompt_cache_nbytes"),
         _IdleFilterAdapter("PromptProcessingBatch.filter"),
         _ClearingAdapter("PromptProcessingBatch.prompt"),
     ],
