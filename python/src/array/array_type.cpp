@@ -1,4 +1,5 @@
 // The type `mx.array`: its slots, properties and methods.
+#include <Python.h>
 #include <structmember.h>
 
 #include <algorithm>

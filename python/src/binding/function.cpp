@@ -1,5 +1,6 @@
 #include "python/src/binding/function.h"
 
+#include <Python.h>
 #include <structmember.h>
 
 #include <cstddef>

@@ -1,5 +1,6 @@
 #include "python/src/transforms/transformed.h"
 
+#include <Python.h>
 #include <structmember.h>
 
 #include <algorithm>
