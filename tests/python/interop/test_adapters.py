@@ -119,6 +119,23 @@ def test_what_the_op_does_not_serve_takes_the_fallback(load):
     assert len(module.calls) == 3
 
 
+def test_every_form_of_a_call_reaches_the_op_with_its_own_values(load):
+    module = load(DELTA)
+    function, named = module.gated_delta_ops, delta_arguments()
+    expected, _ = function.__wrapped__(**named)
+    module.calls.clear()
+    for count in range(6):
+        leading, rest = list(named.values())[:count], list(named.items())[count:]
+        for keywords in (dict(rest), dict(reversed(rest), steps=None)):
+            assert mx.allclose(function(*leading, **keywords)[0], expected)
+    assert module.calls == []
+    function(*named.values(), None, None, 2)
+    function(**dict(reversed(named.items()), steps=2))
+    assert len(module.calls) == 2
+    with pytest.raises(TypeError, match="multiple values"):
+        function(named["q"], **named)
+
+
 def test_the_scan_follows_the_packages_time_steps_and_its_defaults(load):
     module = load(SCAN)
     groups, each = (1, 5, 1, 4), (1, 5, 2)
