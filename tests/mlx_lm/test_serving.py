@@ -395,6 +395,10 @@ def test_the_servers_memory_is_flat_under_64_clients_of_which_some_leave(tmp_pat
         assert [len(choice["text"].split()) for choice in choices] == limits
         # Those who left are gone by the time that this one ends.
         post_together(f"{address}/v1/completions", [body(30)])
+        # The server keeps the last ten caches, and a leaver's is as long as its timing made it.
+        post_together(f"{address}/v1/completions", [body(30) for _ in range(10)])
+        # It holds on to a part of its last batch, whose size also depends on timing.
+        post_together(f"{address}/v1/completions", [body(30)])
         gc.collect()
         return mx.get_active_memory()
 
