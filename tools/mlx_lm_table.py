@@ -137,6 +137,8 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, SystemExit) and isinstance(error.__context__, ImportError):
         error = error.__context__
     sentence = str(error).partition("\n")[0].partition(". ")[0]
+    # A stream's number depends on what the worker ran before.
+    sentence = sentence.partition(", and its stream is")[0]
     return f"`{sentence.replace('mlx_lm.models.', '') or type(error).__name__}`"
 
 
