@@ -1,7 +1,6 @@
 """A training step keeps few activations, and recomputes more of them before it spills."""
 
 import contextlib
-import gc
 import io
 import re
 
@@ -11,6 +10,7 @@ import pytest
 
 from conftest import needs_gpu
 from mlx_like import nn
+from peaks import peak_of
 
 pytestmark = [needs_gpu, pytest.mark.usefixtures("gpu")]
 
@@ -67,15 +67,6 @@ def fine_tuning(layers, rows):
         return [loss, *(g[n][m] for g in gradients["layers"] for n in sorted(g) for m in "ab")]
 
     return build
-
-
-def peak_of(arrays):
-    gc.collect()
-    mx.synchronize()
-    before = mx.get_active_memory()
-    mx.reset_peak_memory()
-    mx.eval(arrays)
-    return mx.get_peak_memory() - before
 
 
 def explained(arrays):

@@ -1,7 +1,6 @@
 """A product that widens its rows runs in chunks of them, with all that reads it."""
 
 import contextlib
-import gc
 import io
 import re
 
@@ -12,6 +11,7 @@ import pytest
 from conftest import PATIENCE, eventually, through
 from mlx_like import nn, optimizers
 from mlx_like.utils import tree_flatten
+from peaks import peak_of
 
 # The smallest float32 logits that are split have this many rows and classes.
 ROWS, CLASSES, WIDTH = 2048, 16384, 32
@@ -211,15 +211,6 @@ def test_chunks_have_enough_rows_and_bytes_to_repay_their_sums(
     arguments = mx.ones((rows, width)), mx.ones((classes, width)), mx.zeros(rows, mx.int32)
     step = mx.value_and_grad(mean_loss, argnums=(0, 1) if trains_weights else 0)
     assert chunk_counts(step(*arguments)) == counts
-
-
-def peak_of(*arrays):
-    gc.collect()
-    mx.synchronize()
-    before = mx.get_active_memory()
-    mx.reset_peak_memory()
-    mx.eval(arrays)
-    return mx.get_peak_memory() - before
 
 
 def test_only_a_few_chunks_of_the_logits_exist_at_once():
