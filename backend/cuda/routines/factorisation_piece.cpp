@@ -132,6 +132,9 @@ class Factoriser {
     if (count_ > 1) {
       call("getrfBatched", api_.blas.getrf_batched, blas_, n_, addresses(a, elements_), n_, swaps,
            zero_pivots, count_);
+      run(piece_.kernels.elimination,
+          {int64_t{count_} * kAlgebraThreads, size_.part<T>(piece_.run.inputs[0], piece_.first),
+           zero_pivots, a, swaps, n_});
     } else {
       int size = 0;
       check_solver(api_.solver.getrf_size(solver_, m_, n_, a, m_, &size), "getrf_bufferSize");

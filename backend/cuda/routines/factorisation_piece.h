@@ -9,12 +9,14 @@ namespace mlx_like::cuda {
 struct FactorisationKernels {
   FactorisationKernels(Gpu& gpu, Dtype dtype)
       : addresses(gpu, "list_address", "AddressParameters", uint8),
+        elimination(gpu, "factorise_singular", "EliminationParameters", dtype),
         row_order(gpu, "order_row", "RowOrderParameters", int32),
         reflections(gpu, "reflect_column", "ReflectionParameters", dtype),
         vectors(gpu, "place_vectors", "SingularVectorParameters", dtype),
         eigen(gpu, "unpack_eigen", "EigenParameters", dtype) {}
 
   AlgebraKernel<AddressParameters> addresses;
+  AlgebraKernel<EliminationParameters> elimination;
   AlgebraKernel<RowOrderParameters> row_order;
   AlgebraKernel<ReflectionParameters> reflections;
   AlgebraKernel<SingularVectorParameters> vectors;

@@ -119,6 +119,15 @@ def test_lu_multiplies_back(shape, dtype):
 
 
 @every_dtype
+@pytest.mark.parametrize("shape", [(3, 3), (9, 3, 3), (3, 40, 40), (150, 150), (5, 8)], ids=str)
+def test_lu_goes_on_pivoting_after_a_zero_pivot(shape, dtype):
+    a = drawn(shape, dtype)
+    a[..., 0] = a[..., 1, 1] = 0
+    rows, lower, upper = map(np.array, la.lu(ours(a)))
+    assert_close(np.take_along_axis(lower @ upper, rows[..., None], -2), a, dtype)
+
+
+@every_dtype
 @rectangles
 def test_qr_multiplies_back(shape, dtype):
     a = drawn(shape, dtype)

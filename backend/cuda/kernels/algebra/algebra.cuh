@@ -41,6 +41,45 @@ __forceinline__ void list_address(const AddressParameters& p, int64_t item) {
   p.addresses[item] = p.first + item * p.step;
 }
 
+/// After a zero pivot, cuBLAS's batched LU gives factors of another matrix. This makes them anew.
+template <class T>
+__forceinline__ void factorise_singular(const EliminationParameters& p, int64_t item) {
+  using namespace scalar;
+  const int64_t matrix = item / kAlgebraThreads;
+  if (p.zero_pivots[matrix] == 0) return;
+  const int n = static_cast<int>(p.n);
+  const auto share_out = [](int count, const auto& visit) {
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += kAlgebraThreads) visit(i);
+    __syncthreads();
+  };
+  const T* const given = static_cast<const T*>(p.matrices) + matrix * n * n;
+  T* const a = static_cast<T*>(p.factors) + matrix * n * n;
+  share_out(n * n, [&](int i) { a[i] = given[i]; });
+  for (int k = 0; k < n; ++k) {
+    T* const column = a + k * n;
+    int largest = k;
+    for (int row = k + 1; row < n; ++row) {
+      if (scalar::abs(column[row]) > scalar::abs(column[largest])) largest = row;
+    }
+    if (threadIdx.x == 0) p.swaps[matrix * n + k] = largest + 1;
+    const T pivot = column[largest];
+    if (scalar::abs(pivot) == 0) continue;
+    share_out(n, [&](int i) {
+      const T upper = a[i * n + k];
+      a[i * n + k] = a[i * n + largest];
+      a[i * n + largest] = upper;
+    });
+    const int rest = n - k - 1;
+    share_out(rest, [&](int i) { column[k + 1 + i] = divide(column[k + 1 + i], pivot); });
+    share_out(rest * rest, [&](int i) {
+      T* const later = column + (1 + i / rest) * n;
+      const int row = k + 1 + i % rest;
+      later[row] = subtract(later[row], multiply(column[row], later[k]));
+    });
+  }
+}
+
 /// Follows a row back through the swaps. A pivot among NaN may be any number.
 template <class T>
 __forceinline__ void order_row(const RowOrderParameters& p, int64_t item) {

@@ -25,6 +25,16 @@ struct AddressParameters {
   char** addresses;
 };
 
+/// Each n × n matrix has a block's worth of items.
+struct EliminationParameters {
+  int64_t count;
+  const void* matrices;
+  const int* zero_pivots;
+  void* factors;
+  int* swaps;
+  int64_t n;
+};
+
 /// An item is one of a matrix's m rows.
 struct RowOrderParameters {
   int64_t count;
