@@ -57,6 +57,13 @@ def gated(rows, *, experts=0, bits=4, dtype=mx.bfloat16):
     return mx.sigmoid(product()) * product()
 
 
+def adapter_gradients(x):
+    def down(x, weights):
+        return mx.gather_mm(x, weights, rhs_indices=given(len(x), dtype=mx.uint32) % 4)
+
+    return mx.vjp(down, [x, floats(4, x.shape[-1], 16)], [floats(len(x), 1, 16)])
+
+
 FAMILIES = {
     "elementwise": lambda: mx.tanh(given(1 << 18)) * 3,
     "transpose": lambda: mx.contiguous(given(512, 512).T),
@@ -74,6 +81,10 @@ FAMILIES = {
     "packed product in float32": lambda: gated(2, dtype=mx.float32),
     "experts": lambda: gated(512, experts=4, bits=8),
     "experts in float32": lambda: gated(512, experts=4, dtype=mx.float32),
+    "thin product along rows": lambda: given(64, 8192, dtype=mx.float16) @ floats(8192, 16),
+    "thin product along columns": lambda: given(512, 64, dtype=mx.float16).T @ floats(512, 16),
+    "thin expansion": lambda: (floats(64, 8) @ floats(8, 256)).astype(mx.bfloat16),
+    "thin products of experts": lambda: adapter_gradients(given(256, 1, 256, dtype=mx.float16)),
     "convolution": lambda: mx.conv2d(given(2, 16, 16, 8), given(8, 3, 3, 1), groups=8),
     "attention of one query": lambda: attend(*attention(1, 256, keys=4096)),
     "attention": lambda: attend(*attention(256, 256)),

@@ -1,5 +1,7 @@
 #include "backend/cpu/routines/routines.h"
 
+#include "mlx_like/runtime/routines/thin_product.h"
+
 namespace mlx_like::cpu {
 
 void run_routine(const RoutineRun& run) {
@@ -23,7 +25,7 @@ void run_routine(const RoutineRun& run) {
     case Routine::attention_gradients:
       return run_attention_gradients(run);
     case Routine::projection:
-      return run_projection(run);
+      return thin::is_thin(run.step) ? run_thin_product(run) : run_projection(run);
   }
 }
 

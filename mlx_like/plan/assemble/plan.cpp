@@ -15,6 +15,7 @@
 #include "mlx_like/plan/passes/narrow_stores.h"
 #include "mlx_like/plan/passes/product_fusion.h"
 #include "mlx_like/plan/passes/recompute.h"
+#include "mlx_like/plan/passes/thin/thin_products.h"
 #include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
@@ -115,6 +116,7 @@ class Assembler {
 
   std::vector<PlacedStep> finish(Draft& draft) const {
     if (!walk_.is_debugged()) {
+      use_thin_products(draft);
       recompute_instead_of_loading(draft);
       narrow_stores(draft);
     }

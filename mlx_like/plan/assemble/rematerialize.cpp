@@ -8,6 +8,7 @@
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/step_cost.h"
 #include "mlx_like/runtime/host/interrupts.h"
+#include "mlx_like/runtime/routines/thin_product.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 /// The prices that are tried in turn: what a value may cost (step_cost.h) for each of its bytes.
 /// Beyond the last, a trip to the host and back is as fast.
 constexpr std::array<double, 12> kPrices{3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300};
+/// For each byte that a widened value has, or would have.
 constexpr double kPriceOfWidened = 2.5;
 /// The longest chain of steps that is run again for one value.
 constexpr int kMaxDepth = 32;
@@ -69,6 +71,11 @@ const FusedStep* kernel_that_writes(const Step& step, BufferId id) {
   return writer;
 }
 
+bool is_large_factor(const RoutineStep& thin_product, const Access& input) {
+  const size_t side = is_half(thin_product.inputs[0].dtype) ? 0 : 1;
+  return !thin::expands(thin_product) && thin_product.inputs[side].access.buffer == input.buffer;
+}
+
 class Rematerializer {
  public:
   Rematerializer(Draft& draft, std::vector<PlacedStep> steps, Device device)
@@ -114,6 +121,8 @@ class Rematerializer {
     bool is_replaced = false;
     /// A product step may keep it in registers.
     bool is_virtual = false;
+    /// Its last reader is a thin product, for which it stands in for a float32 copy.
+    bool ends_in_thin_product = false;
   };
 
   void survey() {
@@ -125,10 +134,14 @@ class Rematerializer {
     }
     for (size_t step = 0; step < first_.steps.size(); ++step) {
       const Work& work = first_.steps[step].step;
+      const auto* routine = std::get_if<RoutineStep>(std::get_if<Step>(&work));
+      const bool is_thin = routine != nullptr && thin::is_thin(*routine);
       for_each_access(work, [&](const Access& access, Use use) {
         Facts& facts = facts_[access.buffer];
         const DraftBuffer& buffer = draft_.buffers[access.buffer];
         facts.must_stay |= use == Use::status || buffer.on_several_streams || buffer.leaf;
+        facts.ends_in_thin_product =
+            is_thin && use == Use::read && is_large_factor(*routine, access);
         if (use == Use::read) return;
         if (!facts.first_write) facts.first_write = step;
         facts.last_write = step;
@@ -199,7 +212,7 @@ class Rematerializer {
   bool is_widened(BufferId id) const {
     const Step* step = std::get_if<Step>(&first_.steps[facts_[id].first_write.value()].step);
     const FusedStep* kernel = step != nullptr ? kernel_that_writes(*step, id) : nullptr;
-    return kernel != nullptr && stores_widened(*kernel, id);
+    return kernel != nullptr && (facts_[id].ends_in_thin_product || stores_widened(*kernel, id));
   }
 
   bool has_widened_values() const {
@@ -244,8 +257,9 @@ class Rematerializer {
         const std::optional<Remedy>& remedy = remedies_[id] = remedy_for(id, step);
         if (!remedy || !waits_across_peak(id)) return;
         const auto bytes = static_cast<double>(bytes_of(id));
+        const double wide_bytes = facts_[id].ends_in_thin_product ? 2 * bytes : bytes;
         const bool is_cheap_copy =
-            is_widened(id) && remedy->own_cost <= kPriceOfWidened * bytes &&
+            is_widened(id) && remedy->own_cost <= kPriceOfWidened * wide_bytes &&
             std::ranges::all_of(remedy->missing, [this](BufferId in) { return is_dropped_[in]; });
         if (!is_cheap_copy && (wanted <= 0 || remedy->cost > price * bytes)) return;
         is_dropped_[id] = true;

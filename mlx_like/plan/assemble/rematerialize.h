@@ -15,7 +15,8 @@ struct Rematerialized {
 
 /// Lowers a GPU's peak memory. A value that waits across the peak for a later reader, as an
 /// activation does for the backward pass, is dropped and computed again before that reader:
-///  - a float32 copy of halves, if one kernel can make it from what is kept anyway;
+///  - a float32 copy of halves, or the halves that a thin product reads in place of one, if one
+///    kernel can make that from what is kept anyway;
 ///  - the values that are cheapest for their size, as far as the plan would not fit otherwise.
 ///
 /// A value has the same bits the second time, so no result depends on these choices. No step may

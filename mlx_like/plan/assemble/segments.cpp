@@ -12,6 +12,8 @@ namespace {
 constexpr size_t kMaxSegmentSteps = 512;
 /// A small region rests for this many steps, so that its reuse does not keep them from overlapping.
 constexpr size_t kRestSteps = 8;
+/// A temporary that lives longer takes no larger region, which the next steps would want again.
+constexpr size_t kLongLife = 32;
 
 /// Stretches of an arena, each of which serves one temporary at a time.
 class Regions {
@@ -19,10 +21,10 @@ class Regions {
   explicit Regions(Symbols& symbols) : symbols_(symbols) {}
 
   /// Any free region would do. One of about the right size wastes least.
-  size_t take(Sym bytes) {
+  size_t take(Sym bytes, size_t life) {
     const int64_t size = symbols_.peek(bytes);
     auto fit = free_.lower_bound(size);
-    if (fit == free_.end() || fit->first / 2 > size) {
+    if (fit == free_.end() || fit->first / (life > kLongLife ? 1 : 2) > size) {
       fit = fit == free_.begin() ? free_.end() : std::prev(fit);
     }
     if (fit == free_.end() || fit->first < size / 2) {
@@ -115,7 +117,8 @@ void lay_out_arena(Symbols& symbols, const std::vector<Sym>& bytes, Segment& seg
   for (size_t step = 0; step < segment.steps.size(); ++step) {
     for (const size_t region : free_from[step]) regions.release(region);
     for_each_temporary(step, [&](size_t temporary) {
-      if (!region_of[temporary]) region_of[temporary] = regions.take(bytes[temporary]);
+      if (region_of[temporary]) return;
+      region_of[temporary] = regions.take(bytes[temporary], last_step[temporary].value() - step);
     });
     for_each_temporary(step, [&](size_t temporary) {
       if (last_step[temporary] != step) return;

@@ -4,6 +4,7 @@
 
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/routines/thin_product.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -19,7 +20,7 @@ projection::Options options_of(const RoutineStep& step) {
 }
 
 bool is_fusible(const RoutineStep& step) {
-  if (step.routine != Routine::projection) return false;
+  if (step.routine != Routine::projection || thin::is_thin(step)) return false;
   const projection::Options options = options_of(step);
   const bool has_biases =
       options.format.is_dense() && options.selection == Selection::shared && step.inputs.size() > 2;

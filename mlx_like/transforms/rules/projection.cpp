@@ -67,7 +67,8 @@ array weight_cotangent(const Projection& p, const array& g) {
   const array repeats = nodes::literal(indices.size() / matrix_count(p.x), int64);
   const array inputs = take(matrices_of(p.x), floor_divide(order, repeats), 0);
   const array matrices = nodes::iota(matrix_count(p.weights), int64, {});
-  const array edges = expand_dims(stack({matrices, matrices + 1}, 1), 2);
+  // A sum is never stored, so the product waits for no step that has yet to be reached.
+  const array edges = expand_dims(expand_dims(matrices, 1) + nodes::iota(2, int64, {}), 2);
   return Projection{.x = transpose(rows_of(take(matrices_of(g), order, 0))),
                     .weights = transpose(rows_of(inputs)),
                     .selector = sum(astype(indices < edges, int64), 2) * p.x.shape(-2),

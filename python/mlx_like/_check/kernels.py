@@ -120,6 +120,14 @@ KERNELS = {
     "matmul in bfloat16": Kernel(_linear, lambda a: [a(4096, 2048), a(4096, 2048)], _linear_flops),
     "matmul in float32": Kernel(_linear, lambda a: [a.floats(1024, 1024), a.floats(1024, 1024)]),
     "matmul of one row": Kernel(_linear, lambda a: [a(1, 4096), a(8192, 4096)]),
+    "low-rank update": Kernel(
+        lambda x, down, up: (x @ down @ up).astype(x.dtype),
+        lambda a: [
+            a(8192, 4096),
+            a(4096, 8, dtype=mx.float32, whole=True),
+            a(8, 4096, dtype=mx.float32, whole=True),
+        ],
+    ),
     "4-bit matmul of one row": Kernel(mx.quantized_matmul, lambda a: a.packed(1, 8192)),
     "4-bit matmul of 64 rows": Kernel(
         mx.quantized_matmul, lambda a: a.packed(64, 8192), _linear_flops

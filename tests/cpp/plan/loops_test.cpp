@@ -426,3 +426,21 @@ TEST_CASE("a concatenation of columns that a bias has widened is no stack") {
   }());
   CHECK(plans.agree());
 }
+
+TEST_CASE("layers with float32 adapters are stamped") {
+  const BothPlans plans([]() -> Arrays {
+    const auto halves = [](const Shape& shape) {
+      return evaluated(astype(counting(shape), bfloat16));
+    };
+    array x = halves({40, 256});
+    for (int i = 0; i < 30; ++i) {
+      const array y = matmul(x, halves({256, 256}));
+      const array update = matmul(matmul(x, counting({256, 8})), counting({8, 256}));
+      x = y + astype(update * 2.0f, bfloat16);
+      x = tanh(x) * x;
+    }
+    return {x};
+  }());
+  CHECK(plans.stamped->is_stamped);
+  CHECK(plans.agree());
+}

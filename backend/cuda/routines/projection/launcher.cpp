@@ -8,9 +8,11 @@
 #include "backend/cuda/launch/size_watch.h"
 #include "backend/cuda/routines/projection/kernels.h"
 #include "backend/cuda/routines/projection/library.h"
+#include "backend/cuda/routines/projection/thin.h"
 #include "backend/cuda/routines/projection/tiling.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/hash.h"
+#include "mlx_like/runtime/routines/thin_product.h"
 
 namespace mlx_like::cuda {
 namespace projection {
@@ -131,6 +133,7 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep&
 }
 
 std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
+  if (thin::is_thin(step)) return make_thin_launcher(target, step);
   if (projection::needs_library(step)) return projection::make_library_launcher(target, step);
   return make_launcher(target, ProductStep{{}, {step}, {}});
 }
