@@ -1,6 +1,5 @@
 """Batches whose requests come and go, with the adapters and without them."""
 
-import contextlib
 import copy
 import gc
 import http.client
@@ -117,15 +116,10 @@ def serve(model, *, processors=lambda draw: None, between_steps=lambda generator
     raise AssertionError("The requests do not end.")
 
 
-@contextlib.contextmanager
 def without_adapters():
-    prompts = generate.PromptProcessingBatch
-    with (
-        mock.patch.object(generate, "GenerationBatch", generate.GenerationBatch.__wrapped__),
-        mock.patch.object(prompts, "filter", prompts.filter.__wrapped__),
-        mock.patch.object(prompts, "prompt", prompts.prompt.__wrapped__),
-    ):
-        yield
+    names = ("GenerationBatch", "PromptProcessingBatch", "BatchGenerator")
+    originals = {name: getattr(generate, name).__wrapped__ for name in names}
+    return mock.patch.multiple(generate, **originals)
 
 
 def after_a_departure(model, **options):
@@ -338,6 +332,37 @@ def test_requests_join_and_leave_without_new_plans_or_copies_of_the_batch():
     assert counts["kernels"] < 150 * steps
     batch_bytes = 32 * 256 * SIZES["head_dim"] * 4 * 2 * SIZES["num_hidden_layers"]
     assert counts["bytes_copied"] < batch_bytes
+
+
+def test_prompts_that_follow_each_other_never_share_a_cache():
+    generator = generate.BatchGenerator(model_of("qwen3"), completion_batch_size=8)
+    generator.insert([[1] * (2 + uid % 5) for uid in range(20)], [*range(2, 22)])
+    with mock.patch.multiple(mlx_lm.models.cache.BatchKVCache, extend=None, filter=None):
+        steps = list(iter(generator.next_generated, []))
+    assert sum(map(len, steps)) == sum(range(2, 22))
+
+
+def test_a_running_batch_waits_for_a_prompt_only_while_it_is_timed():
+    model, gate = model_of("qwen3"), mx.Event()
+    generator = after_a_departure(model)
+
+    def is_read_at_once(model):
+        generator._prompt_batch.model = model
+        generator.insert([[8] * 20])
+        generator.next()
+        return generator._prompt_batch.prompt_cache[-1].keys.is_ready()
+
+    def held(tokens, cache):
+        gate.wait()
+        return model(tokens, cache=cache)
+
+    with generator.stats():
+        assert is_read_at_once(model)
+    generator.next()
+    try:
+        assert not is_read_at_once(held)
+    finally:
+        gate.signal()
 
 
 @pytest.mark.parametrize(

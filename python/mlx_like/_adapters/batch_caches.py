@@ -26,6 +26,11 @@ def _shared_array(numbers: tuple[int, ...]) -> mx.array:
     return mx.array(numbers, mx.int32)
 
 
+def share_padding(cache: Any, padding: list[int]) -> None:
+    cache.left_padding = mx.array(_shared_array(tuple(padding)))
+    cache.offset = cache._idx - cache.left_padding
+
+
 def _plain_member(name: str) -> property:
     """Even a reader may write to the array that it gets."""
     return property(
@@ -46,6 +51,7 @@ class _Roomy:
     _start: int
     _idx: int
     _padding: list[int]
+    left_padding: mx.array
 
     def take_over(self, padding: list[int]) -> None:
         self.buffers = [mx.contiguous(vars(self).pop(name)) for name in ("keys", "values")]
@@ -76,8 +82,7 @@ class _Roomy:
 
     def _set_padding(self, padding: list[int]) -> None:
         self._padding = padding
-        self.left_padding = mx.array(_shared_array(tuple(padding)))
-        self.offset = self._idx - self.left_padding
+        share_padding(self, padding)
 
     def _used(self, rows: slice, padding: int = 0) -> list[mx.array]:
         first, end = self._start + padding, self._start + self._idx

@@ -1,9 +1,7 @@
 """mlx-lm's continuous batching, with the same results from the same few plans at any batch size."""
 
 import contextlib
-import functools
 import importlib
-import inspect
 import types
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +11,9 @@ import mlx_like.core as mx
 from mlx_like._adapters.adapter import Adapter, Function, private_stream, view_of
 from mlx_like._adapters.batch_caches import BatchCaches
 from mlx_like._adapters.batch_logprobs import fetch_drawn, rows_of
+from mlx_like._adapters.batch_prompts import Prompts, evaluating_with
 from mlx_like._adapters.batch_sampling import RecipeAdapter, sample
+from mlx_like._adapters.classes import ClassAdapter, check_names
 
 # All that the replaced methods may name. With more, they do something that ours do not.
 _KNOWN_NAMES = """
@@ -122,9 +122,37 @@ class _Batch:
         return tokens, self._current_logprobs
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*inner)
+class _Generator:
+    """Mixed into BatchGenerator. It builds a running batch's next step while prompts are read."""
+
+    __wrapped__: Any
+    _prompt_batch: Any
+    _generation_batch: Any
+    _open_timers = 0
+
+    @property
+    def prompt_cache_nbytes(self) -> Any:
+        """A server with a limit asks with each request. The rows' order does not matter here."""
+        batch = self._generation_batch
+        if isinstance(batch, _Batch):
+            batch = types.SimpleNamespace(prompt_cache=batch._caches.layers)
+        return self.__wrapped__.prompt_cache_nbytes.fget(view_of(self, _generation_batch=batch))
+
+    @contextlib.contextmanager
+    def stats(self) -> Iterator[Any]:
+        self._open_timers += 1
+        try:
+            with super().stats() as figures:  # type: ignore[misc]
+                yield figures
+        finally:
+            self._open_timers -= 1
+
+    def _next(self) -> Any:
+        # A running batch waits for each step, which bounds the queued work. The figures of
+        # `stats` take a prompt to be done when its call returns.
+        is_running = len(self._generation_batch) > 0
+        self._prompt_batch.may_return_early = is_running and not self._open_timers
+        return super()._next()  # type: ignore[misc]
 
 
 def _toy_model(tokens: mx.array, cache: list[Any]) -> mx.array:
@@ -136,112 +164,85 @@ def _toy_model(tokens: mx.array, cache: list[Any]) -> mx.array:
     return mx.fast.scaled_dot_product_attention(angles / 9, keys, values, scale=1, mask=mask)[:, 0]
 
 
-def _rehearse(module: Any, batch_class: type[Any]) -> list[Any]:
-    """What requests with every kind of sampler get, while they join and leave."""
-    make = batch_class.sampler_module.make_sampler
-    samplers = [make(0.9, 0.8), make(), make(1.3, 0.6, 0.3, 2, 4), make(0.5, 0.9)]
-    processors = [[], [lambda tokens, logits: logits * tokens[-1]], [], []]
+def _sibling(module: types.ModuleType, name: str) -> Any:
+    return importlib.import_module(f".{name}", module.__package__)
 
-    def start(cls: type[Any], uids: list[int], length: int) -> Any:
-        cache = [batch_class.cache_module.BatchKVCache(uids if len(uids) > 1 else [0])]
-        _toy_model(mx.array([[uid] * length for uid in uids]), cache)
-        return cls(
-            *(_toy_model, uids, mx.array(uids), cache, [[1] for _ in uids]),
-            *([samplers[uid] for uid in uids], None, [processors[uid] for uid in uids]),
-            *([module.StopSequences() for _ in uids], [1 + uid % 3 for uid in uids]),
-        )
 
-    def run(cls: type[Any]) -> list[float]:
-        mx.random.seed(0)
-        batch, seen = start(cls, [0, 1, 2], 3), []
+@dataclass(frozen=True)
+class _BatchAdapter(ClassAdapter):
+    def _members(self, module: Any, original: type[Any]) -> dict[str, Any]:
+        check_names(_KNOWN_NAMES, original._step, original.extract_cache)
+        return {
+            "cache_module": _sibling(module, "models.cache"),
+            "sampler_module": _sibling(module, "sample_utils"),
+        }
+
+    def _rehearse(self, module: Any, cls: type[Any]) -> list[float]:
+        """What requests with every kind of sampler get, while they join and leave."""
+        make = _sibling(module, "sample_utils").make_sampler
+        samplers = [make(0.9, 0.8), make(), make(1.3, 0.6, 0.3, 2, 4), make(0.5, 0.9)]
+        processors = [[], [lambda tokens, logits: logits * tokens[-1]], [], []]
+
+        def start(uids: list[int], length: int) -> Any:
+            cache = [_sibling(module, "models.cache").BatchKVCache(uids if len(uids) > 1 else [0])]
+            _toy_model(mx.array([[uid] * length for uid in uids]), cache)
+            return cls(
+                *(_toy_model, uids, mx.array(uids), cache, [[1] for _ in uids]),
+                *([samplers[uid] for uid in uids], None, [processors[uid] for uid in uids]),
+                *([module.StopSequences() for _ in uids], [1 + uid % 3 for uid in uids]),
+            )
+
+        batch, seen = start([0, 1, 2], 3), []
         responses = batch.next()
-        batch.extend(start(cls, [3], 6))
+        batch.extend(start([3], 6))
         for each in (*responses, *batch.next(), *batch.next()):
             seen += [each.uid, each.token, each.logprobs[each.token].item()]
             seen += [layer.values.sum().item() for layer in each.prompt_cache or ()]
         return seen
 
-    return [mx.array(run(cls)) for cls in (batch_class, module.GenerationBatch)]
-
 
 @dataclass(frozen=True)
-class _BatchAdapter(Adapter):
-    def _replace(self, module: types.ModuleType, original: type[Any]) -> type[Any]:
-        names = _names_in(original._step.__code__) | _names_in(original.extract_cache.__code__)
-        if unknown := names - set(_KNOWN_NAMES.split()):
-            raise ValueError(f"Its step also uses {', '.join(sorted(unknown))}.")
-        for name in ("_step", "extend", "extract_cache", "filter"):
-            ours, theirs = (inspect.signature(getattr(each, name)) for each in (_Batch, original))
-            if list(ours.parameters) != list(theirs.parameters):
-                raise ValueError(f"{name} takes {theirs}.")
-        members = {
-            "cache_module": importlib.import_module(".models.cache", module.__package__),
-            "sampler_module": importlib.import_module(".sample_utils", module.__package__),
-            "__module__": module.__name__,
-            "__wrapped__": original,
+class _PromptsAdapter(ClassAdapter):
+    def _members(self, module: Any, original: type[Any]) -> dict[str, Any]:
+        return {
+            "plain_cache": _sibling(module, "models.cache").BatchKVCache,
+            "join": staticmethod(module._extend_cache),
+            "prompt_and_wait": evaluating_with(mx.eval, original.prompt),
+            "prompt_and_return": evaluating_with(mx.async_eval, original.prompt),
         }
-        adapted = type(original.__name__, (_Batch, original), members)
-        state = mx.random.state[0]
-        try:
-            with mx.stream(private_stream()):
-                found, expected = _rehearse(module, adapted)
-                if found.shape != expected.shape or not mx.allclose(found, expected, atol=1e-4):
-                    raise ValueError("A small batch gets other results.")
-        finally:
-            mx.random.state[0] = state
-        return adapted
+
+    def _rehearse(self, module: Any, cls: type[Any]) -> list[float]:
+        """The caches of prompts that end with all the earlier ones, and before some."""
+
+        def start(*uids: int) -> Any:
+            caches = [[_sibling(module, "models.cache").KVCache()] for _ in uids]
+            each: Any = [None] * len(uids)
+            return cls(_toy_model, [*uids], caches, samplers=each, logits_processors=each[:])
+
+        batch, seen = start(0, 1), []
+        for added, finished in ((2, 3), [0, 1]), ((4,), [1]), ((), [0, 1]):
+            batch.prompt([[uid] * (2 + uid % 2) for uid in batch.uids])
+            if added:
+                batch.extend(start(*added))
+            part = batch.split(finished)
+            for row, uid in enumerate(part.uids):
+                seen += [uid, *(layer.values.sum().item() for layer in part.extract_cache(row))]
+        return seen
 
 
 @dataclass(frozen=True)
-class _IdleFilterAdapter(Adapter):
-    """Prompts that end together are filtered to all their rows: a copy and a wait a layer."""
-
-    def _replace(self, module: types.ModuleType, original: Function) -> Function:
-        if list(inspect.signature(original).parameters) != ["self", "keep"]:
-            raise ValueError(f"It takes {inspect.signature(original)}.")
-
-        @functools.wraps(original)
-        def adapted(self: Any, keep: list[int]) -> None:
-            if not keep or list(keep) != list(range(len(self))):
-                original(self, keep)
-
-        return adapted
-
-
-@dataclass(frozen=True)
-class _SizeAdapter(Adapter):
-    """A server with a limit on its caches asks for their size with each request, in any order."""
-
-    def _replace(self, module: types.ModuleType, original: Any) -> property:
+class _GeneratorAdapter(ClassAdapter):
+    def _members(self, module: Any, original: type[Any]) -> dict[str, Any]:
         known = "_generation_batch _prompt_batch _unprocessed_sequences nbytes prompt_cache sum"
-        if unknown := _names_in(original.fget.__code__) - set(known.split()):
-            raise ValueError(f"It also uses {', '.join(sorted(unknown))}.")
+        check_names(known, original.prompt_cache_nbytes.fget)
+        return {}
 
-        def adapted(self: Any) -> Any:
-            if isinstance(batch := self._generation_batch, _Batch):
-                unlent = types.SimpleNamespace(prompt_cache=batch._caches.layers)
-                return original.fget(view_of(self, _generation_batch=unlent))
-            return original.fget(self)
-
-        return property(adapted)
-
-
-def _clear_large_cache() -> None:
-    if 8 * mx.get_cache_memory() > mx.get_memory_limit():
-        mx.clear_cache()
-
-
-@dataclass(frozen=True)
-class _ClearingAdapter(Adapter):
-    """After each prompt, the driver would get back the very blocks that the next one needs."""
-
-    def _replace(self, module: types.ModuleType, original: Any) -> Function:
-        if "clear_cache" not in original.__code__.co_names or original.__closure__:
-            raise ValueError("It does not clear the cache itself.")
-        names = vars(module) | {"mx": view_of(mx, clear_cache=_clear_large_cache)}
-        adapted = types.FunctionType(original.__code__, names, None, original.__defaults__)
-        adapted.__kwdefaults__ = original.__kwdefaults__
-        return functools.update_wrapper(adapted, original)
+    def _rehearse(self, module: Any, cls: type[Any]) -> list[float]:
+        """The tokens of requests that wait for each other."""
+        caches = [[_sibling(module, "models.cache").KVCache()] for _ in range(3)]
+        generator = cls(_toy_model, prefill_batch_size=1, stream=private_stream())
+        generator.insert([[1, 2, 3], [4, 5], [6, 7]], [3, 1, 1], caches)
+        return [each.token for step in iter(generator.next_generated, []) for each in step]
 
 
 _SETTINGS = "temp top_p min_p min_tokens_to_keep top_k xtc_probability xtc_threshold"
@@ -251,9 +252,8 @@ ADAPTERS: dict[str, list[Adapter]] = {
         RecipeAdapter("make_sampler", (*_SETTINGS.split(), "xtc_special_tokens"))
     ],
     "mlx_lm.generate": [
-        _BatchAdapter("GenerationBatch"),
-        _SizeAdapter("BatchGenerator.prompt_cache_nbytes"),
-        _IdleFilterAdapter("PromptProcessingBatch.filter"),
-        _ClearingAdapter("PromptProcessingBatch.prompt"),
+        _BatchAdapter("GenerationBatch", _Batch),
+        _PromptsAdapter("PromptProcessingBatch", Prompts),
+        _GeneratorAdapter("BatchGenerator", _Generator),
     ],
 }

@@ -1,0 +1,72 @@
+"""Prompts that come and go beside a running batch, with no copy of their caches and no wait."""
+
+import types
+from typing import Any
+
+import mlx_like.core as mx
+from mlx_like._adapters.adapter import Function, view_of
+from mlx_like._adapters.batch_caches import share_padding
+
+
+def _clear_large_cache() -> None:
+    """After each prompt, the driver would get back the very blocks that the next one needs."""
+    if 8 * mx.get_cache_memory() > mx.get_memory_limit():
+        mx.clear_cache()
+
+
+def evaluating_with(evaluate: Function, function: Any) -> Function:
+    """A copy of the function that calls `evaluate` for `mx.eval`."""
+    if not {"eval", "clear_cache"} <= set(function.__code__.co_names) or function.__closure__:
+        raise ValueError(f"{function.__name__} does not evaluate and clear the cache itself.")
+    core = view_of(mx, eval=evaluate, clear_cache=_clear_large_cache)
+    return types.FunctionType(function.__code__, function.__globals__ | {"mx": core})
+
+
+class Prompts:
+    """Mixed into PromptProcessingBatch. Caches are joined only once they are needed together.
+
+    The generator adds the new prompts just before it splits off the finished ones.
+    """
+
+    plain_cache: type[Any]
+    join: Function
+    prompt_and_wait: Function
+    prompt_and_return: Function
+    may_return_early = False
+    uids: list[int]
+    # Each layer's cache for the earlier rows, and for the last `_added_rows`.
+    _earlier: list[Any]
+    _added: list[Any]
+    _added_rows: int
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for cache in self.prompt_cache:
+            if type(cache) is self.plain_cache:
+                share_padding(cache, cache.left_padding.tolist())
+
+    @property
+    def prompt_cache(self) -> list[Any]:
+        if self._added_rows:
+            self.prompt_cache = self.join(self._earlier, self._added)
+        return self._earlier
+
+    @prompt_cache.setter
+    def prompt_cache(self, layers: list[Any]) -> None:
+        self._earlier, self._added, self._added_rows = layers, [], 0
+
+    def extend(self, batch: "Prompts") -> None:
+        earlier, self.prompt_cache = self.prompt_cache, []
+        super().extend(batch)  # type: ignore[misc]
+        self._earlier, self._added, self._added_rows = earlier, self._earlier, len(batch.uids)
+
+    def split(self, indices: list[int]) -> Any:
+        if sorted(indices) != list(range(len(self.uids) - self._added_rows)):
+            return super().split(indices)  # type: ignore[misc]
+        earlier, added, self.prompt_cache = self._earlier, self._added, []
+        finished = super().split(indices)  # type: ignore[misc]
+        finished.prompt_cache, self.prompt_cache = earlier, added
+        return finished
+
+    def prompt(self, tokens: list[list[int]]) -> None:
+        (self.prompt_and_return if self.may_return_early else self.prompt_and_wait)(tokens)
