@@ -21,6 +21,10 @@ constexpr size_t kLargestSlabBlock = size_t{128} << 10;
 constexpr size_t kSlabSize = size_t{1} << 20;
 // The host has no out-of-memory error to prompt a trim, so its pool trims itself past this.
 constexpr size_t kHostCacheAllowance = size_t{256} << 20;
+// A GPU that holds this much more than it has ever used at once, and half as much again, hands
+// out blocks of up to so many times the size.
+constexpr size_t kLeastSurplus = size_t{256} << 20;
+constexpr size_t kMostOversize = 2;
 
 /// Blocks of the GPUs that have left their pools, and that the driver has yet to get back.
 std::atomic<size_t> frees_under_way = 0;
@@ -80,6 +84,7 @@ size_t Pool::size_class(size_t bytes) {
 Block Pool::take(Buffer& holder, const Worker* first_user) {
   if (place_.kind != Place::Kind::host) Fork::check_gpu_usable();
   Block block = take_kept(holder, first_user);
+  if (block.memory == nullptr) block = take_larger(holder, first_user);
   if (block.memory == nullptr) block = take_fresh(holder);
   if (cache_limit_ != kNoLimit) trim(cache_limit_);
   return block;
@@ -142,19 +147,44 @@ void Pool::keep(Block block, Fences uses) {
 }
 
 Block Pool::take_kept(Buffer& holder, const Worker* first_user) {
-  const size_t size = size_class(holder.bytes());
   const auto lock = locked(Lock::pools);
+  return take_of_size(size_class(holder.bytes()), holder, first_user);
+}
+
+/// A GPU that holds far more than it ever needed meets ever new sizes, as in training on texts of
+/// many lengths. It would keep a set of blocks for each, and ask the driver for all of them.
+Block Pool::take_larger(Buffer& holder, const Worker* first_user) {
+  const size_t wanted = size_class(holder.bytes());
+  if (place_.kind != Place::Kind::device || wanted <= kLargestSlabBlock) return {};
+  const auto lock = locked(Lock::pools);
+  if (usage_.active + usage_.cached < most_active_ + std::max(most_active_ / 2, kLeastSurplus) ||
+      kMostOversize * (most_active_ + wanted) > memory_limit_) {
+    return {};
+  }
+  for (size_t size = size_class(wanted + 1); size <= kMostOversize * wanted;
+       size = size_class(size + 1)) {
+    const Block block = take_of_size(size, holder, first_user);
+    if (block.memory == nullptr) continue;
+    lent_[block.memory] = size;
+    return block;
+  }
+  return {};
+}
+
+/// It needs the lock.
+Block Pool::take_of_size(size_t size, Buffer& holder, const Worker* first_user) {
+  const size_t wanted = size_class(holder.bytes());
   const auto found = kept_.find(size);
-  if (found == kept_.end() || !fits_limit(size)) return {};
+  if (found == kept_.end() || !fits_limit(wanted)) return {};
   std::vector<Kept>& blocks = found->second;
   for (auto block = blocks.end(); block != blocks.begin();) {
     if (!all_passed((--block)->uses, first_user)) continue;
     std::byte* memory = block->memory;
     if (all_passed(block->uses, nullptr)) backend_.released(place_, memory, size);
     blocks.erase(block);
-    usage_.cached -= size;
+    usage_.cached -= wanted;
     if (size > kLargestSlabBlock) freeable_ -= size;
-    return hand_out(memory, size, holder);
+    return hand_out(memory, wanted, holder);
   }
   return {};
 }
@@ -200,6 +230,7 @@ void Pool::await_kept_blocks() {
 Block Pool::hand_out(std::byte* memory, size_t size, Buffer& holder) {
   usage_.active += size;
   usage_.peak = std::max(usage_.peak, usage_.active);
+  most_active_ = std::max(most_active_, usage_.active);
   if (free_entries_.empty()) {
     free_entries_.push_back(static_cast<uint32_t>(holders_.size()));
     holders_.push_back(nullptr);
@@ -231,8 +262,12 @@ void Pool::give_back(Block block, Fences uses) {
     backend_.released(place_, block.memory, block.size);
   }
   const auto lock = locked(Lock::pools);
-  keep(block, std::move(uses));
   usage_.active -= block.size;
+  if (const auto lent = lent_.extract(block.memory)) {
+    usage_.cached -= lent.mapped() - block.size;
+    block.size = lent.mapped();
+  }
+  keep(block, std::move(uses));
   holders_[block.entry] = nullptr;
   free_entries_.push_back(block.entry);
 }
@@ -244,6 +279,8 @@ void Pool::trim(size_t allowance) {
 void Pool::clear() {
   free_kept([](const Kept&) { return true; });
   free_idle_slabs(/*spared=*/0);
+  const auto lock = locked(Lock::pools);
+  most_active_ = usage_.active;
 }
 
 void Pool::trim_unwanted() {
@@ -262,10 +299,14 @@ void Pool::free_kept(const std::function<bool(Kept&)>& should_go) {
   std::vector<Block> unused;
   {
     const auto lock = locked(Lock::pools);
-    for (auto& entry : kept_) {
-      const size_t size = entry.first;
-      if (size <= kLargestSlabBlock) continue;
-      std::erase_if(entry.second, [&](Kept& block) {
+    // The largest go first, so that a trim costs few calls now and few allocations later.
+    std::vector<size_t> sizes;
+    for (const auto& [size, blocks] : kept_) {
+      if (size > kLargestSlabBlock && !blocks.empty()) sizes.push_back(size);
+    }
+    std::ranges::sort(sizes, std::greater());
+    for (const size_t size : sizes) {
+      std::erase_if(kept_[size], [&](Kept& block) {
         if (!should_go(block) || !std::ranges::all_of(block.uses, allows_freeing)) return false;
         unused.push_back({block.memory, size});
         usage_.cached -= size;

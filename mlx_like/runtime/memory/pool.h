@@ -92,6 +92,8 @@ class Pool {
   Pool(Place place, Backend& backend);
 
   Block take_kept(Buffer& holder, const Worker* first_user);
+  Block take_larger(Buffer& holder, const Worker* first_user);
+  Block take_of_size(size_t size, Buffer& holder, const Worker* first_user);
   Block take_fresh(Buffer& holder);
   Block adopt(std::byte* fresh, Buffer& holder);
   void free_kept(const std::function<bool(Kept&)>& should_go);
@@ -116,6 +118,10 @@ class Pool {
   Usage usage_;
   /// The part of the cached bytes that is not in slabs.
   size_t freeable_ = 0;
+  /// The most that has been active since the last `clear`.
+  size_t most_active_ = 0;
+  /// The real sizes of the blocks that are out as smaller ones. Their rest counts as cached.
+  std::unordered_map<std::byte*, size_t> lent_;
   std::atomic<size_t> memory_limit_ = kNoLimit;
   std::atomic<size_t> cache_limit_ = kNoLimit;
 };

@@ -1,6 +1,7 @@
 #include "mlx_like/runtime/tasks/segment.h"
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/memory/spill_state.h"
@@ -31,6 +32,17 @@ void compile_ahead(const Segment& first, Queue& queue, const Arguments& unbound)
   } catch (const std::exception&) {
     return;  // That segment's own run meets the same error, and reports it.
   }
+}
+
+/// Near its limit the pool cannot keep a block of each segment's own size, and to free one drains
+/// the device. So large arenas and scratches come in few sizes there.
+size_t leased_size(Device device, size_t bytes) {
+  constexpr size_t kShareOfLimit = 64;
+  const Pool& pool = Pool::of(place_of(device));
+  const size_t limit = pool.memory_limit();
+  const size_t unit = std::bit_floor(limit / kShareOfLimit);
+  const bool is_tight = unit > 0 && bytes > unit / 8 && pool.usage().active > limit / 4;
+  return is_tight ? round_up(bytes, unit) : bytes;
 }
 
 }  // namespace
@@ -143,7 +155,8 @@ bool SegmentTask::find_room(const Run& run) {
     return task_memory.try_to_give({&buffer, use});
   };
   const auto lease = [&](BufferRef& buffer, size_t bytes) {
-    if (bytes != 0 && !buffer) buffer = TaskMemory::make_temporary(*this, bytes);
+    if (bytes != 0 && !buffer)
+      buffer = TaskMemory::make_temporary(*this, leased_size(worker().device, bytes));
     return bytes == 0 || give(*buffer, Use::write);
   };
   const auto lease_scratch = [&] {

@@ -160,3 +160,18 @@ def test_an_object_may_stand_for_an_array():
 def test_what_has_no_counterpart_says_so(function):
     with pytest.raises(NotImplementedError, match=r"^\[\w+\] .* mx\."):
         function("file")
+
+
+def test_sizes_that_keep_changing_come_to_reuse_larger_blocks(gpu, counted):
+    def allocations(size):
+        mx.synchronize()
+        return counted(mx.zeros(size, mx.uint8) + 1)["driver_allocations"]
+
+    mx.synchronize()
+    mx.clear_cache()
+    before = mx.get_active_memory()
+    counts = [allocations(size * MIB) for size in range(128, 64, -8)]
+    assert counts[-3:] == [0] * 3
+    mx.synchronize()
+    mx.clear_cache()
+    assert (mx.get_active_memory(), mx.get_cache_memory()) == (before, 0)
