@@ -261,7 +261,13 @@ std::optional<RowChain> start_of_chain(const Graph& graph, ItemId id) {
   Symbols& symbols = graph.symbols;
   const Syms& shape = graph.shapes[id];
   const Sym rows = symbols.product({shape.begin(), shape.end() - 1});
-  // The widths come first, since their guards hold at any length.
+  // The guards that hold at any length come first: the widths', but in a weight's gradient the
+  // rows', since there the length is the depth.
+  const Item& left = graph.items[item.inputs[0]];
+  if (!left.is(Walk::kLeaf) && left.node->primitive->kind == Kind::transpose &&
+      symbols.less(rows, symbols.constant(2 * kMinChunkRows))) {
+    return {};
+  }
   if (rows == symbols.one() || !graph.is_narrow(graph.shapes[item.inputs[0]].back(), shape.back()))
     return {};
   const Sym itemsize = symbols.constant(static_cast<int64_t>(size_of(item.node->dtype)));

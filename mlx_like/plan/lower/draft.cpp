@@ -19,6 +19,7 @@ constexpr size_t kMaxSiblingDistance = 8;
 /// Buffers below this fraction of what a kernel may touch cannot add up to much, and need one
 /// guard.
 constexpr int64_t kNegligibleShare = 64;
+constexpr int64_t kFewBuffers = 16;
 
 /// A kernel of one store, without the axes of extent 1.
 Kernel squeezed_kernel(Draft& draft, const Syms& space, AxisMask reduced, Store store) {
@@ -184,12 +185,17 @@ bool Draft::fit_in_one_kernel(Device device, SmallVector<BufferId> touched) {
   if (device.type != Device::gpu) return true;
   const int64_t allowed = memory_of(device) / 2;
   std::ranges::sort(touched);
+  touched.resize(
+      static_cast<size_t>(std::unique(touched.begin(), touched.end()) - touched.begin()));
+  // The higher a bound, the fewer new lengths cross it.
+  const auto is_modest = [&](BufferId id) {
+    return !symbols.less(symbols.constant(allowed / kFewBuffers), buffers[id].bytes);
+  };
+  if (touched.size() <= kFewBuffers && std::ranges::all_of(touched, is_modest)) return true;
   Sym sum = symbols.zero();
-  for (size_t i = 0; i < touched.size(); ++i) {
-    const Sym bytes = buffers[touched[i]].bytes;
-    const bool is_repeated = i > 0 && touched[i] == touched[i - 1];
-    if (!is_repeated && symbols.less(symbols.constant(allowed / kNegligibleShare), bytes))
-      sum = symbols.add(sum, bytes);
+  for (const BufferId id : touched) {
+    if (symbols.less(symbols.constant(allowed / kNegligibleShare), buffers[id].bytes))
+      sum = symbols.add(sum, buffers[id].bytes);
   }
   return !symbols.less(symbols.constant(allowed), sum);
 }

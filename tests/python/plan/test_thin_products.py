@@ -107,6 +107,22 @@ def test_infinities_and_nans_stay_in_their_sums(dtype):
     np.testing.assert_array_equal(np.array(mx.array(x, dtype) @ mx.array(a)), expected)
 
 
+def test_infinities_and_nans_stay_in_their_short_sums():
+    t, b = np.ones((16, 8), np.float32), np.ones((8, 128), np.float32)
+    t[1, 7], t[2, 0], b[3, 100], b[0, 5], b[7, 9] = np.inf, np.nan, -np.inf, np.nan, 0
+    with np.errstate(invalid="ignore"):
+        expected = (t[:, :, None] * b).sum(axis=1)
+    np.testing.assert_array_equal(exact((mx.array(t) @ mx.array(b)).astype(mx.float16)), expected)
+
+
+def test_a_short_sum_keeps_the_digits_that_cancelling_brings_up():
+    t, b = normal(40, 1), normal(1, 128)
+    near = b * (1 + 2**-12)
+    mx.eval(near)
+    difference = (mx.concatenate([t, -t], 1) @ mx.concatenate([near, b])).astype(mx.bfloat16)
+    np.testing.assert_allclose(exact(difference), exact(t) * (exact(near) - exact(b)), rtol=1e-2)
+
+
 def whole_numbers(*shape, turned=False):
     """Sums of their products are exact in float32."""
     numbers = mx.round(normal(*shape, turned=turned) * 9)
