@@ -1,6 +1,4 @@
-#include <optional>
-
-#include "backend/cuda/routines/recurrence_chunks.h"
+#include "backend/cuda/routines/recurrence_launcher.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
 
@@ -14,14 +12,19 @@ using enum RecurrenceRun::Operand;
 class LineKernels {
  public:
   LineKernels(Gpu& gpu, const RoutineStep& step)
-      : options_(options_from<RecurrenceOptions>(step.options)),
+      : gpu_(gpu),
+        step_(step),
+        options_(options_from<RecurrenceOptions>(step.options)),
         rows_(LineForm::of_rows(step, LineForm::kRowTokens)),
-        columns_(options_.key_width, options_.value_width, kColumnTokens) {
+        columns_(options_.key_width, options_.value_width, kColumnTokens) {}
+
+  void warm(int64_t /*length*/) {
+    if (sums_) return;
     const auto find = [&](const LineForm& form, std::string_view file, const char* body) {
-      KernelText text = form.text(step, file);
+      KernelText text = form.text(step_, file);
       text.parameters = "RecurrenceGradientsParameters";
       text.body = body;
-      return Kernel::find(gpu, text.source());
+      return Kernel::find(gpu_, text.source());
     };
     if (options_.corrects) {
       forwards_ = find(rows_, "rows.cuh",
@@ -36,7 +39,7 @@ class LineKernels {
                           .bounds = concat(kSumWarps * kWarpSize),
                           .parameters = "RowSumsParameters",
                           .body = "  recurrence::sum_rows(p);\n"};
-    sums_ = Kernel::find(gpu, sums.source());
+    sums_ = Kernel::find(gpu_, sums.source());
   }
 
   /// The kept states, the updates, and the terms of the rates' cotangents and of the decays'.
@@ -87,61 +90,18 @@ class LineKernels {
     return run.batch() * run.heads() * (spans + kStagesPerSpan) * columns_.padded_size();
   }
 
+  Gpu& gpu_;
+  const RoutineStep& step_;
   const RecurrenceOptions options_;
   const LineForm rows_, columns_;
   std::shared_ptr<Kernel> forwards_, backwards_, by_columns_, sums_;
-};
-
-class GradientsLauncher final : public Launcher {
- public:
-  GradientsLauncher(const Target& target, const RoutineStep& step)
-      : gpu_(target.gpu), step_(step) {}
-
-  size_t scratch_bytes(const Arguments& arguments) override {
-    const RoutineRun routine(step_, arguments);
-    if (is_chunked(arguments)) return ChunkedRecurrence::scratch_bytes(routine);
-    warm(arguments);
-    return by_lines_.value().scratch_bytes(RecurrenceRun(routine));
-  }
-
-  void warm(const Arguments& arguments) override {
-    if (is_chunked(arguments)) {
-      if (!chunked_) chunked_.emplace(gpu_, step_);
-    } else if (!by_lines_) {
-      by_lines_.emplace(gpu_, step_);
-    }
-  }
-
-  bool can_replay() const override { return true; }
-
-  bool launch(const Launch& launch) override {
-    warm(launch.arguments);
-    const RoutineRun routine(step_, launch.arguments);
-    const RecurrenceRun run(routine);
-    if (is_chunked(launch.arguments)) {
-      chunked_.value().launch(launch, run);
-    } else {
-      by_lines_.value().launch(launch, run);
-    }
-    return false;
-  }
-
- private:
-  bool is_chunked(const Arguments& arguments) const {
-    return ChunkedRecurrence::takes(gpu_, step_, arguments);
-  }
-
-  Gpu& gpu_;
-  const RoutineStep& step_;
-  std::optional<LineKernels> by_lines_;
-  std::optional<ChunkedRecurrence> chunked_;
 };
 
 }  // namespace
 
 std::unique_ptr<Launcher> make_recurrence_gradients_launcher(const Target& target,
                                                              const RoutineStep& step) {
-  return std::make_unique<GradientsLauncher>(target, step);
+  return std::make_unique<RecurrenceLauncher<LineKernels>>(target, step);
 }
 
 }  // namespace mlx_like::cuda
