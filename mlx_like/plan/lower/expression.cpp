@@ -109,7 +109,7 @@ Cost Expressions::cost_of(const Parts& parts) const {
     cost.size += part.has_layout() ? kOperandSize : 1;
     cost.loads += part.reads_memory() ? 1 : 0;
     cost.ops += is_op ? 1 : 0;
-    cost.has_index |= part.code == Code::index;
+    cost.has_index |= part.code == Code::index || part.code == Code::gather;
     cost.costly_ops += is_op && info(part.op).cost == OpInfo::Cost::costly ? 1 : 0;
   }
   return cost;

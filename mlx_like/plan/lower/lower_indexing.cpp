@@ -1,3 +1,4 @@
+#include "mlx_like/plan/lower/index_bounds.h"
 #include "mlx_like/plan/lower/lowering.h"
 
 namespace mlx_like::plan {
@@ -5,8 +6,17 @@ namespace {
 
 using ItemIds = SmallVector<ItemId, 3>;
 
-/// Σ index × stride at each point of `shape`, whose first axes are the index arrays' own. Each
-/// index is checked against its axis of `indexed`, with a status word of its own.
+/// The item's indices as positions on an axis. Unless they are sure to lie on it, they are checked,
+/// with a status word of their own.
+ExprId positions(const Lowering& l, ItemId id, ExprId indices, const Syms& shape, Sym extent) {
+  if (are_in_range(l.draft, indices, shape, extent)) return l.expressions.cast(indices, int64);
+  const BufferId word = l.draft.new_buffer({l.symbols.constant(sizeof(StatusWord))}, uint8);
+  l.draft.checks.push_back({l.item.origin, l.item.position, word, extent, l.node.primitive->name,
+                            is_unsigned(l.expressions[indices].dtype), id});
+  return l.expressions.index(indices, extent, word);
+}
+
+/// Σ index × stride at each point of `shape`, whose first axes are the index arrays' own.
 ExprId displacement(const Lowering& l, const ItemIds& indices, const Syms& indexed,
                     const Syms& strides, const Syms& shape) {
   AxisMap axes =
@@ -15,19 +25,17 @@ ExprId displacement(const Lowering& l, const ItemIds& indices, const Syms& index
   l.values.make_room_for(indices, l.stream);
   std::optional<ExprId> sum;
   for (size_t i = 0; i < indices.size(); ++i) {
-    const BufferId word = l.draft.new_buffer({l.symbols.constant(sizeof(StatusWord))}, uint8);
-    l.draft.checks.push_back(
-        {l.item.origin, l.item.position, word, indexed[i], l.node.primitive->name,
-         is_unsigned(l.expressions[l.values[indices[i]].expr].dtype), indices[i]});
-    ExprId term = l.expressions.index(l.values.broadcast(indices[i], l.stream, shape, axes),
-                                      indexed[i], word);
+    const ExprId given = l.values.broadcast(indices[i], l.stream, shape, axes);
+    ExprId term = positions(l, indices[i], given, shape, indexed[i]);
+    const Cost cost = l.expressions.cost({term});
+    if (strides[i] == l.symbols.zero() && cost.loads == 0 && !cost.has_index) continue;
     if (strides[i] != l.symbols.one()) {
       term =
           l.expressions.apply(Op::multiply, int64, {term, l.expressions.scalar(int64, strides[i])});
     }
     sum = sum ? l.expressions.apply(Op::add, int64, {*sum, term}) : term;
   }
-  return sum.value();
+  return sum ? *sum : l.expressions.scalar(int64, l.symbols.zero());
 }
 
 /// The load of a cheap function of one array, such as a cast, which can follow a gather instead.

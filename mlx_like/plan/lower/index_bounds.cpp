@@ -1,0 +1,70 @@
+#include "mlx_like/plan/lower/index_bounds.h"
+
+#include <limits>
+
+#include "mlx_like/runtime/routines/sort.h"
+
+namespace mlx_like::plan {
+namespace {
+
+using Code = Expr::Code;
+
+/// The casts and copies through which positions are followed.
+constexpr int kMaxDepth = 8;
+
+bool holds_any_int32(Dtype dtype) { return is_integer(dtype) && size_of(dtype) >= 4; }
+
+std::optional<Sym> length_of_sorted_rows(const DraftStep& writer) {
+  const auto* sort = std::get_if<RoutineStep>(std::get_if<Step>(std::get_if<Work>(&writer.work)));
+  if (sort == nullptr || sort->routine != Routine::sort ||
+      options_from<SortOptions>(sort->options).result != SortResult::positions) {
+    return {};
+  }
+  return sort->inputs[0].shape.back();
+}
+
+/// If they come from a sort, the length of its rows.
+std::optional<Sym> bound_of_positions(Draft& draft, ExprId id) {
+  for (int depth = 0; depth < kMaxDepth; ++depth) {
+    const Expr& value = draft.expressions[id];
+    if (!holds_any_int32(value.dtype)) return {};
+    if (value.code == Code::apply && value.op == Op::cast) {
+      id = value.inputs[0];
+      continue;
+    }
+    if (!value.reads_memory()) return {};
+    const DraftBuffer& source = draft.buffers[value.buffer];
+    if (!source.writer || source.is_written_in_parts) return {};
+    if (!source.recipe)
+      return value.dtype == uint32 ? length_of_sorted_rows(draft.steps[*source.writer])
+                                   : std::nullopt;
+    id = source.recipe->value;
+    if (draft.expressions[id].dtype != value.dtype) return {};
+  }
+  return {};
+}
+
+/// If it counts from zero along at most one axis, that axis's extent.
+std::optional<Sym> bound_of_count(Symbols& symbols, const Expr& iota, const Syms& shape) {
+  if (!holds_any_int32(iota.dtype) || iota.layout.offset != symbols.zero()) return {};
+  Sym bound = symbols.one();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (iota.layout.strides[axis] == symbols.zero()) continue;
+    if (iota.layout.strides[axis] != symbols.one() || bound != symbols.one()) return {};
+    bound = shape[axis];
+  }
+  return bound;
+}
+
+}  // namespace
+
+bool are_in_range(Draft& draft, ExprId indices, const Syms& shape, Sym extent) {
+  Symbols& symbols = draft.symbols;
+  const Expr& value = draft.expressions[indices];
+  const std::optional<Sym> bound = value.code == Code::iota ? bound_of_count(symbols, value, shape)
+                                                            : bound_of_positions(draft, indices);
+  return bound && !symbols.less(extent, *bound) &&
+         symbols.less(*bound, symbols.constant(std::numeric_limits<int32_t>::max()));
+}
+
+}  // namespace mlx_like::plan
