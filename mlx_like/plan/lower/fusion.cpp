@@ -14,6 +14,8 @@ constexpr int64_t kManyRows = 128;
 constexpr int64_t kMaxColumnsWithEpilogue = int64_t{1} << 23;
 /// Unless its columns are this short, so that its result is a good part of its traffic.
 constexpr int64_t kMaxShortColumn = 32;
+/// Of halves, which have the most.
+constexpr int64_t kVectorElements = 8;
 
 Syms kept_extents(Symbols& symbols, const Kernel& kernel) {
   return pick(kernel.space, axes_without(kernel.reduced, kernel.space.size()), symbols.one());
@@ -27,12 +29,11 @@ std::optional<Syms> row_extents(const Kernel& kernel) {
   return Syms(kernel.space.begin() + kept, kernel.space.end());
 }
 
-/// Gives a kernel's kept axes other extents, with the same product, if strides can express that.
-bool reshape(Draft& draft, Kernel& kernel, const Syms& kept) {
-  const std::optional<Syms> row = row_extents(kernel);
-  if (!row || kept.size() + row->size() > kMaxRank) return false;
+/// Gives a kernel other kept axes and another row, of the same sizes, if strides can express that.
+bool reshape(Draft& draft, Kernel& kernel, const Syms& kept, const Syms& row) {
+  if (kept.size() + row.size() > kMaxRank) return false;
   Kernel result{kept, 0, {}, kernel.fusible};
-  for (const Sym extent : *row) {
+  for (const Sym extent : row) {
     result.reduced |= AxisMask{1} << result.space.size();
     result.space.push_back(extent);
   }
@@ -47,6 +48,25 @@ bool reshape(Draft& draft, Kernel& kernel, const Syms& kept) {
   return true;
 }
 
+/// The same for the kept axes alone.
+bool reshape(Draft& draft, Kernel& kernel, const Syms& kept) {
+  const std::optional<Syms> row = row_extents(kernel);
+  return row && reshape(draft, kernel, kept, *row);
+}
+
+/// Gives a kernel that reduces a space of as many points, which cuts its rows into whole vectors.
+bool cut_rows(Draft& draft, Kernel& kernel, const Syms& space) {
+  if (kernel.reduced == 0 || space.size() <= kernel.space.size() || !row_extents(kernel))
+    return false;
+  Symbols& symbols = draft.symbols;
+  const Syms kept = kept_extents(symbols, kernel);
+  const Sym* const row = space.begin() + kept.size();
+  return symbols.equal(kept, {space.begin(), row}) &&
+         symbols.equal(symbols.product(kernel.space), symbols.product(space)) &&
+         symbols.is_multiple(space.back(), kVectorElements) &&
+         reshape(draft, kernel, kept, {row, space.end()});
+}
+
 bool have_same_rows(Symbols& symbols, const Kernel& a, const Kernel& b) {
   return a.reduced == b.reduced && symbols.equal(a.space, b.space);
 }
@@ -54,11 +74,16 @@ bool have_same_rows(Symbols& symbols, const Kernel& a, const Kernel& b) {
 /// Makes the two sweep one space, point for point.
 bool align_points(Draft& draft, Kernel& host, Kernel& guest) {
   Symbols& symbols = draft.symbols;
-  if (host.reduced != 0 && guest.reduced != 0) return have_same_rows(symbols, host, guest);
+  if (host.reduced != 0 && guest.reduced != 0) {
+    if (std::countr_zero(host.reduced) == std::countr_zero(guest.reduced))
+      cut_rows(draft, guest, host.space);
+    return have_same_rows(symbols, host, guest);
+  }
   if (symbols.equal(host.space, guest.space)) return true;
   if (!symbols.equal(symbols.product(host.space), symbols.product(guest.space))) return false;
   return (guest.reduced == 0 && reshape(draft, guest, host.space)) ||
-         (host.reduced == 0 && reshape(draft, host, guest.space));
+         (host.reduced == 0 && reshape(draft, host, guest.space)) ||
+         cut_rows(draft, host, guest.space) || cut_rows(draft, guest, host.space);
 }
 
 /// Makes each of the guest's points one of the host's rows.
@@ -84,20 +109,68 @@ bool align_with_rows(Draft& draft, Kernel& host, Kernel& guest) {
   return true;
 }
 
-/// Replaces each load of what the host stores by the stored value. Null if one of them reads an
-/// element that the host stores at another point, or a buffer that a failure elsewhere may spoil.
-std::optional<ExprId> forward_stores(Draft& draft, const Kernel& host, ExprId value) {
-  return draft.expressions.rewrite(value, [&](Expr& part) -> std::optional<ExprId> {
-    const auto store = std::find_if(host.stores.begin(), host.stores.end(), [&](const Store& s) {
-      return part.reads_memory() && s.buffer == part.buffer;
-    });
-    if (store == host.stores.end()) return draft.expressions.intern(std::move(part));
-    if (part.code != Expr::Code::load || draft.buffers[part.buffer].is_written_in_parts ||
-        !draft.symbols.equal(part.layout.strides, store->layout.strides) ||
-        !draft.symbols.equal(part.layout.offset, store->layout.offset)) {
+/// The value at the mirror image of each point, along some axes of a row. A row's reductions are
+/// the same there.
+ExprId mirrored(Expressions& expressions, ExprId value, const auto& mirror) {
+  SmallVector<ExprId> reductions;
+  for (const ExprId id : expressions.parts({value})) {
+    if (expressions[id].code == Expr::Code::reduce) reductions.push_back(id);
+  }
+  const ExprId* next = reductions.begin();
+  const auto change = [&](Expr& part) {
+    if (part.code == Expr::Code::reduce) return *next++;
+    if (part.has_layout()) part.layout = mirror(part.layout);
+    return expressions.intern(std::move(part));
+  };
+  return expressions.rewrite(value, change).value();
+}
+
+/// What a load finds of a store: its value at the same point, or at a mirror image within the row,
+/// as a rotation's partner is. Null for any other place.
+std::optional<ExprId> loaded_value(Draft& draft, const Kernel& host, const Store& store,
+                                   const Layout& load) {
+  Symbols& symbols = draft.symbols;
+  Syms starts(host.space.size(), symbols.zero());
+  Syms steps(host.space.size(), symbols.one());
+  bool is_mirrored = false;
+  for (size_t axis = 0; axis < host.space.size(); ++axis) {
+    const Sym stride = store.layout.strides[axis];
+    if (symbols.equal(load.strides[axis], stride)) continue;
+    if (!has_axis(host.reduced, axis) ||
+        !symbols.equal(symbols.add(load.strides[axis], stride), symbols.zero())) {
       return {};
     }
-    return store->value;
+    starts[axis] = symbols.subtract(host.space[axis], symbols.one());
+    steps[axis] = symbols.constant(-1);
+    is_mirrored = true;
+  }
+  const auto mirror = [&](const Layout& layout) {
+    return is_mirrored ? sliced(symbols, layout, starts, steps, host.space) : layout;
+  };
+  if (!symbols.equal(load.offset, mirror(store.layout).offset)) return {};
+  return is_mirrored ? mirrored(draft.expressions, store.value, mirror) : store.value;
+}
+
+/// Replaces each load of what the host stores by the stored value. Null if one of them reads an
+/// element that the host cannot compute there, or a buffer that a failure elsewhere may spoil.
+std::optional<ExprId> forward_stores(Draft& draft, const Kernel& host, ExprId value) {
+  Expressions& expressions = draft.expressions;
+  // One rewrite cannot run inside another, so the replacements are made first.
+  SmallVector<std::optional<ExprId>, kMaxKernelSize> replacements;
+  for (const ExprId id : expressions.parts({value})) {
+    const Expr& part = expressions[id];
+    replacements.push_back(std::nullopt);
+    if (!part.reads_memory()) continue;
+    const auto store = std::ranges::find(host.stores, part.buffer, &Store::buffer);
+    if (store == host.stores.end()) continue;
+    if (part.code != Expr::Code::load || draft.buffers[part.buffer].is_written_in_parts) return {};
+    replacements.back() = loaded_value(draft, host, *store, part.layout);
+    if (!replacements.back()) return {};
+  }
+  const std::optional<ExprId>* next = replacements.begin();
+  return expressions.rewrite(value, [&](Expr& part) {
+    const std::optional<ExprId> replacement = *next++;
+    return replacement ? *replacement : expressions.intern(std::move(part));
   });
 }
 

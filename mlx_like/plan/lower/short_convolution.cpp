@@ -1,5 +1,7 @@
 #include "mlx_like/plan/lower/short_convolution.h"
 
+#include <algorithm>
+
 #include "mlx_like/runtime/routines/convolution.h"
 
 namespace mlx_like::plan {
@@ -36,6 +38,44 @@ ExprId weights_by_tap(const Lowering& l, bool is_reused) {
   return is_reused ? l.values.store(rows, {weights.shape[1], weights.shape[0]}, l.stream) : rows;
 }
 
+/// If the image is a concatenation of sequences, the piece that has this row, and its row there.
+std::optional<std::pair<ItemId, Sym>> piece_with(const Lowering& l, Sym row) {
+  const Item& image = l.values.item(l.item.inputs[0]);
+  if (image.is(Walk::kLeaf) || image.node->primitive->kind != Primitive::Kind::concatenate ||
+      image.node->attributes[0] != 1 || image.node->stream != l.stream ||
+      !image.parameters.empty()) {
+    return {};
+  }
+  const auto may_be_overwritten = [&](BufferId id) {
+    return l.draft.buffers[id].is_written_in_parts;
+  };
+  for (const ItemId id : image.inputs) {
+    const Value& piece = l.values[id];
+    if (!l.symbols.less(row, piece.shape[1])) {
+      row = l.symbols.subtract(row, piece.shape[1]);
+    } else if (l.expressions.cost({piece.expr}).is_cheap() &&
+               std::ranges::none_of(l.draft.sources_of(piece.expr), may_be_overwritten)) {
+      return std::pair(id, row);
+    } else {
+      break;
+    }
+  }
+  return {};
+}
+
+/// The rows of the image that a tap meets. A lone row comes from its piece of a concatenation, so a
+/// new token need not wait to be joined to the earlier ones.
+ExprId rows_at(const Lowering& l, Sym tap, const Syms& shape) {
+  Symbols& symbols = l.symbols;
+  const auto piece = shape[1] == symbols.one() ? piece_with(l, tap) : std::nullopt;
+  const auto [source, first] = piece.value_or(std::pair(l.item.inputs[0], tap));
+  const Syms starts{symbols.zero(), first, symbols.zero()};
+  const auto shifted = [&](const Layout& layout) {
+    return sliced(symbols, layout, starts, Syms(shape.size(), symbols.one()), shape);
+  };
+  return l.expressions.viewed(l.values[source].expr, shifted).value();
+}
+
 }  // namespace
 
 std::optional<Value> lower_short_convolution(const Lowering& l) {
@@ -43,22 +83,19 @@ std::optional<Value> lower_short_convolution(const Lowering& l) {
   Symbols& symbols = l.symbols;
   const Syms shape = l.own_shape();
   const Sym taps = l.values[l.item.inputs[1]].shape[1];
-  const Expr image = l.values.in_memory(l.item.inputs[0], l.stream);
+  l.values.in_memory(l.item.inputs[0], l.stream);
   const Expr weights = l.expressions[weights_by_tap(l, /*is_reused=*/shape[1] != symbols.one())];
   const Dtype wide = accumulator_of(l.node.dtype);
-  const auto widened = [&](const Expr& from, const Layout& layout) {
-    return l.expressions.cast(l.expressions.load(from.buffer, from.dtype, layout), wide);
-  };
 
   const Sym zero = symbols.zero();
-  const Syms steps(shape.size(), symbols.one());
   const auto term = [&](Sym tap) {
     const Layout row{
         symbols.add(weights.layout.offset, symbols.multiply(tap, weights.layout.strides[0])),
         {zero, zero, weights.layout.strides[1]}};
-    const Layout shifted = sliced(symbols, image.layout, {zero, tap, zero}, steps, shape);
-    return l.expressions.apply(Op::multiply, wide,
-                               {widened(image, shifted), widened(weights, row)});
+    const ExprId weight = l.expressions.load(weights.buffer, weights.dtype, row);
+    return l.expressions.apply(
+        Op::multiply, wide,
+        {l.expressions.cast(rows_at(l, tap, shape), wide), l.expressions.cast(weight, wide)});
   };
   ExprId sum = term(zero);
   for (int64_t tap = 1; symbols.less(symbols.constant(tap), taps); ++tap) {

@@ -49,7 +49,8 @@ void Values::define(Value value) {
     if (draft_.buffers[in_memory(id, stream).buffer].is_padded) in_row_major(id, stream);
     const Expr& load = expr_of(id);
     draft_.results.push_back({item.origin, load.buffer, load.layout});
-  } else if (item.uses > 1 && !draft_.expressions.cost({(*this)[id].expr}).is_cheap()) {
+  } else if (item.uses > 1 && !draft_.expressions.cost({(*this)[id].expr}).is_cheap() &&
+             !splits_.is_split(id, (*this)[id].shape, draft_.symbols)) {
     in_memory(id, stream);
   }
   let_go_if_unused(id);

@@ -6,6 +6,7 @@
 #include "mlx_like/graph/routine_node.h"
 #include "mlx_like/plan/lower/draft.h"
 #include "mlx_like/plan/lower/flatten.h"
+#include "mlx_like/plan/lower/splits.h"
 
 namespace mlx_like::plan {
 
@@ -24,11 +25,13 @@ bool lies(Symbols& symbols, const Expr& load, const Syms& shape, OperandLayout l
 /// The values of the items that have been lowered, and the policy for when one is stored.
 class Values {
  public:
-  Values(Draft& draft, const std::vector<Item>& items) : draft_(draft), items_(items) {
+  Values(Draft& draft, const std::vector<Item>& items)
+      : draft_(draft), items_(items), splits_(items) {
     slots_.reserve(items.size());
   }
 
   const Value& operator[](ItemId id) const { return slots_[id].value; }
+  const Item& item(ItemId id) const { return items_[id]; }
 
   /// Gives the next item its value, and lets go of the inputs that it was the last to need.
   void define(Value value);
@@ -80,6 +83,7 @@ class Values {
 
   Draft& draft_;
   const std::vector<Item>& items_;
+  const Splits splits_;
   std::vector<Slot> slots_;
 };
 
