@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "backend/cuda/bundles/bundle.h"
 #include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/launchers.h"
@@ -19,19 +20,27 @@ constexpr size_t kMinReplayedSteps = 4;
 // A batch has a kernel of its own to compile.
 constexpr size_t kMinBatchedSteps = 8;
 
+std::unique_ptr<Launcher> launcher_for(const Target& target, std::span<const Step> unit) {
+  std::vector<std::unique_ptr<Launcher>> singles;
+  for (const Step& step : unit)
+    singles.push_back(std::visit([&](const auto& s) { return make_launcher(target, s); }, step));
+  if (unit.size() == 1) return std::move(singles[0]);
+  return make_bundle_launcher(target, unit, std::move(singles));
+}
+
 }  // namespace
 
 CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps)
-    : gpu_(target.gpu), steps_(steps), uses_scratch_(steps.size()) {
+    : gpu_(target.gpu), units_(find_bundles(steps)), uses_scratch_(units_.size()) {
   const ContextScope scope(gpu_);
-  launchers_.reserve(steps.size());
-  for (const Step& step : steps) {
-    launchers_.push_back(std::visit([&](const auto& s) { return make_launcher(target, s); }, step));
-  }
+  launchers_.reserve(units_.size());
+  for (const std::span<const Step> unit : units_) launchers_.push_back(launcher_for(target, unit));
   for (size_t first = 0, end = 0; first < launchers_.size(); first = end) {
     const bool generated = launchers_[first]->can_replay();
-    while (end < launchers_.size() && launchers_[end]->can_replay() == generated) ++end;
-    const bool pays = generated && end - first >= kMinReplayedSteps;
+    size_t count = 0;
+    while (end < launchers_.size() && launchers_[end]->can_replay() == generated)
+      count += units_[end++].size();
+    const bool pays = generated && count >= kMinReplayedSteps;
     stretches_.push_back({first, end, pays ? std::make_unique<Replay>(target) : nullptr});
   }
 }
@@ -88,7 +97,7 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
 
 void CudaExecutable::begin_replay(Stretch& stretch) {
   for (size_t i = stretch.first + stretch.replayed.size(); i < stretch.end; ++i)
-    stretch.replayed.emplace_back(steps_[i], *launchers_[i]);
+    stretch.replayed.emplace_back(units_[i], *launchers_[i]);
   if (std::exchange(stretch.is_unfinished, true)) {
     for (ReplayedStep& step : stretch.replayed) step.forget_kernels();
   }
@@ -99,7 +108,7 @@ bool CudaExecutable::launch_stretch(Stretch& stretch, Launch launch) {
   const size_t count = stretch.end - stretch.first;
   std::optional<Overlaps>& overlaps = stretch.overlaps;
   if (stretch.replay && !overlaps)
-    overlaps.emplace(steps_.subspan(stretch.first, count), launch.arguments);
+    overlaps.emplace(std::span(units_).subspan(stretch.first, count), launch.arguments);
   if (launch.replay != nullptr) {
     launch.written = &overlaps.value().written;
     begin_replay(stretch);

@@ -14,7 +14,8 @@
 
 namespace mlx_like::cuda {
 
-/// A launcher for each step. Once they keep running, stretches of generated kernels are replayed.
+/// A launcher for each step or bundle. Once they keep running, stretches of generated kernels are
+/// replayed.
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Target& target, std::span<const Step> steps);
@@ -46,7 +47,8 @@ class CudaExecutable final : public Executable {
   bool launch_stretch(Stretch& stretch, Launch launch);
 
   Gpu& gpu_;
-  const std::span<const Step> steps_;
+  /// The steps of each launcher.
+  const std::vector<std::span<const Step>> units_;
   std::vector<std::unique_ptr<Launcher>> launchers_;
   /// In this run. Steps share the scratch, so these cannot overlap.
   std::vector<bool> uses_scratch_;

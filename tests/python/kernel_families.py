@@ -64,6 +64,15 @@ def adapter_gradients(x):
     return mx.vjp(down, [x, floats(4, x.shape[-1], 16)], [floats(len(x), 1, 16)])
 
 
+def bundles():
+    """Small steps of each kind, which recur between scans."""
+    x = given(1024, dtype=mx.int64)
+    for _ in range(3):
+        order = mx.argsort(mx.cumsum(x))
+        x = mx.put_along_axis(x, order[:8], x[order[-8:]].max(), axis=0)
+    return x
+
+
 FAMILIES = {
     "elementwise": lambda: mx.tanh(given(1 << 18)) * 3,
     "transpose": lambda: mx.contiguous(given(512, 512).T),
@@ -74,6 +83,7 @@ FAMILIES = {
     "short sort": lambda: mx.argsort(given(64, 32)),
     "long sort": lambda: mx.argsort(given(1 << 17, dtype=mx.int64)),
     "scatter": lambda: given(9999, 8).at[given(9000, dtype=mx.int32)].add(given(9000, 8)),
+    "bundle": bundles,
     "packed product of two rows": lambda: gated(2),
     "packed product of eight rows": lambda: gated(8, bits=8),
     "packed product of 32 rows": lambda: gated(32),

@@ -44,9 +44,10 @@ def is_compiling():
 
 
 def later_compilations(kind, first_lengths):
-    model = random_llama(None if kind == "dense" else 4, Config(WIDTH, 2048, 1, 16, 4, 64, 256))
+    model = random_llama(None if kind == "dense" else 4, Config(WIDTH, 2048, 3, 16, 4, 64, 256))
     if kind == "experts":
-        model.layers[0].mlp = Experts()
+        for layer in model.layers:
+            layer.mlp = Experts()
     mx.eval(model.parameters())
 
     def compilations_after(lengths):

@@ -46,4 +46,12 @@ void bind_operands(const Problem& problem, std::span<uint64_t> words) {
   for (const Param scalar : problem.step.scalars) *word++ = problem.arguments[scalar];
 }
 
+void bind_unsplit(const Problem& problem, std::span<uint64_t> words) {
+  bind_operands(problem, words);
+  Frame frame{};
+  frame.row_count = static_cast<uint64_t>(problem.row_count);
+  frame.row_length = static_cast<uint64_t>(problem.row_length);
+  std::memcpy(words.data(), &frame, sizeof(frame));
+}
+
 }  // namespace mlx_like::cuda

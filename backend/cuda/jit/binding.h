@@ -12,5 +12,7 @@ size_t word_count(const Program& program);
 
 /// Fills all but the frame. The words are zeros, or what an earlier call left.
 void bind_operands(const Problem& problem, std::span<uint64_t> words);
+/// The same with a frame, for a step that splits no rows, and neither waits nor signals.
+void bind_unsplit(const Problem& problem, std::span<uint64_t> words);
 
 }  // namespace mlx_like::cuda

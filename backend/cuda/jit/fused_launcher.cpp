@@ -18,9 +18,6 @@
 namespace mlx_like::cuda {
 namespace {
 
-/// A step that has always been smaller may well stay small.
-constexpr int64_t kMinSpeculatedPoints = kSmallProblem / 16;
-
 class FusedLauncher final : public Launcher {
  public:
   FusedLauncher(const Target& target, const FusedStep& step)
@@ -63,10 +60,7 @@ class FusedLauncher final : public Launcher {
         !Batches::can_take(words_.size(), threads))
       return false;
     variant.is_batched = true;
-    bind_operands(problem, words_);
-    Frame frame{};
-    frame.row_length = static_cast<uint64_t>(problem.row_length);
-    std::memcpy(words_.data(), &frame, sizeof(frame));
+    bind_unsplit(problem, words_);
     batches.add(kernel_for(variant), threads, words_);
     return true;
   }

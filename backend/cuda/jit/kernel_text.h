@@ -23,8 +23,8 @@ struct KernelText {
   std::string attributes = {};
   /// The type of the one parameter, `p`.
   std::string parameters;
-  /// Statements that store nothing, and load only what is settled (Launch::is_settled). To load
-  /// other inputs here, call `await_earlier(order)` first.
+  /// Statements that store nothing, and load only what is settled (Launch::is_settled). To do
+  /// more here, call `await_earlier(order)` first.
   std::string early = {};
   std::string body;
 };

@@ -11,7 +11,9 @@ namespace mlx_like::cuda {
 /// Calls the launcher of a step in a replay only when that could have another effect than before.
 class ReplayedStep {
  public:
-  ReplayedStep(const Step& step, Launcher& launcher) : launcher_(launcher), inputs_(step) {}
+  /// For one step, or for a bundle.
+  ReplayedStep(std::span<const Step> steps, Launcher& launcher)
+      : launcher_(launcher), inputs_(steps) {}
 
   size_t scratch_bytes(const Arguments& arguments);
   /// The launch always has the same replay, whose last run this step took part in.

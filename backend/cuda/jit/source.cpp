@@ -50,6 +50,15 @@ class BodyWriter {
     return std::exchange(text_, {});
   }
 
+  std::string piece_body() {
+    if (profile_.reduces()) line("const Team<Variant> team(p, block);");
+    if (variant_.holds_row) line("const auto at = team.tile();");
+    if (profile_.reduces()) line("const auto row = team.row();");
+    if (variant_.holds_row) return embedded_body();
+    for (const Pass& pass : passes_of(program_)) write(pass);
+    return std::exchange(text_, {});
+  }
+
   std::string warming() {
     for (const Instruction& i : code_) {
       if (i.code != Code::load || i.per_row || !embedding_->loads[i.slot].empty()) continue;
@@ -121,6 +130,9 @@ class BodyWriter {
     if (variant_.transpose_axis >= 0) return "sweep_squares<Variant>(p, ";
     if (variant_.sweeps_lines(profile_)) return "sweep_lines<Variant>(p, ";
     if (variant_.is_batched) return "sweep_row<Variant>(p, {}, share, ";
+    if (variant_.is_piece)
+      return "sweep_row<Variant>(p, {}, {block.thread.x, block.size.x, block.number.x, "
+             "block.count.x}, ";
     return "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ";
   }
 
@@ -131,7 +143,7 @@ class BodyWriter {
     } else if (instruction.code == Code::store) {
       const std::string call = concat("store<", layout(instruction), ">(", place(instruction), ", ",
                                       inputs(instruction));
-      if (embedding_ == nullptr) return line(call, ");");
+      if (embedding_ == nullptr) return line(call, variant_.is_piece ? ", block);" : ");");
       for (const std::string& to : embedding_->stores[instruction.slot]) line(call, ", ", to, ");");
     } else {
       line("const auto v", i, " = ", expression(instruction), ';');
@@ -167,12 +179,15 @@ class BodyWriter {
   }
 
   std::string inputs(const Instruction& instruction) const {
+    const bool indexes = instruction.code == Code::gather || instruction.code == Code::index;
     std::string list;
     for (size_t n = 0; n < instruction.input_count; ++n) {
       const uint16_t input = instruction.inputs[n];
       if (n > 0) list += ", ";
-      list += in_sweep_ && code_[input].per_row ? concat("spread(at, v", input, ')')
-                                                : concat('v', input);
+      const std::string value = in_sweep_ && code_[input].per_row
+                                    ? concat("spread(at, v", input, ')')
+                                    : concat('v', input);
+      list += variant_.is_piece && indexes && n == 0 ? concat("block.safe(", value, ')') : value;
     }
     return list;
   }
@@ -231,6 +246,16 @@ std::string fused_source(const Program& program, const Profile& profile, const V
                     .early = writer.early(),
                     .body = writer.body()}
       .source();
+}
+
+std::string piece_source(const Program& program, const Profile& profile, const Variant& variant) {
+  // clang-format off
+  return concat(
+      "struct Variant {\n", variant_members(program, profile, variant), "};\n"
+      "using Parameters = Variant::Parameters;\n"
+      "static __forceinline__ void run(const Parameters& p, const Block& block) {\n",
+      BodyWriter(program, profile, variant).piece_body(), "}\n");
+  // clang-format on
 }
 
 EmbeddedSource embedded_source(const Program& program, const Profile& profile,

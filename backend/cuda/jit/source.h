@@ -15,6 +15,9 @@ inline constexpr const char* kKernelName = "mlx_like_kernel";
 /// The kernel takes FusedParameters.
 std::string fused_source(const Program& program, const Profile& profile, const Variant& variant);
 
+/// The members of a struct that runs the program in a bundle (kernels/common/bundle.cuh).
+std::string piece_source(const Program& program, const Profile& profile, const Variant& variant);
+
 /// How a program's operands change within another kernel. Both lists go by slot.
 struct Embedding {
   /// An expression that takes the place of a load, or nothing.

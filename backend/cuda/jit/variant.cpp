@@ -35,13 +35,6 @@ constexpr int64_t kLongRow = 512;
 constexpr int64_t kMinVectorsWithEdges = 32;
 constexpr int kMinUnalignedBytes = 8;
 
-/// Long, dense rows, such as a weight matrix's, gain from vectors sooner.
-bool is_small_problem(const Problem& problem) {
-  const bool has_long_rows =
-      problem.profile.reduces() && !problem.across && problem.row_length >= kLongRow;
-  return problem.row_count * problem.row_length <= kSmallProblem / (has_long_rows ? 4 : 1);
-}
-
 bool needs_wide_indices(const Problem& problem) {
   if (std::max(problem.row_count, problem.row_length) > kMaxNarrowIndex) return true;
   for (size_t slot = 0; slot < problem.profile.operands.size(); ++slot) {
@@ -301,13 +294,26 @@ void Problem::orient() {
   }
 }
 
+// Long, dense rows, such as a weight matrix's, gain from vectors sooner.
+bool is_small_problem(const Problem& problem) {
+  const bool has_long_rows =
+      problem.profile.reduces() && !problem.across && problem.row_length >= kLongRow;
+  return problem.row_count * problem.row_length <= kSmallProblem / (has_long_rows ? 4 : 1);
+}
+
+Variant small_variant(const Problem& problem) {
+  const Profile& profile = problem.profile;
+  const Variant general{.unroll = unroll_for(profile, 1, profile.cost, kMaxUnrolledCost)};
+  Variant variant = small_norm(problem).value_or(general);
+  variant.wide = needs_wide_indices(problem);
+  return variant;
+}
+
 Variant choose_variant(const Problem& problem) {
+  if (is_small_problem(problem)) return small_variant(problem);
   const Profile& profile = problem.profile;
   Variant variant;
-  if (is_small_problem(problem)) {
-    variant.unroll = unroll_for(profile, 1, profile.cost, kMaxUnrolledCost);
-    variant = small_norm(problem).value_or(variant);
-  } else if (const std::optional<int> axis = transpose_axis_of(problem)) {
+  if (const std::optional<int> axis = transpose_axis_of(problem)) {
     variant = transposing(problem, *axis);
   } else {
     variant = vectorised(problem);

@@ -11,6 +11,9 @@ namespace mlx_like::cuda {
 /// variant whatever its layout, so that a growing one compiles nothing new.
 inline constexpr int64_t kSmallProblem = int64_t{1} << 20;
 
+/// A step that has always been smaller may well stay small.
+inline constexpr int64_t kMinSpeculatedPoints = kSmallProblem / 16;
+
 /// A fused step with its parameters bound. Kernels are chosen before its buffers are.
 class Problem {
  public:
@@ -61,6 +64,8 @@ struct Variant {
   int transpose_axis = -1;
   /// Whether the kernel serves several steps at once (batches.h).
   bool is_batched = false;
+  /// Whether it is a piece of a bundle (bundles/piece.h).
+  bool is_piece = false;
   /// Whether positions and offsets need 64 bits.
   bool wide = false;
   /// Operands, a bit each, whose vectors are aligned blocks of memory, other blocks, or one
@@ -81,13 +86,17 @@ struct Variant {
   }
 
   bool can_split_rows(const Profile& profile) const {
-    return profile.can_split_rows() && !holds_row;
+    return profile.can_split_rows() && !holds_row && !is_piece;
   }
 
   bool operator==(const Variant&) const = default;
 };
 
 Variant choose_variant(const Problem& problem);
+
+bool is_small_problem(const Problem& problem);
+/// The variant that the problem gets if it is small.
+Variant small_variant(const Problem& problem);
 
 /// Those of problems that are laid out like this one, with fewer or more rows.
 SmallVector<Variant, 3> variants_of_other_sizes(const Problem& problem);

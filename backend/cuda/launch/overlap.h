@@ -11,7 +11,8 @@ namespace mlx_like::cuda {
 /// always share memory. A store over its own input (plan/assemble/donations.h) comes and goes, but
 /// its step needs the results of that input's other readers.
 struct Overlaps {
-  Overlaps(std::span<const Step> steps, const Arguments& arguments);
+  /// A bundle counts as one step.
+  Overlaps(std::span<const std::span<const Step>> units, const Arguments& arguments);
 
   /// One past the last of the steps that may run side by side with this one, which follow it.
   size_t end_of_group(size_t step) const;

@@ -39,15 +39,16 @@ struct ParameterList {
   std::vector<Param> all;
 };
 
-std::vector<Param> parameters_of(const Step& step) {
+std::vector<Param> parameters_of(std::span<const Step> steps) {
   ParameterList list;
-  std::visit([&](const auto& one) { list.add(one); }, step);
+  for (const Step& step : steps) std::visit([&](const auto& one) { list.add(one); }, step);
   return std::move(list.all);
 }
 
-std::vector<uint32_t> buffers_of(const Step& step) {
+std::vector<uint32_t> buffers_of(std::span<const Step> steps) {
   std::vector<uint32_t> all;
-  for_each_access(step, [&](const Access& access, Use /*use*/) { all.push_back(access.buffer); });
+  for (const Step& step : steps)
+    for_each_access(step, [&](const Access& access, Use /*use*/) { all.push_back(access.buffer); });
   return all;
 }
 
@@ -68,8 +69,8 @@ bool StepInputs::Watched<Value>::update(const Value* all) {
   return differs;
 }
 
-StepInputs::StepInputs(const Step& step)
-    : parameters_(parameters_of(step)), buffers_(buffers_of(step)) {}
+StepInputs::StepInputs(std::span<const Step> steps)
+    : parameters_(parameters_of(steps)), buffers_(buffers_of(steps)) {}
 
 bool StepInputs::update_parameters(const Arguments& arguments) {
   return parameters_.update(arguments.params);

@@ -2,17 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cuda {
 
-/// The parameters and buffers that one step reads, with the values that they last had. Most steps
+/// The parameters and buffers that a launcher reads, with the values that they last had. Most steps
 /// of a plan that runs again have the same, and so launch the same kernels in the same way.
 class StepInputs {
  public:
-  explicit StepInputs(const Step& step);
+  explicit StepInputs(std::span<const Step> steps);
 
   /// These take the run's values, and say whether any differs from the last, or is the first.
   bool update_parameters(const Arguments& arguments);

@@ -76,13 +76,8 @@ void RowSorter::launch(const Launch& launch, const RowSortParameters& all) {
                       .threads_x = kShortRowThreads};
       return counting_->launch_with(launch, grid, all);
     }
-    case Method::network: {
-      const uint32_t threads =
-          std::bit_ceil(static_cast<uint32_t>(ceil_div(rows.length, kNetworkItems)));
-      const Grid grid{.blocks_x = checked_blocks(ceil_div(rows.count, kShortRowThreads / threads)),
-                      .threads_x = kShortRowThreads};
-      return network_->launch_with(launch, grid, all);
-    }
+    case Method::network:
+      return network_->launch_with(launch, network_grid(rows, dtype_), all);
     case Method::in_block:
       return in_block_->launch_with(
           launch, radix_grid(checked_blocks(rows.count), dtype_, results_.positions), all);
@@ -93,16 +88,20 @@ void RowSorter::launch(const Launch& launch, const RowSortParameters& all) {
   }
 }
 
-void RowSorter::watch_size(Rows rows) {
-  const auto speculate = [this](std::initializer_list<SortKernel> kernels) {
-    for (const SortKernel which : kernels)
-      Kernel::speculate(target_.gpu, sort_source(which, dtype_, results_.positions));
-  };
+void RowSorter::speculate(std::initializer_list<SortKernel> kernels) {
+  for (const SortKernel which : kernels)
+    Kernel::speculate(target_.gpu, sort_source(which, dtype_, results_.positions));
+}
+
+void RowSorter::speculate_on_lengths(Rows rows) {
   using enum SortKernel;
-  if (lengths_.sees_first_change(rows.length) && rows.length <= kMaxMerged)
-    speculate({counting, network, in_block, tiles, merge});
+  if (rows.length <= kMaxMerged) speculate({counting, network, in_block, tiles, merge});
+}
+
+void RowSorter::watch_size(Rows rows) {
+  if (lengths_.sees_first_change(rows.length)) speculate_on_lengths(rows);
   if (counts_.sees_first_change(rows.count) && rows.length <= kMaxShortRow)
-    speculate({counting, network});
+    speculate({SortKernel::counting, SortKernel::network});
 }
 
 RowSorter::Method RowSorter::method_for(Rows rows) const {

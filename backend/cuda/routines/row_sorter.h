@@ -19,6 +19,8 @@ class RowSorter {
 
   /// Starts compiling what such rows need.
   void warm(Rows rows);
+  /// Compiles, at leisure, what rows of other lengths would need.
+  void speculate_on_lengths(Rows rows);
   size_t scratch_bytes(Rows rows);
   void launch(const Launch& launch, const RowSortParameters& all);
 
@@ -26,6 +28,7 @@ class RowSorter {
   enum class Method : uint8_t { counting, network, in_block, merging, passes };
 
   Method method_for(Rows rows) const;
+  void speculate(std::initializer_list<SortKernel> kernels);
   void watch_size(Rows rows);
   void sort_by_merging(const Launch& launch, const RowSortParameters& all);
 

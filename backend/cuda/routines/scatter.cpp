@@ -102,6 +102,12 @@ class ScatterLauncher final : public Launcher {
 
   void warm(const Arguments& arguments) override { kernels_for({step_, arguments}); }
 
+  void speculate(const Arguments& arguments) override {
+    const Scatter scatter(step_, arguments);
+    Kernel::speculate(target_.gpu, scatter_source(scatter.variant));
+    sorter_.speculate_on_lengths({1, scatter.count});
+  }
+
   bool can_replay() const override { return true; }
 
   bool launch(const Launch& launch) override {

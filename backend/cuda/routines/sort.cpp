@@ -15,10 +15,11 @@ bool gives(const RoutineStep& step, SortResult result) {
 class SortLauncher final : public Launcher {
  public:
   SortLauncher(const Target& target, const RoutineStep& step)
-      : input_(step.inputs[0]),
-        output_(step.outputs[0]),
-        with_positions_(gives(step, SortResult::positions)),
-        sorter_(target, input_.dtype, {.values = !with_positions_, .positions = with_positions_}) {}
+      : step_(step),
+        input_(step.inputs[0]),
+        sorter_(target, input_.dtype,
+                {.values = gives(step, SortResult::values),
+                 .positions = gives(step, SortResult::positions)}) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     return sorter_.scratch_bytes(rows_of(input_, arguments));
@@ -26,24 +27,20 @@ class SortLauncher final : public Launcher {
 
   void warm(const Arguments& arguments) override { sorter_.warm(rows_of(input_, arguments)); }
 
+  void speculate(const Arguments& arguments) override {
+    sorter_.speculate_on_lengths(rows_of(input_, arguments));
+  }
+
   bool can_replay() const override { return true; }
 
   bool launch(const Launch& launch) override {
-    const Rows rows = rows_of(input_, launch.arguments);
-    std::byte* const to = launch.arguments.origin(output_.access, output_.dtype);
-    sorter_.launch(launch,
-                   {.from = launch.arguments.origin(input_.access, input_.dtype),
-                    .values = with_positions_ ? nullptr : to,
-                    .positions = with_positions_ ? reinterpret_cast<uint32_t*>(to) : nullptr,
-                    .rows = rows.count,
-                    .length = rows.length});
+    sorter_.launch(launch, sort_parameters(step_, launch.arguments));
     return false;
   }
 
  private:
+  const RoutineStep& step_;
   const RoutineStep::Operand& input_;
-  const RoutineStep::Operand& output_;
-  const bool with_positions_;
   RowSorter sorter_;
 };
 

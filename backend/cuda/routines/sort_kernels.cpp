@@ -1,11 +1,13 @@
 #include "backend/cuda/routines/sort_kernels.h"
 
+#include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "backend/cuda/jit/kernel_text.h"
-#include "backend/cuda/kernels/sort/parameters.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
+#include "mlx_like/runtime/routines/sort.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -42,6 +44,19 @@ Rows rows_of(const RoutineStep::Operand& operand, const Arguments& arguments) {
   return rows;
 }
 
+RowSortParameters sort_parameters(const RoutineStep& step, const Arguments& arguments) {
+  const RoutineStep::Operand& input = step.inputs[0];
+  const Rows rows = rows_of(input, arguments);
+  std::byte* const to = arguments.origin(step.outputs[0].access, step.outputs[0].dtype);
+  const bool with_positions =
+      options_from<SortOptions>(step.options).result == SortResult::positions;
+  return {.from = arguments.origin(input.access, input.dtype),
+          .values = with_positions ? nullptr : to,
+          .positions = with_positions ? reinterpret_cast<uint32_t*>(to) : nullptr,
+          .rows = rows.count,
+          .length = rows.length};
+}
+
 std::string sort_source(SortKernel kernel, Dtype dtype, bool flag) {
   const Entry& entry = kEntries[static_cast<int>(kernel)];
   const char* rest = !entry.takes_flag ? "" : flag ? ", true" : ", false";
@@ -50,6 +65,19 @@ std::string sort_source(SortKernel kernel, Dtype dtype, bool flag) {
                     .parameters = entry.parameters,
                     .body = concat("  ", entry.function, "<", type_of(dtype), rest, ">(p);\n")}
       .source();
+}
+
+Grid network_grid(Rows rows, Dtype dtype) {
+  const int64_t per_row =
+      std::bit_ceil(static_cast<uint32_t>(ceil_div(rows.length, kNetworkItems)));
+  const int64_t threads =
+      std::min<int64_t>(round_up(rows.count * per_row, kWarpSize), kShortRowThreads);
+  // Rows that span several warps exchange keys with their positions, in two halves.
+  const size_t element = std::max<size_t>(4, 2 * size_of(dtype));
+  return {
+      .blocks_x = checked_blocks(ceil_div(rows.count * per_row, threads)),
+      .threads_x = static_cast<uint32_t>(threads),
+      .shared_bytes = static_cast<uint32_t>(per_row > kWarpSize ? 2 * kMaxShortRow * element : 0)};
 }
 
 Grid radix_grid(uint32_t blocks, Dtype dtype, bool with_positions) {

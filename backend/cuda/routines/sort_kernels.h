@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/cuda/jit/grid.h"
+#include "backend/cuda/kernels/sort/parameters.h"
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cuda {
@@ -19,6 +20,9 @@ struct Rows {
 
 /// Those along the operand's last axis.
 Rows rows_of(const RoutineStep::Operand& operand, const Arguments& arguments);
+
+/// For a step that sorts whole rows.
+RowSortParameters sort_parameters(const RoutineStep& step, const Arguments& arguments);
 
 /// The kernels of kernels/sort. Those marked take a flag, which for a search says whether it passes
 /// equal elements, and otherwise whether there are positions.
@@ -36,6 +40,8 @@ enum class SortKernel : uint8_t {
 };
 
 std::string sort_source(SortKernel kernel, Dtype dtype, bool flag = false);
+
+Grid network_grid(Rows rows, Dtype dtype);
 
 /// For a kernel whose blocks sort in their shared memory.
 Grid radix_grid(uint32_t blocks, Dtype dtype, bool with_positions);

@@ -136,6 +136,32 @@ def test_a_batch_that_needs_another_size_of_cluster_gets_a_new_graph(run_on, mon
     assert len(re.findall(r"(?m)^graph ", run_on(90, source))) == len(batches) - 3
 
 
+@pytest.mark.parametrize(
+    ("part", "shape", "launches"),
+    [
+        ("softmax_then_top(x, 8)", (1, 128), 1),
+        ("top_then_softmax(x, 4)", (4, 32), 1),
+        ("top_of_best_groups(x, 8)", (1, 256), 1),
+        ("[rotated_heads(y, None) for y in mx.split(x, [32], axis=2)]", (1, 1, 36, 128), 1),
+        ("convolved_heads(x[:, :3], x[:, 3:], taps, 128)", (2, 4, 8192), 1),
+        ("softmax_then_top(x, 8)", (1000, 128), 3),
+    ],
+)
+def test_the_small_steps_of_a_layer_share_launches(run_on, part, shape, launches):
+    source = f"""
+        import sys
+        sys.path.append({str(Path(new_lengths.__file__).parent)!r})
+        from layer_parts import *
+        taps = normal(8192, 4, 1)
+        for count in (3, 4):
+            print("layers", flush=True)
+            mx.eval(layers(lambda x: {part}, [normal(*{shape}) for _ in range(count)]))
+    """
+    fewer, more = (len(launches_in(text)) for text in run_on(90, source).split("layers")[1:])
+    # One more is the scan that lies between two layers.
+    assert more - fewer == launches + 1
+
+
 def test_later_segments_compile_beside_the_first(run_on, monkeypatch, tmp_path):
     monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
     source = f"""

@@ -6,13 +6,20 @@
 
 namespace mlx_like::cuda {
 
+/// Has this multiprocessor's cache forget what other ones may have overwritten.
+__forceinline__ void drop_stale_lines() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#endif
+}
+
 /// A kernel's first statement.
 __forceinline__ void begin([[maybe_unused]] Order order) {
 #if __CUDA_ARCH__ >= 900
   if (order == Order::after || order == Order::beside)
     asm volatile("griddepcontrol.launch_dependents;");
-  // Drops this multiprocessor's stale cache lines, as a wait would. Later, it would wait for loads.
-  if (order == Order::beside) asm volatile("fence.acquire.gpu;" ::: "memory");
+  // As a wait would. Later, it would wait for loads.
+  if (order == Order::beside) drop_stale_lines();
 #endif
 }
 

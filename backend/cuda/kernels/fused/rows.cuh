@@ -8,12 +8,11 @@
 // Results merge in an order that the shape alone fixes, so they repeat bit for bit.
 #pragma once
 
+#include "backend/cuda/kernels/common/block.cuh"
 #include "backend/cuda/kernels/fused/running.cuh"
 #include "backend/cuda/kernels/fused/sweep.cuh"
 
 namespace mlx_like::cuda {
-
-extern __shared__ uint4 shared_memory[];
 
 template <class Variant>
 class Team {
@@ -22,11 +21,15 @@ class Team {
   static constexpr int kRows = Variant::kAcross ? Variant::kWidth : 1;
 
   /// A team past the last row repeats that row, since its threads must still meet every barrier.
-  __forceinline__ explicit Team(const typename Variant::Parameters& p) : p_(p) {
-    const Index wanted = (Index{blockIdx.x} * blockDim.z + threadIdx.z) * blockDim.x + threadIdx.x;
+  __forceinline__ explicit Team(const typename Variant::Parameters& p,
+                                const Block& block = Block::whole())
+      : p_(p), block_(block) {
+    const Index wanted =
+        (Index{block_.number.x} * block_.size.z + block_.thread.z) * block_.size.x +
+        block_.thread.x;
     const Index count = static_cast<Index>(p.frame.row_count) / kRows;
     number_ = wanted < count ? wanted : count - 1;
-    writes_ = wanted < count && threadIdx.y == 0;
+    writes_ = wanted < count && block_.thread.y == 0;
     origin_.template unravel<0, Variant::kKeptRank>(p.axes, number_ * kRows);
   }
 
@@ -42,21 +45,21 @@ class Team {
   template <class Body>
   __forceinline__ void sweep(const Body& body) const {
     if (is_stage(Stage::merge)) return;
-    sweep_row(p_, origin_, {threadIdx.y, blockDim.y, blockIdx.y, gridDim.y}, body);
+    sweep_row(p_, origin_, {block_.thread.y, block_.size.y, block_.number.y, block_.count.y}, body);
   }
 
   /// The thread's part of a row that the team holds. A team has a member for each edge.
   __forceinline__ auto tile() const {
     const RowParts<Variant> parts(p_, origin_);
-    const bool exists = threadIdx.y < parts.vectors;
+    const bool exists = block_.thread.y < parts.vectors;
     auto part = tile_at < Variant::kHasEdges
                     ? 1
-                    : 0 > (p_, origin_, Index{exists ? threadIdx.y : 0}, Index{blockDim.y});
+                    : 0 > (p_, origin_, Index{exists ? block_.thread.y : 0}, Index{block_.size.y});
 #pragma unroll
     for (bool& live : part.live) live &= exists;
     if constexpr (Variant::kHasEdges) {
-      const bool has_edge = threadIdx.y < parts.edges;
-      place(part, Variant::kUnroll, origin_, has_edge ? parts.edge(threadIdx.y) : 0, has_edge);
+      const bool has_edge = block_.thread.y < parts.edges;
+      place(part, Variant::kUnroll, origin_, has_edge ? parts.edge(block_.thread.y) : 0, has_edge);
     }
     return part;
   }
@@ -66,13 +69,13 @@ class Team {
   __forceinline__ void finish(State& state, int number) const {
     if (is_stage(Stage::merge)) {
 #pragma unroll 4
-      for (uint32_t split = threadIdx.y; split < p_.frame.splits; split += blockDim.y) {
+      for (uint32_t split = block_.thread.y; split < p_.frame.splits; split += block_.size.y) {
         state.merge(partial<State>(number, split));
       }
     }
     merge_in_warp(state);
-    if (blockDim.x * blockDim.y > kWarpSize) merge_warps(state);
-    if (is_stage(Stage::partial) && writes_) partial<State>(number, blockIdx.y) = state;
+    if (block_.size.x * block_.size.y > kWarpSize) merge_warps(state);
+    if (is_stage(Stage::partial) && writes_) partial<State>(number, block_.number.y) = state;
   }
 
  private:
@@ -86,27 +89,27 @@ class Team {
   }
 
   template <class State>
-  __forceinline__ static void merge_in_warp(State& state) {
-    const uint32_t end = min(blockDim.x * blockDim.y, kWarpSize);
-    if (blockDim.x == 1 && end == kWarpSize) {
+  __forceinline__ void merge_in_warp(State& state) const {
+    const uint32_t end = min(block_.size.x * block_.size.y, kWarpSize);
+    if (block_.size.x == 1 && end == kWarpSize) {
 #pragma unroll
       for (uint32_t bit = 1; bit < kWarpSize; bit *= 2) state.merge(state.of_partner(bit));
     } else {
 #pragma unroll 1
-      for (uint32_t bit = blockDim.x; bit < end; bit *= 2) state.merge(state.of_partner(bit));
+      for (uint32_t bit = block_.size.x; bit < end; bit *= 2) state.merge(state.of_partner(bit));
     }
   }
 
   /// Each warp shares its result for each row abreast, and then merges those of all the team's.
   template <class State>
-  __forceinline__ static void merge_warps(State& state) {
-    const uint32_t thread = threadIdx.y * blockDim.x + threadIdx.x;
+  __forceinline__ void merge_warps(State& state) const {
+    const uint32_t thread = block_.thread.y * block_.size.x + block_.thread.x;
     const uint32_t lane = thread % kWarpSize;
-    const uint32_t count = blockDim.x * blockDim.y / kWarpSize * blockDim.x;
-    State* const shared = reinterpret_cast<State*>(shared_memory) + threadIdx.z * count;
-    __syncthreads();  // An earlier reduction may still be reading.
-    if (lane < blockDim.x) shared[thread / kWarpSize * blockDim.x + lane] = state;
-    __syncthreads();
+    const uint32_t count = block_.size.x * block_.size.y / kWarpSize * block_.size.x;
+    State* const shared = reinterpret_cast<State*>(shared_memory) + block_.thread.z * count;
+    block_.sync();  // An earlier reduction may still be reading.
+    if (lane < block_.size.x) shared[thread / kWarpSize * block_.size.x + lane] = state;
+    block_.sync();
     state = State::empty();
 #pragma unroll 1
     for (uint32_t i = lane; i < count; i += kWarpSize) state.merge(shared[i]);
@@ -114,6 +117,7 @@ class Team {
   }
 
   const typename Variant::Parameters& p_;
+  const Block block_;
   Point<Variant> origin_{};
   /// Of the row, or of the vector of rows.
   Index number_;

@@ -41,6 +41,14 @@ struct ScatterParameters {
   int32_t span;
 };
 
+struct FewRowsParameters {
+  void* target;
+  const void* updates;
+  const int64_t* rows;
+  /// The width counts elements.
+  uint32_t count, width;
+};
+
 /// For an assignment without a sort.
 struct OwnerParameters {
   void* target;
