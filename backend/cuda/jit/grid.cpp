@@ -19,6 +19,7 @@ constexpr int64_t kSectorBytes = 32;
 /// Up to this many elements of a row for each thread, a second launch costs more than splitting
 /// rows saves.
 constexpr int64_t kMaxUnsplitShare = 128;
+constexpr int64_t kMaxLoneRounds = 4;
 constexpr int64_t kMaxNarrowColumns = int64_t{1} << 23;
 
 int64_t power_of_two_from(int64_t count) {
@@ -79,7 +80,7 @@ class RowGrid {
     if (team_ == 1) abreast_ = kWarpSize;
     if (variant.can_split_rows(problem.profile) &&
         ((problem.across ? length_ : problem.row_length) > team_ * kMaxUnsplitShare ||
-         has_many_narrow_columns()))
+         has_many_narrow_columns() || has_few_long_columns()))
       split();
   }
 
@@ -106,6 +107,12 @@ class RowGrid {
   bool has_many_narrow_columns() const {
     return problem_.across && abreast_ < kWarpSize &&
            problem_.row_count * problem_.row_length > kMaxNarrowColumns;
+  }
+
+  /// One block would wait for memory many times in a row, as in a vector's product with an adapter.
+  bool has_few_long_columns() const {
+    return problem_.across && rows_ <= abreast_ &&
+           length_ > team_ * variant_.unroll * kMaxLoneRounds;
   }
 
   void spread_along() {
