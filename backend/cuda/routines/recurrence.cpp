@@ -20,14 +20,17 @@ class RowKernels {
     if (kernel) return;
     KernelText text = form.text(step_, "rows.cuh");
     text.parameters = "RecurrenceParameters";
-    text.early = "  recurrence::Rows<Form> rows(p);\n  rows.prefetch_state();\n";
+    text.early = "  recurrence::Rows<Form> rows(p);\n  rows.load_state(order);\n";
     text.body = "  rows.run();\n";
     kernel = Kernel::find(gpu_, text.source());
   }
 
   void launch(const Launch& launch, const RecurrenceRun& run) {
     const auto& [form, kernel] = member_for(run.length());
-    kernel->launch_with(launch, form.grid(run.batch() * run.heads()), parameters_of(run));
+    RecurrenceParameters parameters = parameters_of(run);
+    parameters.is_state_settled =
+        launch.is_settled(step_.inputs[RecurrenceRun::kState].access) ? 1 : 0;
+    kernel->launch_with(launch, form.grid(run.batch() * run.heads()), parameters);
   }
 
  private:

@@ -25,6 +25,8 @@ struct RecurrenceParameters {
   float* last_state;
   int64_t length;
   int32_t heads, heads_per_key_head;
+  /// Whether the state may be loaded before the kernels ahead have ended.
+  int64_t is_state_settled = 0;
 };
 
 struct RecurrenceCotangents {

@@ -15,11 +15,16 @@ class Rows {
   __forceinline__ explicit Rows(const RecurrenceParameters& p)
       : p_(p), at_(p), count_(min(kBlockRows, Form::kValueWidth - at_.block_line)) {}
 
-  __forceinline__ void prefetch_state() const {
-    if (threadIdx.x == 0) prefetch(own_rows(p_.state), count_ * kWidth * sizeof(float));
+  /// Comes before the wait, for which it sees itself. A token's state is mostly the last one's.
+  __forceinline__ void load_state(Order order) {
+    if (p_.is_state_settled == 0) {
+      if (threadIdx.x == 0) prefetch(own_rows(p_.state), count_ * kWidth * sizeof(float));
+      await_earlier(order);
+    }
+    load(p_.state);
   }
 
-  /// Stores the results and the last state.
+  /// Follows `load_state`. Stores the results and the last state.
   __forceinline__ void run() {
     Element* const results = own<Element>(p_.result);
     go_forwards([&](int64_t token, int row, float, float result) {
@@ -31,6 +36,7 @@ class Rows {
   /// Stores the updates before their rates: the values, less what the state recalls.
   __forceinline__ void find_updates(const TokenRows& to) {
     float* const updates = own<float>(to);
+    load(p_.state);
     go_forwards</*kRecalls=*/true>([&](int64_t token, int row, float value, float recalled) {
       updates[token * to.stride + row] = value - recalled;
     });
@@ -106,7 +112,6 @@ class Rows {
     __shared__ typename RowFeed<Element>::Memory values_memory;
     RowFeed<Element> values(values_memory, own<Element>(p_.values), p_.values.stride, count_);
     Operands in = operands();
-    load(p_.state);
     const auto work = [&](int64_t first, int count) {
       Sums<Form> sums;
 #pragma unroll
