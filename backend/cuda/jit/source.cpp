@@ -50,11 +50,7 @@ class BodyWriter {
     return std::exchange(text_, {});
   }
 
-  std::string piece_body() {
-    if (profile_.reduces()) line("const Team<Variant> team(p, block);");
-    if (variant_.holds_row) line("const auto at = team.tile();");
-    if (profile_.reduces()) line("const auto row = team.row();");
-    if (variant_.holds_row) return embedded_body();
+  std::string passes() {
     for (const Pass& pass : passes_of(program_)) write(pass);
     return std::exchange(text_, {});
   }
@@ -67,10 +63,9 @@ class BodyWriter {
     return std::exchange(text_, {});
   }
 
-  std::string embedded_body() {
+  std::string held_body() {
     write_loads([&](uint16_t slot) { return profile_.operands[slot].swept; });
-    for (const Pass& pass : passes_of(program_)) write(pass);
-    return std::exchange(text_, {});
+    return passes();
   }
 
  private:
@@ -249,19 +244,29 @@ std::string fused_source(const Program& program, const Profile& profile, const V
 }
 
 std::string piece_source(const Program& program, const Profile& profile, const Variant& variant) {
+  Variant holding = variant;
+  holding.holds_row = true;
+  const auto held = [&] {
+    return "  const auto at = team.tile();\n" + BodyWriter(program, profile, holding).held_body();
+  };
+  std::string body = variant.holds_row ? held() : BodyWriter(program, profile, variant).passes();
+  // A short row is swept only once. The kernel decides that, so a growing one compiles nothing.
+  if (!variant.holds_row && profile.sweep_count > 1)
+    body = concat("  if (team.can_hold_row()) {\n", held(), "  return;\n  }\n", body);
   // clang-format off
   return concat(
       "struct Variant {\n", variant_members(program, profile, variant), "};\n"
       "using Parameters = Variant::Parameters;\n"
       "static __forceinline__ void run(const Parameters& p, const Block& block) {\n",
-      BodyWriter(program, profile, variant).piece_body(), "}\n");
+      profile.reduces() ? "  const Team<Variant> team(p, block);\n  const auto row = team.row();\n" : "",
+      body, "}\n");
   // clang-format on
 }
 
 EmbeddedSource embedded_source(const Program& program, const Profile& profile,
                                const Variant& variant, const Embedding& embedding) {
   BodyWriter writer(program, profile, variant, &embedding);
-  return {variant_members(program, profile, variant), writer.warming(), writer.embedded_body()};
+  return {variant_members(program, profile, variant), writer.warming(), writer.held_body()};
 }
 
 }  // namespace mlx_like::cuda

@@ -88,6 +88,41 @@ def test_a_short_convolution_and_its_heads_in_layers(gpu, batch, length):
     check_in_layers(lambda x: convolved_heads(x[:, :3], x[:, 3:], taps, 64), inputs, 4e-2)
 
 
+@pytest.mark.parametrize("length", [100, 2048, 2051])
+def test_rows_that_are_swept_again_in_layers(gpu, length):
+    weight = normal(length)
+
+    def part(x):
+        return mx.softmax(x[:, 1:], axis=-1), mx.fast.rms_norm(x, weight, 1e-6)
+
+    check_in_layers(part, [normal(3, length, seed=seed) for seed in range(3)])
+
+
+def test_a_replayed_token_reads_the_state_of_the_last_one(gpu):
+    def tokens(count):
+        states = [mx.zeros((1, 2, 64, 64))] * 3
+        for seed in range(count):
+            x = normal(1, 1, 2, 64, dtype=mx.float32, seed=seed)
+            gates = mx.sigmoid(x[..., 0])
+            for layer in (0, 1, 2, 2):
+                key = x / mx.linalg.norm(x, axis=-1, keepdims=True)
+                x, states[layer] = mx.fast.gated_delta_update(
+                    key, key, x + 1, gates, gates, states[layer]
+                )
+            mx.async_eval(x, states)
+        return on_cpu(mx.stack(states))
+
+    with mx.stream(mx.cpu):
+        expected = tokens(9)
+    np.testing.assert_allclose(tokens(9), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(4096, 8), (1030, 5), (3000, 2)])
+def test_a_vector_times_a_few_long_columns(gpu, shape):
+    x, columns = normal(1, shape[0], dtype=mx.float32), normal(*shape, dtype=mx.float32)
+    np.testing.assert_allclose(np.array(x @ columns), np.array(x) @ np.array(columns), atol=1e-3)
+
+
 def test_overlapping_updates_keep_their_order_in_layers(gpu):
     def part(x):
         y = mx.concatenate([x, -x], axis=1)

@@ -48,6 +48,10 @@ class Team {
     sweep_row(p_, origin_, {block_.thread.y, block_.size.y, block_.number.y, block_.count.y}, body);
   }
 
+  __forceinline__ bool can_hold_row() const {
+    return p_.frame.row_length <= block_.size.y * Variant::kUnroll * Variant::kWidth;
+  }
+
   /// The thread's part of a row that the team holds. A team has a member for each edge.
   __forceinline__ auto tile() const {
     const RowParts<Variant> parts(p_, origin_);
