@@ -73,6 +73,12 @@ def bundles():
     return x
 
 
+def experts_gradient(rows):
+    codes, groups = given(4, 256, 96, dtype=mx.uint32), given(4, 256, 16)
+    options = {"rhs_indices": given(rows, dtype=mx.uint32) % 4, "bits": 6, "group_size": 32}
+    return mx.gather_qmm(given(rows, 1, 256), codes, groups, groups, transpose=False, **options)
+
+
 FAMILIES = {
     "elementwise": lambda: mx.tanh(given(1 << 18)) * 3,
     "transpose": lambda: mx.contiguous(given(512, 512).T),
@@ -90,6 +96,8 @@ FAMILIES = {
     "packed product of 128 rows": lambda: gated(128, bits=6),
     "packed product in float32": lambda: gated(2, dtype=mx.float32),
     "experts": lambda: gated(512, experts=4, bits=8),
+    "gradient of experts": lambda: experts_gradient(512),
+    "gradient of experts with few rows": lambda: experts_gradient(40),
     "experts in float32": lambda: gated(512, experts=4, dtype=mx.float32),
     "thin product along rows": lambda: given(64, 8192, dtype=mx.float16) @ floats(8192, 16),
     "thin product along columns": lambda: given(512, 64, dtype=mx.float16).T @ floats(512, 16),

@@ -50,6 +50,24 @@ TEST_CASE("many rows that choose among experts are grouped, and a few are not") 
   }
 }
 
+TEST_CASE("packed weights that lie along n have tiles too") {
+  CHECK(choice_for({.along_k = false}).kind.family == Family::tiles);
+  CHECK(choice_for({.along_k = false, .rows = 2048}).kind.family == Family::library);
+  CHECK(choice_for({.along_k = false, .dtype = float32}).kind.family == Family::library);
+  for (const Machine& machine : {kHopper, kAmpere}) {
+    for (const WeightFormat format : all_formats()) {
+      if (format.is_dense()) continue;
+      for (const int64_t rows : {8, 600, 1200, 20000}) {
+        CAPTURE(machine.card.compute_capability, rows, format.bits, format.group_size);
+        const Choice choice =
+            choice_for({.format = format, .along_k = false, .rows = rows, .experts = 64}, machine);
+        CHECK(choice.kind.family == Family::tiles);
+        CHECK(choice.grid.shared_bytes <= machine.card.shared_bytes_per_block);
+      }
+    }
+  }
+}
+
 TEST_CASE("tiles share out k only where they would leave multiprocessors idle") {
   CHECK(choice_for({.rows = 32, .n = 2048}).grid.blocks_y > 1);
   CHECK(choice_for({.rows = 32, .n = 150000}).grid.blocks_y == 1);

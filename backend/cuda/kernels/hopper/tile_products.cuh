@@ -45,18 +45,21 @@ __forceinline__ void add_product(float (*c)[4], const uint32_t (&a)[4], uint64_t
   MLX_LIKE_HEIGHT(128, "{%64, %65, %66, %67}, %68");
 }
 
-/// Starts the products over 32 of k from `column` on, as one group.
+/// The products over 32 of k from `column` on count by half of that and then by slab. This unpacks
+/// the weights of two, and starts them as one group.
 template <int kRows, int kSlabs, int kRoom, class T, int kWidth, int kCount>
-__forceinline__ void start_products(float (&sums)[kSlabs][kRoom][4], uint32_t (&a)[kSlabs][2][4],
-                                    warp::SwizzledTile<T, kWidth, kCount> x, int column) {
+__forceinline__ void start_two_products(float (&sums)[kSlabs][kRoom][4], const auto& weights,
+                                        int first, warp::SwizzledTile<T, kWidth, kCount> x,
+                                        int column) {
+  uint32_t a[2][4];
 #pragma unroll
-  for (int i = 0; i < 8 * kSlabs; ++i) asm volatile("" : "+r"(a[i / 8][i / 4 % 2][i % 4]));
+  for (int i = first; i < first + 2; ++i) weights.unpack(a[i % 2], i % kSlabs, i / kSlabs);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) asm volatile("" : "+r"(a[i / 4][i % 4]));
   warp::begin_products();
 #pragma unroll
-  for (int j = 0; j < 2 * kSlabs; ++j) {
-    const int half = j / kSlabs;
-    add_product<T, kRows>(sums[j % kSlabs], a[j % kSlabs][half],
-                          x.descriptor(0, column + 16 * half));
+  for (int i = first; i < first + 2; ++i) {
+    add_product<T, kRows>(sums[i % kSlabs], a[i % 2], x.descriptor(0, column + i / kSlabs * 16));
   }
   warp::commit_products();
 }

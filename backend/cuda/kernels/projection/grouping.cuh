@@ -12,6 +12,10 @@ namespace mlx_like::cuda::projection {
 /// Calls `visit` with the number and the matrix of each of the thread's products. Loads go ahead in
 /// batches, since the time goes into waiting for them.
 __forceinline__ void for_each_product(const Parameters& p, const auto& visit) {
+  if (p.batch <= kGroupingThreads) {
+    if (threadIdx.x < p.batch) visit(threadIdx.x, p.selector[threadIdx.x]);
+    return;
+  }
   constexpr int kBatch = 16;
 #pragma unroll 1
   for (int64_t first = threadIdx.x; first < p.batch; first += kBatch * kGroupingThreads) {
@@ -30,6 +34,7 @@ __forceinline__ void group_rows(const Parameters& p) {
   __shared__ uint32_t earlier, placed;
   const uint32_t matrix = blockIdx.x;
   if (threadIdx.x == 0) earlier = placed = 0;
+  if (threadIdx.x == 0 && matrix == 0) *p.claims = 0;
   __syncthreads();
 
   uint32_t count = 0;
@@ -49,7 +54,7 @@ __forceinline__ void group_rows(const Parameters& p) {
 
   const int64_t height = p.group_height;
   const int64_t end = first + placed * p.m;
-  for (int64_t i = threadIdx.x; i <= end / height - first / height; i += kGroupingThreads) {
+  for (int64_t i = threadIdx.x; i <= end / height - first / height; i += blockDim.x) {
     const int64_t start = first + i * height;
     p.groups[matrix + first / height + i] = {matrix, start, min(end - start, height)};
   }

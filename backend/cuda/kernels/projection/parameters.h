@@ -44,24 +44,55 @@ inline constexpr int kScaleRingBytes = 64;
 /// A block of hopper/tiles.cuh has these besides the warps of its shape.
 inline constexpr int kCopyingThreads = 128;
 
-/// A block of tiles.cuh.
+/// A block of hopper/tiles.cuh prepares one tile while it multiplies and writes the two before it.
+inline constexpr int kTileSlots = 3;
+
+/// How the weights of tiles are stored.
+struct TileWeights {
+  int bits, group_size;
+  /// None, the scales, or those and the biases.
+  int scale_arrays;
+  bool along_k;
+  /// Along k, so many of a line's scales are read at once. They are aligned, and within a stage.
+  int scale_run = 1;
+
+  bool operator==(const TileWeights&) const = default;
+};
+
+/// A block of tiles.cuh. A *line* is the weights of one column of an output.
 struct TileShape {
   int warps;
-  /// How many times 16 lines of weights a warp has.
+  /// How many times 16 lines a warp has.
   int slabs;
   /// The rows of x, and how much of k a stage holds.
   int height, depth;
   int stages;
+  TileWeights weights;
 
   constexpr int lines() const { return 16 * slabs * warps; }
+  /// The lines of a tile that lie along n are in spans, each within one group.
+  constexpr int span() const {
+    const int aligned = lines() & -lines();
+    return aligned < weights.group_size ? aligned : weights.group_size;
+  }
+  /// An odd number of vectors, so that eight rows of a stage in turn start in different banks.
+  constexpr int pitch() const {
+    return 16 * ((weights.along_k ? depth : lines()) * weights.bits / 128 | 1);
+  }
+
+  // Of one stage.
   constexpr int input_bytes() const { return 2 * height * depth; }
-  /// An odd number of vectors, so that eight lines in turn start in different banks.
-  constexpr int line_bytes(int bits) const { return 16 * (depth * bits / 128 | 1); }
-  constexpr int stage_bytes(int bits) const { return input_bytes() + lines() * line_bytes(bits); }
-  /// After the stages come two barriers for each, each row's place in the output, and so many rings
-  /// for each line.
-  constexpr int shared_bytes(int bits, int rings) const {
-    return stages * (stage_bytes(bits) + 16) + 4 * height + rings * lines() * kScaleRingBytes;
+  constexpr int weight_bytes() const {
+    if (weights.along_k) return lines() * pitch();
+    return depth * (pitch() + 4 * weights.scale_arrays * lines() / span());
+  }
+
+  /// After the stages come two barriers for each, the slots with each row's place in the output,
+  /// and the rings.
+  constexpr int shared_bytes() const {
+    const int rings = weights.along_k ? weights.scale_arrays * lines() : 0;
+    return stages * (input_bytes() + weight_bytes() + 16) + kTileSlots * (4 * height + 16) +
+           rings * kScaleRingBytes;
   }
 
   bool operator==(const TileShape&) const = default;
@@ -95,6 +126,8 @@ struct Parameters {
   /// If rows are grouped: the output's rows, sorted by matrix.
   int64_t* order = nullptr;
   RowGroup* groups = nullptr;
+  /// How many tiles of those the blocks have claimed after their first.
+  uint32_t* claims = nullptr;
   uint32_t group_height = 0;
   /// Whether the weights may be loaded before the wait.
   uint32_t is_settled = 0;

@@ -16,64 +16,72 @@ class TileLayout {
   static constexpr bool kIsGathered = kGathers;
   static constexpr int kOutputs = kOutputCount;
   static constexpr int kLines = kShape.lines();
-  static constexpr int kLineBytes = kShape.line_bytes(F::kBits);
   static constexpr int kColumns = kLines / kOutputs;
   /// A lane's lines, and how many of them are of one matrix.
   static constexpr int kOwn = 2 * kShape.slabs;
   static constexpr int kRun = kOwn / kOutputs;
-  /// From a line's ring of scales to its ring of biases.
-  static constexpr int kBiasOffset = kLines * kScaleRingBytes;
 
-  /// Waits for earlier kernels if the weights cannot be found or read before.
-  __forceinline__ TileLayout(const Parameters& p, Order order)
+  /// `slot` is the place in shared memory for the tile's targets.
+  __forceinline__ TileLayout(const Parameters& p, uint32_t number, int slot = 0)
       : p(p),
-        position(find_tile(p)),
+        position(find_tile(p, number)),
         owner(p, position.column),
         first_column(int64_t{owner.block} * kColumns),
         columns(min(matrix(0).n - first_column, int64_t{kColumns})),
         first_k(blockIdx.y * p.split_depth),
-        depth(min(static_cast<uint32_t>(p.k) - first_k, p.split_depth)) {
+        depth(min(static_cast<uint32_t>(p.k) - first_k, p.split_depth)),
+        group_(find_rows()),
+        targets_(slots()[slot].targets) {}
+
+  /// Waits for earlier kernels if the weights cannot be found or read before.
+  static __forceinline__ const Parameters& once_readable(const Parameters& p, Order order) {
     if (kIsGathered || p.is_settled == 0) await_earlier(order);
-    group_ = find_rows();
-    if (kIsGathered && static_cast<int>(threadIdx.x) < rows()) {
-      const int64_t row = group_.first + threadIdx.x;
-      targets()[threadIdx.x] = p.order != nullptr ? p.order[row] : row;
+    return p;
+  }
+
+  /// kThreads threads share the work.
+  template <int kThreads>
+  __forceinline__ void note_targets() const {
+#pragma unroll
+    for (int first = 0; kIsGathered && first < kShape.height; first += kThreads) {
+      const int row = first + threadIdx.x % kThreads;
+      if (row >= rows()) return;
+      targets_[row] = p.order != nullptr ? p.order[group_.first + row] : group_.first + row;
     }
   }
 
   /// A tile of grouped rows may have none.
   int rows() const { return group_.count; }
-  /// The output's row. If rows are gathered, this needs a barrier after the constructor.
-  uint32_t target(int row) const { return kIsGathered ? targets()[row] : group_.first + row; }
+  /// The output's row. It needs `note_targets` and a barrier.
+  uint32_t target(int row) const { return kIsGathered ? targets_[row] : group_.first + row; }
   const Matrix& matrix(int output) const { return p.weights[owner.which + output]; }
 
-  /// In shared memory the lines lie by warp, by their number in a lane, and by quad. A column past
-  /// the end repeats the last one, and its sums are dropped.
-  __forceinline__ typename F::Line line_at(uint32_t line) const {
-    const uint32_t j = line / 8 % kOwn;
-    const int column = (line / (8 * kOwn) * 8 + line % 8) * kRun + j % kRun;
-    const Matrix& w = matrix(j / kRun);
-    return {w, static_cast<uint64_t>(group_.matrix * w.matrix_stride + first_k +
-                                     (first_column + min(column, columns - 1)) * w.n_stride)};
+  /// Those of one of the tile's columns, from the start of the block's part of k.
+  __forceinline__ typename F::Line weights_from(int output, int column) const {
+    const Matrix& w = matrix(output);
+    constexpr bool kAlongK = kShape.weights.along_k;
+    const int64_t corner =
+        group_.matrix * w.matrix_stride +
+        (kAlongK ? first_column * w.n_stride + first_k : first_k * w.k_stride + first_column);
+    const uint32_t further = column * (kAlongK ? static_cast<uint32_t>(w.n_stride) : 1U);
+    return {w, static_cast<uint64_t>(corner + further)};
   }
 
   /// x lies in panels of 64 columns, swizzled as in hopper/warpgroup_products.cuh.
   static char* inputs_at(int stage) { return tile_memory + stage * kShape.input_bytes(); }
   static char* weights_at(int stage) {
-    return inputs_at(kShape.stages) + stage * kLines * kLineBytes;
+    return inputs_at(kShape.stages) + stage * kShape.weight_bytes();
   }
   static uint64_t* barriers() { return reinterpret_cast<uint64_t*>(weights_at(kShape.stages)); }
 
-  /// A line's scales may start anywhere, but copies are aligned vectors. So each line has a ring of
-  /// four vectors, in which its scales lie as far from the start of one as they do in memory.
-  static char* ring_of(uint32_t line) {
-    return reinterpret_cast<char*>(targets() + kShape.height) + line * kScaleRingBytes;
-  }
-  static uint32_t skipped_in(const typename F::Line& line) {
-    return reinterpret_cast<uint64_t>(line.scales) % 16;
-  }
-  /// Rings are turned against each other, so that eight lines in turn use different banks.
-  static uint32_t turn_of(uint32_t line) { return line % 8 / 2 * 16; }
+  /// What the threads that prepare a tile tell the others.
+  struct alignas(16) Slot {
+    uint32_t targets[kShape.height];
+    uint32_t number;
+  };
+
+  static Slot* slots() { return reinterpret_cast<Slot*>(barriers() + 2 * kShape.stages); }
+  static char* rings() { return reinterpret_cast<char*>(slots() + kTileSlots); }
 
   struct Position {
     uint32_t row, column;
@@ -88,12 +96,11 @@ class TileLayout {
   const uint32_t first_k, depth;
 
  private:
-  static uint32_t* targets() { return reinterpret_cast<uint32_t*>(barriers() + 2 * kShape.stages); }
-
   /// A band's tiles of x stay in the second-level cache while the weights pass.
-  static __forceinline__ Position find_tile(const Parameters& p) {
-    const uint32_t in_band = blockIdx.x % (p.band * p.column_tiles);
-    const uint32_t first = blockIdx.x / (p.band * p.column_tiles) * p.band;
+  static __forceinline__ Position find_tile(const Parameters& p, uint32_t number) {
+    if constexpr (kIsGathered) return {number / p.column_tiles, number % p.column_tiles};
+    const uint32_t in_band = number % (p.band * p.column_tiles);
+    const uint32_t first = number / (p.band * p.column_tiles) * p.band;
     const uint32_t band = min(p.band, p.row_tiles - first);
     return {first + in_band % band, in_band / band};
   }
@@ -107,16 +114,18 @@ class TileLayout {
             min(p.m - row, int64_t{kShape.height})};
   }
 
-  RowGroup group_;
+  const RowGroup group_;
+  uint32_t* const targets_;
 };
 
-/// Calls `run` with as few rows, a constant, as cover the tile's. Gathered rows come in any number.
-template <class Layout, int kRows = Layout::kIsGathered&& Layout::kShape.height % 32 == 0
-                                        ? 32
-                                        : Layout::kShape.height>
+/// Calls `run` with as few rows, a constant, as cover the tile's. Gathered rows come in any number,
+/// so they have a constant for kLeast rows and for several more.
+template <int kLeast, class Layout,
+          int kRows = Layout::kIsGathered ? kLeast : Layout::kShape.height>
 __forceinline__ void with_least_rows(const Layout& tile, const auto& run) {
   if constexpr (kRows < Layout::kShape.height) {
-    if (tile.rows() > kRows) return with_least_rows<Layout, kRows + 32>(tile, run);
+    constexpr int kMore = kRows < 32 ? 2 * kRows : kRows + 32;
+    if (tile.rows() > kRows) return with_least_rows<kLeast, Layout, kMore>(tile, run);
   }
   run.template operator()<kRows>();
 }

@@ -22,6 +22,13 @@ __forceinline__ uint32_t twice(uint16_t half) {
   return pair;
 }
 
+/// The same for the low or the high half of a word.
+__forceinline__ uint32_t twice(uint32_t word, int half) {
+  uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  return twice(halves[half]);
+}
+
 /// Hides how a pointer to global memory was made, which the compiler would repeat in each round of
 /// a loop.
 template <class T>
@@ -56,6 +63,13 @@ __forceinline__ uint32_t multiply_add(uint32_t a, uint32_t b, uint32_t c) {
 __forceinline__ uint32_t masked_or(uint32_t a, uint32_t mask, uint32_t bits) {
   uint32_t result;
   asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(a), "r"(mask), "r"(bits));
+  return result;
+}
+
+/// As __byte_perm, but the top bit of a selector's digit fills the byte with its sign.
+__forceinline__ uint32_t permuted(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
   return result;
 }
 
@@ -240,16 +254,48 @@ struct Format {
     }
   }
 
+  /// For the scales that start the two halves of a word.
+  static __forceinline__ uint32_t factors_of(uint32_t scales) {
+    if constexpr (kIsAffine) {
+      return scales;
+    } else if constexpr (kEncoding != Encoding::nvfp4 && kMantissaBits == 7) {
+      // A code is an exponent, but 0 stands for a subnormal number, and 255 for NaN.
+      uint32_t powers;
+      asm("max.bf16x2 %0, %1, %2;" : "=r"(powers) : "r"((scales & both(255)) << 7), "r"(both(64)));
+      return multiply_add<T>(powers, 0, powers);
+    } else {
+      return warp::pair_of<T>(wide_factor_of(scales & 0xFF), wide_factor_of(scales >> 16 & 0xFF));
+    }
+  }
+
+  /// What `pair_of_lane` needs in registers for 4-bit integers. The whole warp makes it.
+  struct Lane {
+    uint32_t selector = kept(0x4040 + warp::in_quad() * 0x101);
+    /// The last term is zero. It keeps the assembler from making a constant anew for each use.
+    uint32_t offsets = kept((kMantissaBits == 10 ? 0xD400E400 : 0xC300) + threadIdx.z);
+  };
+
   /// Of the `eight`-th eight among 32 weights, the two that tensor cores want from this lane.
-  static __forceinline__ uint32_t pair_of_lane(const Words<kBits>& words, int eight,
+  static __forceinline__ uint32_t pair_of_lane(const Words<kBits>& words, int eight, Lane lane,
                                                uint32_t factors, uint32_t biases) {
-    if constexpr (kBits == 4 && !kIsAffine && kMantissaBits == 7) {
+    if constexpr (kBits == 4 && kIsAffine) {
+      // Each half has the lane's byte, and keeps one code where it is.
+      const uint32_t bytes = permuted(words.at[eight], 0, lane.selector);
+      if constexpr (kMantissaBits == 10) {
+        // 1024 + the first code and 1024 + 16 × the second, times (1, 1/16), less (1024, 64).
+        const uint32_t codes = masked_or(bytes, 0x00F0000F, power_of_two(10));
+        return multiply_add<T>(multiply_add<T>(codes, 0x2C003C00, lane.offsets), factors, biases);
+      } else {
+        // The second code reaches into the exponent, which only counts on from subnormal numbers.
+        // So it is 2^-129 of itself, and 2^127 leaves a quarter, which its scale makes up for.
+        const uint32_t codes = masked_or(bytes, 0x00F0000F, 0x4300);
+        return multiply_add<T>(multiply_add<T>(codes, 0x7F003F80, lane.offsets),
+                               multiply_add<T>(factors, 0x40803F80, 0), biases);
+      }
+    } else if constexpr (kBits == 4 && kMantissaBits == 7) {
       // Each code ends a byte, and the byte above that repeats its sign.
       const uint32_t word = words.at[eight];
-      uint32_t codes;
-      asm("prmt.b32 %0, %1, %2, %3;"
-          : "=r"(codes)
-          : "r"(word << 4), "r"(word), "r"(0xC480 + warp::in_quad() * 0x1111));
+      const uint32_t codes = permuted(word << 4, word, 0xC480 + warp::in_quad() * 0x1111);
       const uint32_t bits = codes << 2 & both(0x81C0);
       return multiply_add<T>(multiply_add<T>(bits, power_of_two(kExponentBias - 1), 0), factors, 0);
     } else {

@@ -24,12 +24,16 @@ bool is_shared_and_packed(const Options& options) {
   return options.selection == Selection::shared && !options.format.is_dense();
 }
 
+bool can_unpack(const Options& options) {
+  return is_shared_and_packed(options) && (options.has_many_rows || !options.along_k);
+}
+
 /// With enough rows it pays to unpack the weights once, for a product that does nothing else.
 std::optional<Choice> library(const Job& job, const Machine& machine) {
   const Problem& p = job.first();
-  const int64_t most_tiled = machine.has_warpgroups() ? kMaxRowsOfWarpgroups : 128;
-  if (is_shared_and_packed(p.options) && p.options.has_many_rows &&
-      (p.m > most_tiled || !can_tile(job))) {
+  const int64_t of_warpgroups = p.options.along_k ? kMaxRowsOfWarpgroups : 256;
+  const int64_t most_tiled = machine.has_warpgroups() ? of_warpgroups : 128;
+  if (can_unpack(p.options) && (p.m > most_tiled || !can_tile(job))) {
     return Choice{.kind = {Family::library}};
   }
   return {};
@@ -127,14 +131,12 @@ constexpr std::array kFamilies = {library, strips, tiles, dots};
 
 bool needs_library(const RoutineStep& projection) {
   const auto options = options_from<Options>(projection.options);
-  if (is_shared_and_packed(options)) return !options.along_k;
   const bool has_biases = projection.inputs.size() > 2;
-  return options.selection == Selection::shared && has_biases;
+  return options.selection == Selection::shared && options.format.is_dense() && has_biases;
 }
 
 bool may_use_library(const RoutineStep& projection) {
-  const auto options = options_from<Options>(projection.options);
-  return is_shared_and_packed(options) && options.has_many_rows;
+  return can_unpack(options_from<Options>(projection.options));
 }
 
 std::vector<Job> jobs_of_other_sizes(const Job& job) {

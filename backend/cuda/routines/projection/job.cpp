@@ -25,12 +25,16 @@ Job::Job(std::span<const RoutineStep> projections, bool has_epilogue, const Argu
     };
     const auto weights = step.inputs.begin() + 1;
     const int64_t vector = kVectorBytes / static_cast<int64_t>(size_of(p.dtype));
-    has_whole_lines &= std::all_of(weights, weights + arrays(), is_aligned) && p.k_stride == 1 &&
-                       (p.k | p.n_stride | p.matrix_stride) % vector == 0 && p.n_stride >= 0 &&
-                       std::max(p.k, p.n_stride) <= kMaxLineStride &&
-                       p.options.selection != Selection::segments;
+    const auto lies_in_vectors = [&](int64_t along, int64_t across) {
+      return std::all_of(weights, weights + arrays(), is_aligned) && along == 1 &&
+             (p.k | across | p.matrix_stride) % vector == 0 && across >= 0 &&
+             std::max(p.k, across) <= kMaxLineStride && p.options.selection != Selection::segments;
+    };
+    has_whole_lines &= lies_in_vectors(p.k_stride, p.n_stride);
+    lies_along_n &= lies_in_vectors(p.n_stride, p.k_stride);
   }
   if (is_pair) has_whole_lines &= products[0].n_stride == products[1].n_stride;
+  lies_along_n &= !has_whole_lines;
 }
 
 int Job::bits() const {

@@ -38,6 +38,8 @@ struct Job {
   /// Whether all weights lie along k from an aligned start, in lines of whole vectors when
   /// unpacked.
   bool has_whole_lines = true;
+  /// Whether they lie along n instead, and those of each k start a vector when unpacked.
+  bool lies_along_n = true;
 };
 
 Matrix matrix_of(const Problem& problem);

@@ -34,7 +34,8 @@ bool Kernels::takes_prologue(const Choice& choice, const Arguments& arguments) c
 
 size_t Kernels::scratch_bytes(const Job& job, const Choice& choice) {
   const Problem& p = job.first();
-  if (choice.groups > 0) return choice.groups * sizeof(RowGroup) + p.batch * p.m * sizeof(int64_t);
+  if (choice.groups > 0)
+    return choice.groups * sizeof(RowGroup) + p.batch * p.m * sizeof(int64_t) + sizeof(uint32_t);
   const uint32_t splits = choice.parameters.splits;
   return splits > 1 ? splits * output_elements(job) * sizeof(float) : 0;
 }
@@ -107,9 +108,13 @@ void Kernels::launch(const Job& job, const Choice& choice, const Launch& launch)
   if (choice.groups > 0) {
     parameters.groups = reinterpret_cast<RowGroup*>(launch.arguments.scratch);
     parameters.order = reinterpret_cast<int64_t*>(parameters.groups + choice.groups);
-    grouping_->launch_with(launch,
-                           {.blocks_x = checked_blocks(p.matrices), .threads_x = kGroupingThreads},
-                           parameters);
+    parameters.claims = reinterpret_cast<uint32_t*>(parameters.order + p.batch * p.m);
+    const int64_t threads =
+        round_up(std::min<int64_t>(p.batch, kGroupingThreads), int64_t{kWarpSize});
+    grouping_->launch_with(
+        launch,
+        {.blocks_x = checked_blocks(p.matrices), .threads_x = static_cast<uint32_t>(threads)},
+        parameters);
   }
   if (!choice.fuses()) return known.product->launch_with(launch, choice.grid, parameters);
   if (known.merging) return launch_split(job, choice, known, parameters, launch);

@@ -49,21 +49,28 @@ KernelText strips_text(const std::string& format, bool is_gathered, const Kind& 
   return text;
 }
 
+std::string text_of(const TileShape& shape) {
+  const TileWeights& w = shape.weights;
+  return concat("projection::TileShape{", shape.warps, ", ", shape.slabs, ", ", shape.height, ", ",
+                shape.depth, ", ", shape.stages, ", {", w.bits, ", ", w.group_size, ", ",
+                w.scale_arrays, ", ", w.along_k, ", ", w.scale_run, "}}");
+}
+
 KernelText tiles_text(const std::string& format, bool is_gathered, const Kind& kind,
                       const Surroundings& around) {
   const TileShape& shape = kind.shape;
   KernelText text =
       surrounded_text(kind.uses_warpgroups ? "hopper/tiles.cuh" : "projection/tiles.cuh",
                       concat(kind.tile_threads(), ", ", kind.resident), around);
-  text.declarations +=
-      concat("using TileLayout = projection::TileLayout<", format, ", ", around.outputs,
-             ", projection::TileShape{", shape.warps, ", ", shape.slabs, ", ", shape.height, ", ",
-             shape.depth, ", ", shape.stages, "}, ", is_gathered, ">;\n");
-  text.early =
-      concat("  projection::",
-             kind.uses_warpgroups ? concat("HopperTiles<TileLayout, Ending, ", kind.resident, ">")
-                                  : "Tiles<TileLayout, Ending>",
-             " product(p, order);\n");
+  text.declarations += concat("using TileLayout = projection::TileLayout<", format, ", ",
+                              around.outputs, ", ", text_of(shape), ", ", is_gathered, ">;\n");
+  if (kind.uses_warpgroups) {
+    text.early = concat("  projection::HopperTiles<TileLayout, Ending, ", kind.resident,
+                        ">::run(p, order);\n");
+    text.body = {};
+  } else {
+    text.early = "  projection::Tiles<TileLayout, Ending> product(p, order);\n";
+  }
   return text;
 }
 

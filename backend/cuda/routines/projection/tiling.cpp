@@ -1,7 +1,9 @@
 #include "backend/cuda/routines/projection/tiling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <numeric>
 #include <optional>
 
 #include "mlx_like/base/integers.h"
@@ -23,6 +25,7 @@ constexpr int64_t kMaxSplits = 16;
 /// A block's warps and slabs, how many blocks share a multiprocessor, and the deepest stage.
 struct Outline {
   int warps, slabs, resident, depth;
+  bool uses_warpgroups = false;
 };
 
 int height_for(const Job& job) {
@@ -34,29 +37,48 @@ int height_for(const Job& job) {
   return static_cast<int>(round_up(rows, int64_t{rows <= 16 ? 8 : 32}));
 }
 
+TileWeights weights_of(const Job& job) {
+  const WeightFormat format = job.first().options.format;
+  return {job.bits(), format.is_dense() ? 1 : format.group_size, job.arrays() - 1,
+          !job.lies_along_n};
+}
+
+/// A line starts at a multiple of k, and a part of it at a multiple of the stages' depth.
+int scale_run(const Job& job, const TileShape& shape) {
+  const TileWeights& weights = shape.weights;
+  if (!weights.along_k || weights.scale_arrays == 0) return 1;
+  const auto aligned = static_cast<int>(std::gcd(job.first().k, int64_t{shape.depth}));
+  return std::clamp(aligned / weights.group_size, 1, 8 / weights.scale_arrays);
+}
+
 /// Nothing, if two stages do not fit the shared memory.
 std::optional<Kind> fit(const Job& job, const Machine& machine, Outline outline, int height) {
-  const int bits = job.bits();
-  const int rings = job.arrays() - 1;
+  const TileWeights weights = weights_of(job);
   const int room = static_cast<int>(
       std::min(machine.card.shared_bytes_per_block,
                machine.card.shared_bytes_per_multiprocessor / outline.resident - 1024));
-  // A line of a stage is whole vectors. With many rows, three stages are worth more than deep ones.
-  const int least_depth = bits % 2 == 0 ? 64 : 128;
-  TileShape shape{outline.warps, outline.slabs, height, std::max(outline.depth, least_depth),
-                  height <= 32 ? 2 : 3};
-  while (shape.depth > least_depth && shape.shared_bytes(bits, rings) > room) shape.depth /= 2;
+  // A row of a stage is whole vectors. With many rows, three stages are worth more than deep ones.
+  const int least_depth = weights.along_k && weights.bits % 2 != 0 ? 128 : 64;
+  TileShape shape{outline.warps,        outline.slabs, height, std::max(outline.depth, least_depth),
+                  height <= 32 ? 2 : 3, weights};
+  while (shape.depth > least_depth && shape.shared_bytes() > room) shape.depth /= 2;
   // A ring of scales serves copies that are up to two of its vectors ahead.
+  const bool has_rings = weights.along_k && weights.scale_arrays > 0;
   const int ahead =
-      rings == 0 ? kMaxStages : 32 / rings * job.first().options.format.group_size / shape.depth;
+      has_rings ? 32 / weights.scale_arrays * weights.group_size / shape.depth : kMaxStages;
   shape.stages = std::min(kMaxStages, 1 + ahead);
-  while (shape.stages >= 2 && shape.shared_bytes(bits, rings) > room) --shape.stages;
+  while (shape.stages >= 2 && shape.shared_bytes() > room) --shape.stages;
   if (shape.stages < 2) return {};
-  // Warpgroups take as long for 8 rows as for 32, and longer than warps do for either.
+  shape.weights.scale_run = scale_run(job, shape);
   return Kind{.family = Family::tiles,
               .resident = outline.resident,
               .shape = shape,
-              .uses_warpgroups = machine.has_warpgroups() && height > 32};
+              .uses_warpgroups = outline.uses_warpgroups};
+}
+
+/// Of one of so many parts of k.
+int64_t split_depth(const Job& job, const TileShape& shape, int64_t splits) {
+  return round_up(ceil_div(job.first().k, splits), std::max<int64_t>(kSplitMultiple, shape.depth));
 }
 
 struct Tiling {
@@ -71,25 +93,48 @@ double estimate(const Job& job, const Machine& machine, const Kind& kind, int64_
   const Problem& p = job.first();
   const TileShape& shape = kind.shape;
   const int64_t tiles = RowTiles(job, shape.height).count * job.blocks_of(shape.lines());
-  const int64_t each = ceil_div(tiles * splits, int64_t{machine.multiprocessors});
-  const auto depth = static_cast<double>(round_up(ceil_div(p.k, splits), kSplitMultiple));
+  // Gathered tiles are unequal, so they make no waves.
+  const double share = static_cast<double>(tiles * splits) / machine.multiprocessors;
+  const double each = job.is_gathered() ? std::max(share, 1.0) : std::ceil(share);
+  const auto depth = static_cast<double>(split_depth(job, shape, splits));
   // A multiprocessor with few warps leaves much of its time unused.
-  const auto warps = static_cast<double>(std::min<int64_t>(each, kind.resident) * shape.warps);
+  const double warps = std::min<double>(each, kind.resident) * shape.warps;
   const double busy = warps * shape.slabs / (warps * shape.slabs + (shape.height <= 64 ? 6 : 2));
-  const double work = 0.31e-6 * shape.lines() * (shape.height + 32) * depth / busy;
+  // Warpgroups are faster, but take longer to start.
+  const double pace = kind.uses_warpgroups ? 0.255e-6 : 0.31e-6;
+  const double work = pace * shape.lines() * (shape.height + 32) * depth / busy;
   const auto sums =
       static_cast<double>(splits * tiles * shape.lines() * std::min<int64_t>(p.m, shape.height));
-  return static_cast<double>(each) * work +
-         4.0 * static_cast<double>(ceil_div(each, int64_t{kind.resident})) +
+  return each * work + (kind.uses_warpgroups ? 2.5 : 0) +
+         4.0 * (job.is_gathered() ? each / kind.resident : std::ceil(each / kind.resident)) +
          (splits > 1 ? 2.5 + 3e-6 * sums : 0);
 }
 
-/// Those that are worth a look, where the rows share their weights.
+/// The few rows of an expert make short blocks, of which many must hide each other's start.
+int resident_for_few_rows(const Job& job, const Machine& machine, int height) {
+  if (!job.is_gathered()) return 3;
+  const bool has_room = machine.card.shared_bytes_per_multiprocessor >= 228 << 10;
+  if (!has_room || job.bits() > 4 || height > 16) return 4;
+  return height == 8 ? 6 : 5;
+}
+
+/// Those that are worth a look. Warpgroups take as long for 8 rows as for 32. Along n, two slabs
+/// share their scales, and make each row of a stage whole vectors.
 SmallVector<Outline> outlines_for(const Job& job, const Machine& machine, int height) {
-  if (height <= 32) return {{4, 1, job.is_gathered() ? 4 : 3, 256}};
-  if (height <= 64) return {{4, 1, 3, 128}};
-  if (job.is_gathered() || !machine.has_warpgroups()) return {{4, 2, 2, 64}};
-  return {{8, 1, 1, 128}, {12, 1, 1, 128}, {8, 2, 1, 128}};
+  const bool has_warpgroups = machine.has_warpgroups();
+  if (height > 64) {
+    if (!has_warpgroups) return {{4, 2, 2, 64}};
+    if (job.lies_along_n) return {{8, 2, 1, 128, true}};
+    return {{8, 1, 1, 128, true}, {12, 1, 1, 128, true}, {8, 2, 1, 128, true}};
+  }
+  if (height > 32) {
+    if (job.lies_along_n) return {{4, 2, 2, 128, has_warpgroups}};
+    return {{4, 1, 3, 128, has_warpgroups}};
+  }
+  if (job.lies_along_n) return {{4, 2, 3, 128}};
+  const Outline of_warps{4, 1, resident_for_few_rows(job, machine, height), 256};
+  if (height < 32 || job.is_gathered() || !has_warpgroups) return {of_warps};
+  return {of_warps, {12, 1, 1, 256, true}};
 }
 
 Tiling best_tiling(const Job& job, const Machine& machine) {
@@ -101,7 +146,7 @@ Tiling best_tiling(const Job& job, const Machine& machine) {
     // On a card with little shared memory, fewer blocks have more of it.
     std::optional<Kind> kind = fit(job, machine, outline, height);
     while (!kind && --outline.resident > 0) kind = fit(job, machine, outline, height);
-    if (!kind) kind = fit(job, machine, {4, 1, 1, 64}, height);
+    if (!kind) kind = fit(job, machine, {4, job.lies_along_n ? 2 : 1, 1, 64}, height);
     for (int64_t splits = 1; kind && splits <= most_splits; ++splits) {
       const double microseconds = estimate(job, machine, *kind, splits);
       if (microseconds < best.microseconds) best = {*kind, splits, microseconds};
@@ -122,8 +167,12 @@ RowTiles::RowTiles(const Job& job, int64_t height) {
 
 bool can_tile(const Job& job) {
   const Problem& p = job.first();
-  // Lines are whole vectors, and 32 bits count those of x.
-  return is_half(p.dtype) && job.has_whole_lines && p.k * job.bits() % 128 == 0 &&
+  const auto has_whole_rows = [&](const Problem& each) {
+    return (job.has_whole_lines ? each.k : each.k_stride) * job.bits() % 128 == 0;
+  };
+  // The rows of a stage are whole vectors, and 32 bits count those of x.
+  return is_half(p.dtype) && (job.has_whole_lines || (job.lies_along_n && !job.is_pair)) &&
+         std::ranges::all_of(job.products, has_whole_rows) &&
          p.batch * p.m <= std::numeric_limits<int32_t>::max() / (p.k / 8);
 }
 
@@ -132,21 +181,24 @@ Choice choose_tiles(const Job& job, const Machine& machine) {
   const TileShape& shape = tiling.kind.shape;
   const RowTiles rows(job, shape.height);
   const int64_t columns = job.blocks_of(shape.lines());
-  const int64_t k = job.first().k;
-  const int64_t depth = round_up(ceil_div(k, tiling.splits), kSplitMultiple);
+  const int64_t depth = split_depth(job, shape, tiling.splits);
+  const int64_t splits = ceil_div(job.first().k, depth);
+  uint32_t blocks = checked_blocks(rows.count * columns);
+  // A block of warpgroups goes on to further tiles.
+  if (tiling.kind.uses_warpgroups && splits == 1)
+    blocks = std::min<uint32_t>(blocks, machine.multiprocessors * tiling.kind.resident);
   Choice choice{.kind = tiling.kind,
-                .grid = {.blocks_x = checked_blocks(rows.count * columns),
-                         .blocks_y = static_cast<uint32_t>(ceil_div(k, depth)),
+                .grid = {.blocks_x = blocks,
+                         .blocks_y = static_cast<uint32_t>(splits),
                          .threads_x = static_cast<uint32_t>(tiling.kind.tile_threads()),
-                         .shared_bytes = static_cast<uint32_t>(
-                             shape.shared_bytes(job.bits(), job.arrays() - 1))},
+                         .shared_bytes = static_cast<uint32_t>(shape.shared_bytes())},
                 .parameters = job.parameters(shape.lines()),
                 .groups = rows.are_grouped ? rows.count : 0};
   Parameters& parameters = choice.parameters;
   parameters.group_height = shape.height;
   parameters.row_tiles = static_cast<uint32_t>(rows.count);
   parameters.column_tiles = static_cast<uint32_t>(columns);
-  parameters.band = static_cast<uint32_t>(job.is_gathered() ? 1 : std::min(rows.count, kBand));
+  parameters.band = static_cast<uint32_t>(std::min(rows.count, kBand));
   parameters.split_depth = static_cast<uint32_t>(depth);
   parameters.splits = choice.grid.blocks_y;
   return choice;

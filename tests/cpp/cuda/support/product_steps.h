@@ -10,6 +10,8 @@ namespace mlx_like::testing {
 
 struct ProductCase {
   WeightFormat format = {Encoding::affine, 4, 64};
+  /// Only packed weights may lie along n.
+  bool along_k = true;
   Dtype dtype = bfloat16;
   int64_t rows = 1, n = 4096, k = 4096;
   /// If not zero, each row chooses one of so many matrices.
@@ -81,10 +83,12 @@ class ProductBuilder {
       return is_gathered ? Shape{c.rows, 1, width} : Shape{c.rows, width};
     };
     const auto lines_of = [&](int64_t width) {
-      return is_gathered ? Shape{c.experts, c.n, width} : Shape{c.n, width};
+      const int64_t lines = c.along_k ? c.n : c.k;
+      return is_gathered ? Shape{c.experts, lines, width} : Shape{lines, width};
     };
     const projection::Options options{
         .format = c.format,
+        .along_k = c.along_k,
         .selection = is_gathered ? Selection::gathered : Selection::shared,
         .has_many_rows = !is_gathered && c.rows > projection::kFewRows};
     RoutineStep step{Routine::projection,
@@ -95,8 +99,9 @@ class ProductBuilder {
     if (c.format.is_dense()) {
       step.inputs.push_back(operand(c.dtype, lines_of(c.k)));
     } else {
-      const Shape groups = lines_of(c.k / c.format.group_size);
-      step.inputs.push_back(operand(uint32, lines_of(c.k * c.format.bits / 32)));
+      const int64_t length = c.along_k ? c.k : c.n;
+      const Shape groups = lines_of(length / c.format.group_size);
+      step.inputs.push_back(operand(uint32, lines_of(length * c.format.bits / 32)));
       step.inputs.push_back(operand(c.format.has_biases() ? c.dtype : uint8, groups));
       if (c.format.has_biases()) step.inputs.push_back(operand(c.dtype, groups));
     }
