@@ -199,6 +199,13 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
   return fill(to, value, count);
 }
 
+CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*,
+                                const cuuint64_t*, const cuuint64_t*, const cuuint32_t*,
+                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return CUDA_SUCCESS;
+}
+
 // The only module is that of the event kernels, each of which takes a counter and a value.
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return make(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {

@@ -108,6 +108,8 @@ FAMILIES = {
     "attention": lambda: attend(*attention(256, 256)),
     "attention in float32": lambda: attend(*attention(256, 256, mx.float32)),
     "attention with a mask": lambda: attend(*attention(256, 128, mx.float32), given(256, 256)),
+    "attention with wide heads": lambda: attend(*attention(256, 512)),
+    "attention with a bool mask": lambda: attend(*attention(256, 64), given(256, 256) > 0),
     "attention's gradients": lambda: attention_gradients(*attention(256, 128)),
     "recurrence of one token": lambda: mx.fast.gated_delta_update(*delta_rule(1, 128)),
     "recurrence in chunks": lambda: mx.fast.gated_delta_update(*delta_rule(64, 256)),

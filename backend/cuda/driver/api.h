@@ -86,6 +86,7 @@ namespace mlx_like::cuda {
   X(cuStreamWaitValue32)               \
   X(cuStreamWaitValue64)               \
   X(cuStreamWriteValue64)              \
+  X(cuTensorMapEncodeTiled)            \
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuUserObjectCreate)                \
   X(cuUserObjectRelease)

@@ -32,7 +32,5 @@ AttentionParameters parameters_of(const AttentionRun& run);
 
 std::unique_ptr<Launcher> make_decode_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_tiled_launcher(const Target& target, const RoutineStep& step);
-std::unique_ptr<Launcher> make_tiled_gradients_launcher(const Target& target,
-                                                        const RoutineStep& step);
 
 }  // namespace mlx_like::cuda

@@ -35,9 +35,8 @@ Method method_for(const Attention& a, bool keeps_totals) {
   return suits_library(a, keeps_totals) ? Method::library : Method::tiled;
 }
 
-bool fits_kernels(int64_t width) {
-  return width > 0 && width % AttentionOptions::kWidthMultiple == 0 &&
-         width <= AttentionOptions::kMaxWidth;
+bool fits_kernels(int64_t width, int64_t widest) {
+  return width > 0 && width % AttentionOptions::kWidthMultiple == 0 && width <= widest;
 }
 
 }  // namespace
@@ -58,8 +57,9 @@ Attention Attention::of(const RoutineUse& use) {
 
 std::string_view Attention::obstacle() const {
   if (queries.dtype() == float64) return "float32 or a half dtype";
-  if (!fits_kernels(queries.shape(3)) || !fits_kernels(values.shape(3))) {
-    return "feature counts that are multiples of 8, up to 256";
+  const int64_t widest = AttentionOptions::kMaxWidth * (is_half(queries.dtype()) ? 2 : 1);
+  if (!fits_kernels(queries.shape(3), widest) || !fits_kernels(values.shape(3), widest)) {
+    return "feature counts that are multiples of 8, up to 256, or 512 in a half dtype";
   }
   if (!std::isnormal(static_cast<float>(scale)) || scale < 0) return "a positive scale";
   if (std::max(queries.shape(2), keys.shape(2)) > AttentionOptions::kMaxCount) {

@@ -44,24 +44,4 @@ struct DecodeParameters {
   int32_t row_blocks;
 };
 
-/// What the kernel for the queries' cotangents leaves to the one for the keys' and the values'.
-struct QuerySummary {
-  /// The total, as the peak of scores whose weights add up to 1.
-  float peak;
-  /// The product of the result and its cotangent.
-  float mean;
-  /// What makes them do so where a mask is so large that the total has lost its low digits.
-  float correction;
-};
-
-struct AttentionGradientsParameters {
-  AttentionParameters attention;
-  HeadRows result, cotangent;
-  /// As the totals lie.
-  QuerySummary* summaries;
-  void* query_cotangent;
-  void* key_cotangent;
-  void* value_cotangent;
-};
-
 }  // namespace mlx_like::cuda

@@ -269,12 +269,6 @@ struct Alone {
   template <class T, int kWidth, int kCount>
   using Tile = warp::Tile<T, kWidth, kCount>;
 
-  /// By all the block's threads, for all their copies.
-  static __forceinline__ void wait_for_tiles() {
-    wait_for_copies();
-    __syncthreads();
-  }
-
   /// Waits for all the products that have started but the latest kPending. They write these blocks.
   template <int kPending, class... Blocks>
   static void finish(Blocks&...) {}

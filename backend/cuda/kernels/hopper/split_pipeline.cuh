@@ -61,7 +61,7 @@ class GroupPipeline {
     }
     warp::commit_products();
     end_turn();
-    warp::InGroups::finish<0>(sums);
+    warp::finish_products<0>(sums);
     if (warp::lane() == 0) empty(stage).arrive();
     fill(step_ + kStages - 1);
     ++step_;

@@ -1,5 +1,5 @@
 #include "backend/cuda/libraries/cudnn_attention.h"
-#include "backend/cuda/routines/attention_tiling.h"
+#include "backend/cuda/routines/attention/tiling.h"
 #include "backend/cuda/routines/routines.h"
 
 namespace mlx_like::cuda {
@@ -8,11 +8,9 @@ std::unique_ptr<Launcher> make_attention_launcher(const Target& target, const Ro
   using Method = AttentionOptions::Method;
   const Method method = options_from<AttentionOptions>(step.options).method;
   if (method == Method::decode) return make_decode_launcher(target, step);
-  const bool is_forward = step.routine == Routine::attention;
-  std::unique_ptr<Launcher> tiled =
-      is_forward ? make_tiled_launcher(target, step) : make_tiled_gradients_launcher(target, step);
-  // To repeat bit for bit, cuDNN's gradients store the scores' cotangents. wgmma is faster.
-  const bool is_ahead = !is_forward && AttentionTiling::works_in_groups(target.gpu, step);
+  std::unique_ptr<Launcher> tiled = make_tiled_launcher(target, step);
+  // Groups of warps are ahead of cuDNN, and need no plan.
+  const bool is_ahead = attends_in_groups(target.gpu, step);
   if (method == Method::tiled || is_ahead || !suits_cudnn_attention(step)) return tiled;
   return make_cudnn_attention(target, step, std::move(tiled));
 }
