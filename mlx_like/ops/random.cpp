@@ -61,9 +61,12 @@ NodeRef shifted_and_scaled(const Node& call, const array& standard, const array&
   return add(multiply(astype(standard, call.dtype, s), scale, s), parameter(call, 0), s).node();
 }
 
-/// Parameters: (low, high).
+/// Parameters: (low, high). Draws that round up to `high` go to `low`, to which none round up.
 NodeRef uniform_body(const Node& call) {
-  return between(call, parameter(call, 0), parameter(call, 1)).node();
+  const array low = parameter(call, 0);
+  const array high = parameter(call, 1);
+  const array drawn = between(call, low, high);
+  return where(equal(drawn, high, call.stream), low, drawn, call.stream).node();
 }
 
 /// Parameters: (loc, scale).

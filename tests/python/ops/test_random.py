@@ -58,6 +58,15 @@ def test_uniform_stays_below_one_and_normal_stays_finite(dtype):
     assert mx.isfinite(mx.random.normal(SHAPE, dtype, key=key)).all().item()
 
 
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16, mx.float32], ids=str)
+def test_uniform_draws_each_value_of_a_narrow_range_alike_but_never_its_end(dtype):
+    step = float(mx.finfo(dtype).eps)
+    drawn = mx.random.uniform(1, 1 + 4 * step, (20_000,), dtype, key=mx.random.key(1))
+    values, counts = np.unique(np.array(drawn.astype(mx.float32)), return_counts=True)
+    assert values.tolist() == [1 + i * step for i in range(4)]
+    assert counts / drawn.size == pytest.approx([0.25] * 4, abs=0.02)
+
+
 def test_a_seed_gives_the_numbers_that_mlx_gives():
     key = mx.random.key(0)
     assert mx.random.split(key).tolist() == [[4146024105, 967050713], [2718843009, 1272950319]]
