@@ -34,7 +34,7 @@ __forceinline__ void group_rows(const Parameters& p) {
   __shared__ uint32_t earlier, placed;
   const uint32_t matrix = blockIdx.x;
   if (threadIdx.x == 0) earlier = placed = 0;
-  if (threadIdx.x == 0 && matrix == 0) *p.claims = 0;
+  if (threadIdx.x == 0 && matrix == 0 && p.claims != nullptr) *p.claims = 0;
   __syncthreads();
 
   uint32_t count = 0;

@@ -126,7 +126,7 @@ struct Parameters {
   /// If rows are grouped: the output's rows, sorted by matrix.
   int64_t* order = nullptr;
   RowGroup* groups = nullptr;
-  /// How many tiles of those the blocks have claimed after their first.
+  /// How many tiles of those the blocks have claimed after their first. Null if none claim any.
   uint32_t* claims = nullptr;
   uint32_t group_height = 0;
   /// Whether the weights may be loaded before the wait.
