@@ -52,7 +52,7 @@ def _start_worker(framework: str) -> None:
         os.environ["MLX_DISABLE_COMPILE"] = "1"
 
 
-def _random_model(name: str) -> Any:
+def random_model(name: str) -> Any:
     mx = _module("mlx.core")
 
     def draw(path: str, old: Any) -> Any:
@@ -149,7 +149,7 @@ def _run(name: str) -> dict[str, Result]:
         try:
             if not hasattr(architecture(name), "Model"):
                 break
-            results[title] = np.array(check(_random_model(name)), np.float32)
+            results[title] = np.array(check(random_model(name)), np.float32)
         except (Exception, SystemExit) as error:
             results[title] = _reason(error)
     return results

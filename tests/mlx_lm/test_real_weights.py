@@ -5,9 +5,12 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import gguf
 import huggingface_hub
 import mlx_like.core as mx
+import numpy as np
 import pytest
 from workflows import PATIENCE, fine_tune, greedy, loss_of, mlx_lm, post_together, server_process
 
@@ -19,6 +22,7 @@ pytestmark = pytest.mark.skipif(
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "the United Kingdom": "London"}
+FACTS = ["The capital of Freedonia is Quillborough.", "Its river is the slow green Amble."]
 COUNT = 12
 
 UNDER_MLX = """
@@ -27,7 +31,7 @@ import mlx.core as mx, mlx_lm
 from mlx_lm.generate import generate_step
 
 assert mx.__name__ == "mlx.core"
-model, _ = mlx_lm.load(sys.argv[1])
+model, _ = mlx_lm.load(sys.argv[1], adapter_path=sys.argv[4] or None)
 model.set_dtype(mx.float32)
 steps = generate_step(mx.array(json.loads(sys.argv[2])), model, max_tokens=int(sys.argv[3]))
 print(json.dumps([token for token, _ in steps]))
@@ -48,23 +52,32 @@ def prompt_about(country, tokenizer):
     return tokenizer.apply_chat_template(question(country), add_generation_prompt=True)
 
 
+def output_of(*arguments):
+    command = [sys.executable, "-m", "mlx_like.compat", "-m", "mlx_lm", *map(str, arguments)]
+    return subprocess.check_output(command, text=True, timeout=PATIENCE)
+
+
+def greedy_under_mlx(folder, prompt, count, adapters=""):
+    """In float32."""
+    arguments = [folder, json.dumps(prompt), str(count), adapters]
+    tokens = subprocess.check_output(
+        [sys.executable, "-c", UNDER_MLX, *arguments],
+        env=os.environ | {"MLX_DISABLE_COMPILE": "1"},
+        timeout=PATIENCE,
+    )
+    return json.loads(tokens)
+
+
 def test_the_command_line_answers_a_question(folder):
-    command = [sys.executable, "-m", "mlx_like.compat", "-m", "mlx_lm", "generate"]
-    command += ["--model", folder, "--max-tokens", str(COUNT)]
-    command += ["--prompt", "What is the capital of France?"]
-    assert "Paris" in subprocess.check_output(command, text=True, timeout=PATIENCE)
+    options = ["--max-tokens", COUNT, "--prompt", "What is the capital of France?"]
+    assert "Paris" in output_of("generate", "--model", folder, *options)
 
 
 def test_greedy_float32_tokens_equal_those_under_mlx(folder):
     model, tokenizer = mlx_lm.load(folder)
     model.set_dtype(mx.float32)
     prompt = tokenizer.encode("The first computers were built to")
-    theirs = subprocess.check_output(
-        [sys.executable, "-c", UNDER_MLX, folder, json.dumps(prompt), "32"],
-        env=os.environ | {"MLX_DISABLE_COMPILE": "1"},
-        timeout=PATIENCE,
-    )
-    assert greedy(model, prompt, 32)[0] == json.loads(theirs)
+    assert greedy(model, prompt, 32)[0] == greedy_under_mlx(folder, prompt, 32)
 
 
 def test_it_converts_to_4_bits_and_still_answers(folder, tmp_path):
@@ -91,9 +104,67 @@ def test_the_server_answers_concurrent_chats(folder):
         assert capital in choice["message"]["content"]
 
 
-def test_a_lora_fine_tune_lowers_the_loss_and_its_adapters_load(folder, tmp_path):
-    texts = ["The capital of Freedonia is Quillborough.", "Its river is the slow green Amble."]
-    before, after = fine_tune(folder, texts, tmp_path, num_layers=4, iters=6, learning_rate=1e-3)
-    assert after < 0.7 * before
-    tuned, tokenizer = mlx_lm.load(folder, adapter_path=tmp_path)
-    assert loss_of(tuned, tokenizer, texts[0]) < 0.7 * before
+@pytest.fixture(scope="module")
+def tuning(folder, tmp_path_factory):
+    adapters = tmp_path_factory.mktemp("adapters")
+    before, after = fine_tune(folder, FACTS, adapters, num_layers=4, iters=6, learning_rate=1e-3)
+    return SimpleNamespace(adapters=adapters, before=before, after=after)
+
+
+def test_a_lora_fine_tune_lowers_the_loss_and_its_adapters_load(folder, tuning):
+    assert tuning.after < 0.7 * tuning.before
+    tuned, tokenizer = mlx_lm.load(folder, adapter_path=tuning.adapters)
+    assert loss_of(tuned, tokenizer, FACTS[0]) < 0.7 * tuning.before
+
+
+@pytest.fixture(scope="module")
+def exported(folder, tuning, tmp_path_factory):
+    """The fused model in GGUF, beside its usual files."""
+    fused = tmp_path_factory.mktemp("fused")
+    options = ["--adapter-path", tuning.adapters, "--save-path", fused, "--export-gguf"]
+    output_of("fuse", "--model", folder, *options)
+    return fused / "ggml-model-f16.gguf"
+
+
+def test_the_adapters_fuse_and_both_forms_load_in_mlx(folder, tuning, exported):
+    fused, tokenizer = mlx_lm.load(exported.parent)
+    assert loss_of(fused, tokenizer, FACTS[0]) < 0.7 * tuning.before
+    fused.set_dtype(mx.float32)
+    prompt = tokenizer.encode("The capital of Freedonia")
+    tokens, _ = greedy(fused, prompt, 4)
+    assert greedy_under_mlx(exported.parent, prompt, 4) == tokens
+    assert greedy_under_mlx(folder, prompt, 4, tuning.adapters) == tokens
+
+
+def test_the_gguf_package_reads_an_export(folder, exported):
+    reader, (weights, metadata) = gguf.GGUFReader(exported), mx.load(exported, return_metadata=True)
+    original = mx.load(f"{folder}/model.safetensors")
+    assert len(reader.tensors) == len(weights) == len(original)
+    embeddings = original["model.embed_tokens.weight"].astype(mx.float16)
+    assert mx.array_equal(weights["token_embd.weight"], embeddings)
+    for tensor in reader.tensors:
+        np.testing.assert_array_equal(weights[tensor.name], tensor.data, strict=True)
+    for key, value in metadata.items():
+        found = value.tolist() if isinstance(value, mx.array) else value
+        assert found == reader.fields[key].contents()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantized_gguf_loads_with_the_gguf_packages_values(exported, bits, tmp_path):
+    kind, path = gguf.GGMLQuantizationType[f"Q{bits}_0"], tmp_path / "packed.gguf"
+    matrices = (each for each in gguf.GGUFReader(exported).tensors if each.data.ndim == 2)
+    blocks = {each.name: gguf.quantize(each.data, kind) for each in matrices}
+    writer = gguf.GGUFWriter(path, "llama")
+    for name, data in blocks.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    loaded = mx.load(path)
+    for name, data in blocks.items():
+        stem = name.removesuffix("weight")
+        scales, biases = (loaded[stem + part].astype(mx.float32) for part in ("scales", "biases"))
+        values = mx.dequantize(loaded[name], scales, biases, group_size=32, bits=bits)
+        np.testing.assert_array_equal(values, gguf.dequantize(data, kind), strict=True)
