@@ -365,6 +365,21 @@ def test_a_running_batch_waits_for_a_prompt_only_while_it_is_timed():
         gate.signal()
 
 
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_prompts_get_a_gpu_stream_of_their_own_unless_the_caller_chose_one(is_chosen):
+    model, device, streams = model_of("qwen3"), mx.default_device(), {}
+
+    def noting(tokens, cache):
+        streams[tokens.shape[1]] = mx.default_stream(device)
+        return model(tokens, cache=cache)
+
+    noting.layers = model.layers
+    generator = after_a_departure(noting, stream=mx.new_stream(device) if is_chosen else None)
+    generator.insert([[8] * 20])
+    generator.next()
+    assert (streams[19] == streams[1]) == (is_chosen or device == mx.cpu)
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

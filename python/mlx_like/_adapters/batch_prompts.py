@@ -33,6 +33,7 @@ class Prompts:
     prompt_and_wait: Function
     prompt_and_return: Function
     may_return_early = False
+    side_stream: mx.Stream | None = None
     uids: list[int]
     # Each layer's cache for the earlier rows, and for the last `_added_rows`.
     _earlier: list[Any]
@@ -69,4 +70,12 @@ class Prompts:
         return finished
 
     def prompt(self, tokens: list[list[int]]) -> None:
-        (self.prompt_and_return if self.may_return_early else self.prompt_and_wait)(tokens)
+        if not self.may_return_early:
+            self.prompt_and_wait(tokens)
+        elif tokens and self.side_stream is not None:
+            # Nothing else waits for it, so the pieces of a long prompt would pile up.
+            mx.synchronize(self.side_stream)
+            with mx.stream(self.side_stream):
+                self.prompt_and_return(tokens)
+        else:
+            self.prompt_and_return(tokens)

@@ -1,6 +1,7 @@
 """mlx-lm's continuous batching, with the same results from the same few plans at any batch size."""
 
 import contextlib
+import functools
 import importlib
 import types
 from collections.abc import Iterator, Sequence
@@ -122,13 +123,26 @@ class _Batch:
         return tokens, self._current_logprobs
 
 
+@functools.cache
+def _side_stream(gpu: int) -> mx.Stream:
+    return mx.new_stream(mx.Device(mx.gpu, gpu))
+
+
 class _Generator:
-    """Mixed into BatchGenerator. It builds a running batch's next step while prompts are read."""
+    """Mixed into BatchGenerator. A running batch goes on while prompts are read."""
 
     __wrapped__: Any
+    stream: mx.Stream
     _prompt_batch: Any
     _generation_batch: Any
     _open_timers = 0
+
+    def __init__(self, *arguments: Any, stream: Any = None, **options: Any) -> None:
+        super().__init__(*arguments, stream=stream, **options)  # type: ignore[call-arg]
+        # A stream of the caller's own may be a partition, which all the work must stay in.
+        device = self.stream.device
+        if device.type == mx.gpu and stream in (None, mx.default_stream(device)):
+            self._prompt_batch.side_stream = _side_stream(device.index)
 
     @property
     def prompt_cache_nbytes(self) -> Any:
@@ -148,8 +162,7 @@ class _Generator:
             self._open_timers -= 1
 
     def _next(self) -> Any:
-        # A running batch waits for each step, which bounds the queued work. The figures of
-        # `stats` take a prompt to be done when its call returns.
+        # The figures of `stats` take a prompt to be done when its call returns.
         is_running = len(self._generation_batch) > 0
         self._prompt_batch.may_return_early = is_running and not self._open_timers
         return super()._next()  # type: ignore[misc]
