@@ -42,7 +42,7 @@ class HopperTiles {
   static constexpr int kThreads = kMultiplyingThreads + kCopyingThreads;
   /// What each thread starts with, and how that is then shared out, all in multiples of 8.
   static constexpr int kRegisters = 65536 / (kThreads * kResident) / 8 * 8;
-  static constexpr int kCopyingRegisters = kRegisters >= 168 ? 72 : kRegisters >= 128 ? 56 : 48;
+  static constexpr int kCopyingRegisters = kRegisters >= 128 ? 72 : 48;
   static constexpr int kMultiplyingRegisters =
       (kRegisters * kThreads - kCopyingRegisters * kCopyingThreads) / kMultiplyingThreads / 8 * 8;
 
@@ -89,20 +89,21 @@ class HopperTiles {
       if (number >= count_of_tiles(p)) break;
       const Layout tile(p, number, slot);
       tile.template note_targets<kCopyingThreads>();
-      meet_all();
       TileCopies<Layout, kCopyingThreads> copies(tile);
       copies.find_weights();
+      if (!is_first) copies.warm_weights();
+      meet_all();
+      // While earlier kernels still run, only weights can go ahead.
+      const uint32_t early = is_first ? kShape.stages : 0;
 #pragma unroll 1
-      for (int i = 0; i < kShape.stages; ++i) copies.copy_weights(i, i * kShape.depth);
+      for (uint32_t i = 0; i < early; ++i) copies.copy_weights(i, i * kShape.depth);
       copies.find_inputs();
       await_earlier(order);
       at.stage = 0;
 #pragma unroll 1
       for (uint32_t k = 0; k < tile.depth; k += kShape.depth, at.advance()) {
-        if (k >= kShape.stages * kShape.depth) {
-          free(at.stage).wait(at.phase() ^ 1);
-          copies.copy_weights(at.stage, k);
-        }
+        if (k >= kShape.stages * kShape.depth) free(at.stage).wait(at.phase() ^ 1);
+        if (k >= early * kShape.depth) copies.copy_weights(at.stage, k);
         copies.copy_inputs(at.stage, k);
         full(at.stage).arrive_with_copies();
       }

@@ -20,6 +20,8 @@ class TileCopies {
   /// Comes before any other copy.
   __forceinline__ void find_weights() { weights_.find(tile_); }
 
+  __forceinline__ void warm_weights() const { weights_.warm(); }
+
   __forceinline__ void find_inputs() {
 #pragma unroll
     for (int i = 0; i < kInputCopies; ++i) {

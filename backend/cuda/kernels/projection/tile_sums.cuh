@@ -25,7 +25,8 @@ class TileSums {
       Pack<float, 2 * kEights * kRun> results[Layout::kOutputs];
 #pragma unroll
       for (int eight = 0; eight < kShape.height / 8; eight += kEights) {
-        if (first != 8 * eight) continue;
+        // Without a default, the results would hold their registers during the next tile too.
+        if (eight > 0 && first != 8 * eight) continue;
 #pragma unroll
         for (int i = 0; i < 2 * kEights * kOwn; ++i) {
           const int row = i / kOwn;

@@ -52,7 +52,15 @@ class WeightsAlongK {
           scales_[i][0] = reinterpret_cast<const char*>(line.scales);
           scales_[i][1] = reinterpret_cast<const char*>(line.biases);
         }
-        copy_scales(0);
+      }
+    }
+
+    /// Asks the second-level cache for the start of each line.
+    __forceinline__ void warm() const {
+      for (const char* codes : codes_) prefetch(codes);
+#pragma unroll
+      for (int i = 0; i < kRings * kShape.weights.scale_arrays; ++i) {
+        prefetch(scales_[i % kRings][i / kRings]);
       }
     }
 
@@ -60,6 +68,7 @@ class WeightsAlongK {
       if (k >= depth_) return;
       if constexpr (!F::kIsDense) {
         constexpr uint32_t kSpan = 16 / sizeof(Scale) * F::kGroupSize;
+        if (k == 0) copy_scales(0);
         if (k % kSpan == 0) copy_scales(k / kSpan + 1);
       }
 #pragma unroll

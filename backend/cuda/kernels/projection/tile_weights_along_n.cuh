@@ -55,6 +55,12 @@ class WeightsAlongN {
       }
     }
 
+    __forceinline__ void warm() const {
+      for_each_row<kVectors>([&](uint32_t row) {
+        if (row < depth_ && valid_bytes_ > 0) prefetch(codes_ + uint64_t{row} * stride_);
+      });
+    }
+
     __forceinline__ void start(int stage, uint32_t k) const {
       if (k >= depth_) return;
       char* const to = Layout::weights_at(stage);

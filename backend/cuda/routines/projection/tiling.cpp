@@ -105,7 +105,10 @@ double estimate(const Job& job, const Machine& machine, const Kind& kind, int64_
   const double work = pace * shape.lines() * (shape.height + 32) * depth / busy;
   const auto sums =
       static_cast<double>(splits * tiles * shape.lines() * std::min<int64_t>(p.m, shape.height));
-  return each * work + (kind.uses_warpgroups ? 2.5 : 0) +
+  // Narrow tiles read x more often, which decides between equals.
+  const double reading =
+      2e-6 * static_cast<double>(tiles * shape.height * p.k) / machine.multiprocessors;
+  return each * work + reading + (kind.uses_warpgroups ? 2.5 : 0) +
          4.0 * (job.is_gathered() ? each / kind.resident : std::ceil(each / kind.resident)) +
          (splits > 1 ? 2.5 + 3e-6 * sums : 0);
 }
@@ -127,14 +130,13 @@ SmallVector<Outline> outlines_for(const Job& job, const Machine& machine, int he
     if (job.lies_along_n) return {{8, 2, 1, 128, true}};
     return {{8, 1, 1, 128, true}, {12, 1, 1, 128, true}, {8, 2, 1, 128, true}};
   }
-  if (height > 32) {
-    if (job.lies_along_n) return {{4, 2, 2, 128, has_warpgroups}};
-    return {{4, 1, 3, 128, has_warpgroups}};
-  }
-  if (job.lies_along_n) return {{4, 2, 3, 128}};
-  const Outline of_warps{4, 1, resident_for_few_rows(job, machine, height), 256};
-  if (height < 32 || job.is_gathered() || !has_warpgroups) return {of_warps};
-  return {of_warps, {12, 1, 1, 256, true}};
+  if (job.lies_along_n)
+    return {height > 32 ? Outline{4, 2, 2, 128, has_warpgroups} : Outline{4, 2, 3, 128}};
+  const Outline narrow = height > 32
+                             ? Outline{4, 1, 3, 128, has_warpgroups}
+                             : Outline{4, 1, resident_for_few_rows(job, machine, height), 256};
+  if (height < 32 || job.is_gathered() || !has_warpgroups) return {narrow};
+  return {narrow, {12, 1, 1, 256, true}};
 }
 
 Tiling best_tiling(const Job& job, const Machine& machine) {
