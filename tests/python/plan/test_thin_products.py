@@ -1,5 +1,7 @@
 """Float32 products with a short side and a large matrix of halves, against float64."""
 
+import random
+
 import mlx_like.core as mx
 import numpy as np
 import pytest
@@ -215,3 +217,84 @@ def test_adapters_of_experts_read_and_write_halves(capsys, dtype, order, rows, r
         (db, np.tensordot(members, g.mT @ t, 1), 2e-6),
     ]:
         assert np.abs(exact(actual) - expected).max() < tolerance * np.abs(expected).max()
+
+
+def random_program(seed, device):
+    """Thin products among views, updates and other streams. All values are small whole numbers."""
+    draw, numbers = random.Random(seed), np.random.default_rng(seed)
+    side, dtype = 256, draw.choice(HALVES)
+
+    def given(*shape, dtype=mx.float32):
+        return mx.array(numbers.integers(-1, 2, shape), dtype)
+
+    halves = [given(side, side, dtype=dtype) for _ in range(2)]
+    wide, thin = [halves[0].astype(mx.float32)], [given(side, 8)]
+    chosen = mx.array(numbers.integers(0, 3, side))
+
+    def viewed(x):
+        return draw.choice(
+            [
+                lambda: x,
+                lambda: x,
+                lambda: x.T,
+                lambda: x[::-1],
+                lambda: x.reshape(4, 64, side).swapaxes(0, 1).reshape(side, side),
+                lambda: mx.broadcast_to(x[3], x.shape),
+            ]
+        )()
+
+    def half():
+        return viewed(draw.choice(halves[-3:]))
+
+    def expanded():
+        t = draw.choice(thin[-2:])
+        if draw.random() < 0.7:
+            return t @ given(8, side)
+        return mx.gather_mm(t[:, None], given(3, 8, side), rhs_indices=chosen)[:, 0]
+
+    def add_update():
+        z, y = expanded(), half() if draw.random() < 0.5 else mx.cummax(half(), axis=0)
+        y, z = (y, expanded()) if draw.random() < 0.5 else (y, z)
+        halves.append(y + viewed(z * draw.choice([1, -1])).astype(dtype))
+        if draw.random() < 0.3:
+            halves.append(z.astype(dtype) - y)
+        if draw.random() < 0.3:
+            halves.append(mx.cummin(halves[-1], axis=1) + y)
+
+    def contract():
+        x = viewed(draw.choice(wide[-2:]))
+        t = draw.choice(
+            [
+                lambda: x @ given(side, 8),
+                lambda: (given(8, side) @ x).T,
+                lambda: mx.gather_mm(x[:, None], given(3, side, 8), rhs_indices=chosen)[:, 0],
+            ]
+        )()
+        thin.append(t % 3)
+
+    def overwrite():
+        target = draw.choice(halves[-3:])
+        target[5:9] = half()[:4]
+
+    moves = [
+        add_update,
+        contract,
+        overwrite,
+        lambda: halves.append(half() % 3),
+        lambda: halves.append(mx.negative(half(), stream=mx.cpu)),
+        lambda: wide.append(half().astype(mx.float32) * draw.choice([1, 2])),
+        lambda: wide.append(half().astype(mx.float32)),
+    ]
+    with mx.stream(device):
+        for move in draw.choices(moves, [4, 4, 1, 2, 1, 2, 2], k=14):
+            move()
+        results = [halves[-1] * 1, *thin[1:], draw.choice(halves)]
+    del halves[:], wide[:]
+    mx.eval(results)
+    return results
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_programs_have_the_results_of_the_cpu(seed):
+    for actual, expected in zip(*(random_program(seed, d) for d in (mx.gpu, mx.cpu)), strict=True):
+        np.testing.assert_array_equal(exact(actual), exact(expected))
