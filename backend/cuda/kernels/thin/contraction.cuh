@@ -39,7 +39,9 @@ class Contraction {
 
  private:
   static constexpr bool kAlongK = kLayout == Layout::along_k || kLayout == Layout::gathered;
-  static constexpr int kSteps = kTurnDepth / kStepDepth;
+  /// A warp loads so many steps in one turn. Segments are short, and gain more from more warps.
+  static constexpr int kSteps = kLayout == Layout::segments ? 1 : 2;
+  static constexpr int kTurnDepth = kSteps * kStepDepth;
   static constexpr int kThinLines = kGroups * kGroupLines;
   static constexpr int kHalfParts = kSame<T, bfloat16_t> ? 1 : 2;
   static constexpr int kFloatParts = 3;

@@ -5,9 +5,8 @@
 
 namespace mlx_like::cuda::thin {
 
-/// A warp of a contraction multiplies a step along k at once, and loads a turn at once.
+/// A warp of a contraction multiplies a step along k at once.
 inline constexpr int kStepDepth = 32;
-inline constexpr int kTurnDepth = 2 * kStepDepth;
 /// A block has so many lines of the halves.
 inline constexpr int kTileLines = 16;
 inline constexpr int kTiles = 2;

@@ -24,6 +24,7 @@ using mlx_like::thin::Selection;
 constexpr int64_t kWantedBlocks = 128;
 constexpr int64_t kWantedWarps = 2048;
 constexpr int64_t kMinPartDepth = 4096;
+constexpr int64_t kMinWarpDepth = 64;
 
 Factor lines_of(const Tensor& matrix) {
   const size_t down = matrix.shape.size() - 2;
@@ -96,7 +97,7 @@ struct Division {
       if (layout != Layout::gathered) parts = std::max<int64_t>(wanted, 1);
       part_depth = round_up(ceil_div(depth, parts), int64_t{kStepDepth});
     }
-    const int64_t useful = std::min(kWantedWarps / blocks(), ceil_div(part_depth, kTurnDepth));
+    const int64_t useful = std::min(kWantedWarps / blocks(), ceil_div(part_depth, kMinWarpDepth));
     warps =
         std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(useful, 2, kMaxContractionWarps)));
   }
@@ -180,7 +181,8 @@ class ContractionLauncher final : public Launcher {
   }
 
  private:
-  static std::string source(const char* bounds, const char* parameters, const std::string& call) {
+  static std::string source(const std::string& bounds, const char* parameters,
+                            const std::string& call) {
     return KernelText{.header = "thin/contraction.cuh",
                       .bounds = concat("thin::", bounds),
                       .parameters = concat("thin::", parameters),
@@ -194,8 +196,9 @@ class ContractionLauncher final : public Launcher {
       const std::string call =
           concat("Contraction<", type_of(step_.inputs[d.halves_are_left ? 0 : 1].dtype),
                  ", thin::Layout{", static_cast<int>(d.layout), "}, ", d.groups, ">::run");
-      kernel = Kernel::find(
-          gpu_, source("kMaxContractionWarps * kWarpSize, 1", "ContractionParameters", call));
+      const int resident = d.layout == Layout::segments && d.groups == 1 ? 2 : 1;
+      const std::string bounds = concat("kMaxContractionWarps * kWarpSize, ", resident);
+      kernel = Kernel::find(gpu_, source(bounds, "ContractionParameters", call));
     }
     return *kernel;
   }
