@@ -101,10 +101,10 @@ RecordedGraph::RecordedGraph(const TransformScope& trace, std::span<const NodeRe
   function_ = std::make_shared<const GraphFunction>(std::move(recorder.body));
 }
 
-RecordedGraph::RecordedGraph(std::span<const NodeRef> sources, const NodeRef& output,
+RecordedGraph::RecordedGraph(std::span<const NodeRef> sources, std::span<const NodeRef> outputs,
                              Surroundings& surroundings) {
   Recorder recorder(*this, nullptr, sources, Evaluated::captured, surroundings);
-  recorder.body.outputs.push_back(recorder.record(output));
+  for (const NodeRef& output : outputs) recorder.body.outputs.push_back(recorder.record(output));
   function_ = std::make_shared<const GraphFunction>(std::move(recorder.body));
 }
 

@@ -30,7 +30,7 @@ class RecordedGraph {
                 std::span<const NodeRef> outputs, Evaluated evaluated, Surroundings& surroundings,
                 std::span<const NodeRef> collectives = {});
   /// The same with no trace, for new nodes that nobody else has seen.
-  RecordedGraph(std::span<const NodeRef> sources, const NodeRef& output,
+  RecordedGraph(std::span<const NodeRef> sources, std::span<const NodeRef> outputs,
                 Surroundings& surroundings);
 
   /// The outputs, for arguments of the shapes and dtypes that the recording is for. Where it can,

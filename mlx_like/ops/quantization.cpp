@@ -2,6 +2,7 @@
 
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
+#include "mlx_like/ops/nodes/composition.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/parts/codes.h"
 #include "mlx_like/ops/reductions.h"
@@ -62,6 +63,14 @@ std::vector<array> quantize_floats(const array& groups, WeightFormat format, Dty
           astype(squeeze(scale_codes, -1, s), uint8, s)};
 }
 
+std::vector<array> quantize_groups(const array& w, WeightFormat format,
+                                   const std::optional<array>& global_scale, Stream s) {
+  const int64_t size = format.group_size;
+  const array groups = unflatten(astype(w, float32, s), -1, {w.shape().back() / size, size}, s);
+  if (format.has_biases()) return quantize_affine(groups, format, w.dtype(), s);
+  return quantize_floats(stop_gradient(groups, s), format, w.dtype(), global_scale, s);
+}
+
 }  // namespace
 
 std::vector<array> quantize(const array& w, std::optional<int> group_size, std::optional<int> bits,
@@ -77,10 +86,7 @@ std::vector<array> quantize(const array& w, std::optional<int> group_size, std::
          " need two axes or more, and a last one that is a multiple of the group size, ", size,
          ".");
   }
-  const array groups =
-      unflatten(astype(w, float32, stream), -1, {w.shape().back() / size, size}, stream);
-  if (format.has_biases()) return quantize_affine(groups, format, w.dtype(), stream);
-  return quantize_floats(stop_gradient(groups, stream), format, w.dtype(), global_scale, stream);
+  return nodes::composed<quantize_groups>(stream, w, format, global_scale);
 }
 
 array dequantize(const array& w, const array& scales, const std::optional<array>& biases,

@@ -46,10 +46,10 @@ void Composition::add(const array& operand) {
 
 bool Composition::may_replay() const { return !builds_in_full && may_call(arguments_, stream_); }
 
-std::optional<array> Composition::replay() const {
+Inputs Composition::replay() const {
   const auto found = recordings.by_key.find(key_);
-  if (found == recordings.by_key.end()) return std::nullopt;
-  return array(std::move(found->second.replay(arguments_, {&stream_, 1})[0]));
+  if (found == recordings.by_key.end()) return {};
+  return found->second.replay(arguments_, {&stream_, 1});
 }
 
 // A function holds no call of another.
@@ -68,15 +68,17 @@ std::optional<array> Composition::Recording::stand_in(const std::optional<array>
   return operand ? std::optional(stand_in(*operand)) : std::nullopt;
 }
 
-array Composition::Recording::finish(const array& result) const {
+Inputs Composition::Recording::finish(const std::vector<array>& results) const {
+  Inputs outputs;
+  for (const array& result : results) outputs.push_back(result.node());
   RecordedGraph::Surroundings surroundings{{}, {composition_.stream_}};
-  RecordedGraph recording(sources_, result.node(), surroundings);
+  RecordedGraph recording(sources_, outputs, surroundings);
   if (!surroundings.captured.empty() || surroundings.streams.size() > 1) {
     fail<std::logic_error>("composed", "An op uses an array or a stream that it was not given.");
   }
   if (recordings.by_key.size() == kMaxRecordings) recordings.by_key.clear();
   recordings.by_key.emplace(composition_.key_, std::move(recording));
-  return composition_.replay().value();
+  return composition_.replay();
 }
 
 }  // namespace mlx_like::nodes

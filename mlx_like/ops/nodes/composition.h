@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 #include <tuple>
+#include <vector>
 
 #include "mlx_like/array/array.h"
 #include "mlx_like/graph/recorded_graph.h"
@@ -36,8 +37,8 @@ class Composition {
 
   /// False if something must see the op's own nodes, as a transform must.
   bool may_replay() const;
-  /// Nothing if the calling thread has no recording of it.
-  std::optional<array> replay() const;
+  /// The results, or none if the calling thread has no recording of it.
+  Inputs replay() const;
 
   /// While one lives, the op is built on stand-ins for its arrays.
   class Recording {
@@ -55,7 +56,8 @@ class Composition {
     }
 
     /// Keeps the recording, and replays it on the real arrays.
-    array finish(const array& result) const;
+    Inputs finish(const array& result) const { return finish(std::vector{result}); }
+    Inputs finish(const std::vector<array>& results) const;
 
    private:
     const Composition& composition_;
@@ -70,19 +72,27 @@ class Composition {
   SmallVector<NodeRef, 8> arguments_;
 };
 
-/// `kBuild(operands..., stream)`. What that builds may depend only on the stream's device, on its
-/// arrays' dtypes and shapes, and on the other operands. It must use no other stream, and no
-/// action.
+/// `kBuild(operands..., stream)`, which gives an array or a vector of them. What that builds may
+/// depend only on the stream's device, on its arrays' dtypes and shapes, and on the other operands.
+/// It must use no other stream, and no action.
 template <auto kBuild, class... Operands>
-array composed(const Stream& stream, const Operands&... operands) {
+auto composed(const Stream& stream, const Operands&... operands) {
+  using Result = decltype(kBuild(operands..., stream));
   Composition composition(reinterpret_cast<uintptr_t>(kBuild), stream);
   (composition.add(operands), ...);
   if (!composition.may_replay()) return kBuild(operands..., stream);
-  if (std::optional<array> result = composition.replay()) return std::move(*result);
-  Composition::Recording recording(composition);
-  // Braces make the stand-ins in the operands' order.
-  const std::tuple<Operands..., Stream> stand_ins{recording.stand_in(operands)..., stream};
-  return recording.finish(std::apply(kBuild, stand_ins));
+  Inputs results = composition.replay();
+  if (results.empty()) {
+    Composition::Recording recording(composition);
+    // Braces make the stand-ins in the operands' order.
+    const std::tuple<Operands..., Stream> stand_ins{recording.stand_in(operands)..., stream};
+    results = recording.finish(std::apply(kBuild, stand_ins));
+  }
+  if constexpr (std::is_same_v<Result, array>) {
+    return array(std::move(results[0]));
+  } else {
+    return Result(results.begin(), results.end());
+  }
 }
 
 }  // namespace mlx_like::nodes
