@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from mlx_like._adapters import recurrences, serving
+from mlx_like._adapters import packed_cache, recurrences, serving
 
-ADAPTERS = recurrences.ADAPTERS | serving.ADAPTERS
+ADAPTERS = packed_cache.ADAPTERS | recurrences.ADAPTERS | serving.ADAPTERS
 
 
 def _is_on() -> bool:

@@ -1,0 +1,44 @@
+"""Attention on mlx-lm's quantized cache, with its adapter and without it."""
+
+import inspect
+from types import ModuleType
+
+import mlx_like.core as mx
+import pytest
+from workflows import mlx_lm
+
+from mlx_like import _adapters
+
+base = mlx_lm.models.base
+adapted = base.quantized_scaled_dot_product_attention
+
+
+def arguments(length, bits, group_size, mask):
+    mx.random.seed(0)
+    cache = mlx_lm.models.cache.QuantizedKVCache(group_size, bits)
+    for count in (250, length):
+        keys, values = cache.update_and_fetch(*mx.random.normal((2, 2, 2, count, 128)))
+    if mask == "array":
+        mask = base.create_causal_mask(length, 250, left_padding=mx.array([0, 200]))
+    given = mx.random.normal((2, 6, length, 128)), keys, values, 0.1, mask, group_size, bits
+    mx.eval(given)
+    return given
+
+
+@pytest.mark.parametrize(
+    "case", [(1, 8, 64, None), (1, 4, 32, "array"), (3, 2, 128, "causal"), (40, 8, 32, "array")]
+)
+def test_the_adapter_gives_what_the_original_does(case):
+    assert mx.allclose(
+        adapted(*arguments(*case)), adapted.__wrapped__(*arguments(*case)), atol=1e-5
+    )
+
+
+def test_a_function_that_has_changed_is_left_alone_with_one_warning():
+    module = ModuleType(base.__name__)
+    exec(inspect.getsource(base).replace("queries *= scale", "queries /= scale"), vars(module))
+    original = module.quantized_scaled_dot_product_attention
+    with pytest.warns(RuntimeWarning, match="other values") as seen:
+        _adapters.ADAPTERS[base.__name__][0].apply(module)
+    assert len(seen) == 1
+    assert module.quantized_scaled_dot_product_attention is original
