@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/plan/loops/step_fields.h"
+#include "mlx_like/plan/lower/index_bounds.h"
 #include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {
@@ -241,6 +242,12 @@ bool Stamp::are_records_regular() {
   for (BufferId id = 0; id < draft_.buffers.size(); ++id) {
     if (!can_move(relocation_.rounds_of_buffer(id),
                   relocation_.rounds_of_symbol(draft_.buffers[id].bytes))) {
+      return false;
+    }
+    // Copies from round to round may start with a sort's positions, and end with any indices.
+    const std::optional<BufferId> source = source_of_positions(draft_, id);
+    if (source && has_middle(relocation_.rounds_of_buffer(id)) &&
+        (relocation_.rounds_of_buffer(*source) & ~kMiddleRound) != 0) {
       return false;
     }
   }

@@ -67,4 +67,14 @@ bool are_in_range(Draft& draft, ExprId indices, const Syms& shape, Sym extent) {
          symbols.less(*bound, symbols.constant(std::numeric_limits<int32_t>::max()));
 }
 
+std::optional<BufferId> source_of_positions(const Draft& draft, BufferId id) {
+  const std::optional<Recipe>& recipe = draft.buffers[id].recipe;
+  if (!recipe) return {};
+  const Expr* value = &draft.expressions[recipe->value];
+  while (holds_any_int32(value->dtype) && value->code == Code::apply && value->op == Op::cast)
+    value = &draft.expressions[value->inputs[0]];
+  if (!holds_any_int32(value->dtype) || !value->reads_memory()) return {};
+  return value->buffer;
+}
+
 }  // namespace mlx_like::plan

@@ -176,6 +176,19 @@ def test_positions_are_checked_once_they_are_changed(device, change):
         mx.eval(normal(32)[change(mx.argsort(normal(32)))])
 
 
+def test_indices_that_take_the_place_of_positions_in_a_loop_are_checked(device):
+    keys = normal(8)
+    queue, results = [mx.argsort(keys * (i + 1)) for i in range(7)], []
+    for step in range(60):
+        newest = mx.array([100 if step == 30 else 0] * 8, mx.uint32)
+        turn, table = mx.array([1, 2, 3, 4, 5, 6, 7, 0]), mx.array([1.0] * 8)
+        results.append(table[queue[0]])
+        queue = [each[turn] for each in (*queue[1:], newest)]
+        results += queue
+    with pytest.raises(IndexError):
+        mx.eval(results)
+
+
 def test_a_norm_and_its_rotation_are_one_kernel(gpu, counted):
     x, weight = normal(1, 1, 8, 128), normal(128)
     fused = rotated_heads(x, weight)
