@@ -90,6 +90,7 @@ FAMILIES = {
     "long sort": lambda: mx.argsort(given(1 << 17, dtype=mx.int64)),
     "scatter": lambda: given(9999, 8).at[given(9000, dtype=mx.int32)].add(given(9000, 8)),
     "bundle": bundles,
+    "packed product of one row": lambda: gated(1),
     "packed product of two rows": lambda: gated(2),
     "packed product of eight rows": lambda: gated(8, bits=8),
     "packed product of 32 rows": lambda: gated(32),

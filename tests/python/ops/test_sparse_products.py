@@ -54,6 +54,19 @@ def test_every_format_multiplies_few_and_many_rows(device, format, dtype):
     assert_close(mx.quantized_matmul(x, *parts, transpose=False, **format), exact(x) @ w, dtype)
 
 
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16], ids=named)
+@pytest.mark.parametrize(
+    "format",
+    [{"bits": 2}, {"bits": 3, "group_size": 128}, {}, {"mode": "mxfp4"}, {"mode": "nvfp4"}],
+    ids=str,
+)
+def test_one_row_meets_long_lines_of_few_bits(gpu, format, dtype):
+    for n, k in [(37, 512), (300, 9 * 512)]:
+        parts, w = quantized(n, k, dtype=dtype, **format)
+        x = normal(1, k, dtype=dtype)
+        assert_close(mx.quantized_matmul(x, *parts, **format), exact(x) @ w.T, dtype)
+
+
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=named)
 @pytest.mark.parametrize(
     ("rows", "n", "k"), [(1, 1, 64), (1, 40, 4288), (8, 300, 192), (9, 17, 1024), (33, 48, 320)]

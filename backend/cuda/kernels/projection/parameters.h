@@ -17,8 +17,8 @@ inline constexpr int kDotThreads = 128;
 /// A strip of strips.cuh has this many lines of weights, and meets up to this many rows.
 inline constexpr int kStripLines = 16;
 inline constexpr int kStripRows = 8;
-inline constexpr int kStripWarps = 16;
-inline constexpr int kStripThreads = kStripWarps * kWarpSize;
+/// Of a unit.
+inline constexpr int kMaxStripSteps = 4;
 
 inline constexpr int kGroupingThreads = 1024;
 inline constexpr int kUnpackingThreads = 256;
@@ -37,6 +37,9 @@ constexpr int lane_chunk(int bits, int group_size) {
 
 /// What CodeSums keeps in shared memory for each chunk: x, and its sum.
 constexpr int staged_chunk_bytes(int chunk, int rows) { return rows * (2 * chunk + 4); }
+
+/// And once, a unit's worth of zeros for the lanes that have no part in x.
+inline constexpr int kStagedZeroBytes = kMaxStripSteps * 512 + 128;
 
 /// What a line of a tile has in shared memory for its scales, and again for its biases.
 inline constexpr int kScaleRingBytes = 64;

@@ -9,6 +9,9 @@
 
 namespace mlx_like::cuda::projection {
 
+/// The compiler knows that all lanes have the same, and keeps what follows from it only once.
+__forceinline__ uint32_t uniform_warp() { return __shfl_sync(warp::kAllLanes, warp::number(), 0); }
+
 /// What a block knows of x.
 struct Inputs {
   const Words<4>* vectors;
@@ -26,7 +29,7 @@ class WeightSums {
 
   static uint32_t staged_bytes(const Inputs& /*x*/) { return 0; }
 
-  template <bool kIsShared>
+  template <int kWarps, bool kIsShared>
   __forceinline__ void start(const Inputs& x, char* /*room*/, float* partial) {
     rows_ = x.rows;
     row_ = x.vectors + (warp::quad() * x.chunks + warp::in_quad()) * kVectors;
@@ -87,27 +90,32 @@ class CodeSums {
   using Chunk = typename F::template Chunk<kCount>;
 
   static uint32_t staged_bytes(const Inputs& x) {
-    return x.filled_chunks * staged_chunk_bytes(kCount, kRows);
+    return kStagedZeroBytes + x.filled_chunks * staged_chunk_bytes(kCount, kRows);
   }
 
   /// Lays x out by step, vector, chunk and row, in the order of the codes. Its chunks' sums follow.
-  template <bool kIsShared>
+  template <int kWarps, bool kIsShared>
   __forceinline__ void start(const Inputs& x, char* room, float* partial) {
-    auto* const staged = reinterpret_cast<Words<4>*>(room);
+    constexpr int kThreads = kWarps * kWarpSize;
+    constexpr int kBatch = 1024 / kThreads / kRows;
+    auto* const zeros = reinterpret_cast<Words<4>*>(room);
+    auto* const staged = zeros + kStagedZeroBytes / 16;
     auto* const totals = reinterpret_cast<float*>(staged + x.filled_chunks * kVectors * kRows);
+    if (threadIdx.x < kStagedZeroBytes / 16) zeros[threadIdx.x] = {};
 #pragma unroll 1
-    for (uint32_t first = warp::number() * kWarpSize; first < x.filled_chunks * kVectors;
-         first += 2 * kStripThreads) {
-      Words<4> vectors[2][kRows] = {};
+    for (uint32_t first = uniform_warp() * kWarpSize; first < x.filled_chunks * kVectors;
+         first += kBatch * kThreads) {
+      Words<4> vectors[kBatch][kRows] = {};
 #pragma unroll
-      for (int i = 0; i < 2 * kRows; ++i) {
-        const uint32_t number = first + i / kRows * kStripThreads + warp::lane();
+      for (int i = 0; i < kBatch * kRows; ++i) {
+        const uint32_t number = first + i / kRows * kThreads + warp::lane();
         if (number < x.chunks * kVectors)
           vectors[i / kRows][i % kRows] = x.vectors[i % kRows * x.chunks * kVectors + number];
       }
 #pragma unroll
-      for (int i = 0; i < 2 * kRows; ++i) {
-        const uint32_t number = first + i / kRows * kStripThreads + warp::lane();
+      for (int i = 0; i < kBatch * kRows; ++i) {
+        if (first + i / kRows * kThreads >= x.filled_chunks * kVectors) break;
+        const uint32_t number = first + i / kRows * kThreads + warp::lane();
         const Words<4>& vector = vectors[i / kRows][i % kRows];
         const float total = F::kIsAffine ? warp::sum_across<1, kVectors>(sum_of(vector)) : 0;
         const uint32_t chunk = number / kVectors;
@@ -118,8 +126,11 @@ class CodeSums {
       }
     }
     __syncthreads();
-    has_column_ = warp::quad() / 2 == warp::in_quad() && warp::quad() % 2 < kRows;
-    own_ = kept_shared(staged + warp::in_quad() * kRows + warp::quad() % kRows);
+    const bool has_column = warp::quad() / 2 == warp::in_quad() && warp::quad() % 2 < kRows;
+    // Lanes that read together find their zeros in other banks than their x.
+    const uint32_t place = warp::in_quad() * kRows + warp::quad() % kRows;
+    own_ = kept_shared(has_column ? staged + place : zeros + (warp::quad() / 2 * kRows ^ 4));
+    step_vectors_ = kept(has_column ? 4 * kVectors * kRows : 0);
     totals_ = kept_shared(totals + warp::in_quad() * kRows);
     partial_ = kept_shared(partial + warp::in_quad() / 2 * kStripLines + warp::in_quad() % 2 * 8 +
                            warp::quad());
@@ -132,13 +143,11 @@ class CodeSums {
   }
 
   __forceinline__ void add(const Chunk (&w)[2], uint32_t first_step, int further, bool /*exists*/) {
-    const Words<4>* const x =
-        own_ + first_step * (4 * kVectors * kRows) + further * (4 * kVectors * kRows);
+    const Words<4>* const x = own_ + first_step * step_vectors_ + further * (4 * kVectors * kRows);
     float products[4] = {};
 #pragma unroll
     for (int vector = 0; vector < kVectors; ++vector) {
-      Words<4>& inputs = inputs_[vector % 2];
-      if (has_column_) inputs = x[4 * kRows * vector];
+      const Words<4> inputs = x[4 * kRows * vector];
 #pragma unroll
       for (int half = 0; half < 4; half += 2) {
         const int at = 4 * vector + half;
@@ -187,12 +196,10 @@ class CodeSums {
     return (pair(0) + pair(1)) + (pair(2) + pair(3));
   }
 
-  bool has_column_;
+  uint32_t step_vectors_;
   const Words<4>* own_;
   const float* totals_;
   float* partial_;
-  /// These stay zero in the lanes that have no column.
-  Words<4> inputs_[2] = {};
   float sums_[2 * kRows] = {};
 };
 

@@ -18,21 +18,21 @@ namespace mlx_like::cuda::projection {
 extern __shared__ uint4 strip_memory[];
 
 /// A unit has kSteps steps. If kIsRagged, k ends within one.
-template <class F, class Sums, class Prologue, class Ending, int kSteps, bool kIsGathered,
-          bool kIsRagged>
+template <class F, class Sums, class Prologue, class Ending, int kWarps, int kSteps,
+          bool kIsGathered, bool kIsRagged>
 class Strips {
  public:
   /// Comes before the wait, for which it sees itself.
   __forceinline__ Strips(const auto& p, Order order)
       : p_(p),
         owner_(p, blockIdx.x),
-        warp_(__shfl_sync(warp::kAllLanes, warp::number(), 0)),
+        warp_(uniform_warp()),
         first_column_(int64_t{owner_.block} * p.strips_per_block * kColumns),
         columns_(min(matrix(0).n - first_column_, int64_t{p.strips_per_block} * kColumns)),
         strips_((columns_ + kColumns - 1) / kColumns),
         units_((chunks() + kUnitChunks - 1) / kUnitChunks),
         place_(place_of(warp_)),
-        stride_(place_of(kStripWarps)) {
+        stride_(place_of(kWarps)) {
     Prologue::warm(p.prologue);
     if (kIsGathered || p.is_settled == 0) await_earlier(order);
     find_lines(kIsGathered ? p.selector[blockIdx.y] : 0);
@@ -54,7 +54,7 @@ class Strips {
     }
     if constexpr (kIsGathered) x.vectors += uint64_t{blockIdx.y / repeats} * product_vectors;
     auto* const partial = reinterpret_cast<float*>(room + Sums::staged_bytes(x));
-    sums_.template start<kHasPrologue>(x, room, partial);
+    sums_.template start<kWarps, kHasPrologue>(x, room, partial);
     multiply_all();
     __syncthreads();
     write(p, partial);
@@ -80,7 +80,7 @@ class Strips {
   uint32_t chunks() const { return static_cast<uint32_t>(p_.k) / kCount; }
   uint32_t pitch() const { return static_cast<uint32_t>(matrix(0).n_stride) / kCount; }
   /// How many warps have a part in a strip.
-  uint32_t slots() const { return min(units_, uint32_t{kStripWarps}); }
+  uint32_t slots() const { return min(units_, uint32_t{kWarps}); }
   Place place_of(uint32_t number) const { return {number / units_, number % units_}; }
 
   Run run_at(uint32_t row, uint32_t column) const {
@@ -133,8 +133,7 @@ class Strips {
         const uint32_t chunk = kUnitChunks * place_.unit + 4 * step + warp::in_quad();
         sums_.add(unit.chunks[step], kSteps * place_.unit, step, !kIsRagged || chunk < chunks());
       }
-      if (next.strip != place_.strip)
-        sums_.hand_in(place_.strip * slots() + place_.unit % kStripWarps);
+      if (next.strip != place_.strip) sums_.hand_in(place_.strip * slots() + place_.unit % kWarps);
       place_ = next;
     }
   }
@@ -143,7 +142,7 @@ class Strips {
   __forceinline__ void write(const auto& p, const float* partial) const {
     const uint32_t between_slots = rows() * kStripLines;
 #pragma unroll 1
-    for (uint32_t place = threadIdx.x; place < rows() * columns_; place += kStripThreads) {
+    for (uint32_t place = threadIdx.x; place < rows() * columns_; place += kWarps * kWarpSize) {
       const uint32_t row = place < columns_ ? 0 : place / columns_;
       const uint32_t column = place - row * columns_;
       const float* terms = partial + column / kColumns * slots() * between_slots +
@@ -161,7 +160,6 @@ class Strips {
 
   const Parameters& p_;
   const Owner<kOutputs> owner_;
-  /// The compiler knows that all lanes have the same, and keeps what follows from it only once.
   const uint32_t warp_;
   const int64_t first_column_;
   const uint32_t columns_, strips_;

@@ -73,6 +73,14 @@ __forceinline__ uint32_t permuted(uint32_t low, uint32_t high, uint32_t selector
   return result;
 }
 
+/// The second-level cache's policy for what is read only once. It is for plain loads alone: the
+/// assembler makes illegal instructions of some asynchronous copies that have one.
+__forceinline__ uint64_t evict_first() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 template <int kCount>
 struct alignas(kCount % 4 == 0   ? 16
                : kCount % 2 == 0 ? 8
@@ -119,11 +127,11 @@ struct Format {
     __forceinline__ void load(const Line& line, uint32_t number = 0, int further = 0) {
       const auto* const from =
           reinterpret_cast<const Words<kWords>*>(line.codes) + number + further;
-      // Weights are read once, so whole vectors of them leave the first-level cache to x.
+      // Weights are read once, so whole vectors of them leave both caches to the activations.
       if constexpr (kWords == 4) {
-        asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+        asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                      : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-                     : "l"(from));
+                     : "l"(from), "l"(evict_first()));
       } else {
         words = *from;
       }

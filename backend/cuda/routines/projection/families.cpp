@@ -39,6 +39,21 @@ std::optional<Choice> library(const Job& job, const Machine& machine) {
   return {};
 }
 
+Kind strips_kind(const Job& job, int chunk) {
+  const Problem& p = job.first();
+  // Dense weights need many loads in flight, and packed ones many warps to unpack them.
+  if (p.options.format.is_dense())
+    return {.family = Family::strips, .resident = 1, .warps = 16, .steps = kMaxStripSteps};
+  // Bare codes need little unpacking. Then what counts is the code that every warp runs once.
+  if (job.bits() <= 4 && p.m == 1 && !job.is_gathered() &&
+      p.k % (int64_t{4} * kMaxStripSteps * chunk) == 0)
+    return {.family = Family::strips, .resident = 2, .warps = 8, .steps = kMaxStripSteps};
+  return {.family = Family::strips,
+          .resident = 2,
+          .warps = 16,
+          .steps = chunk * job.bits() <= 64 ? 2 : 1};
+}
+
 std::optional<Choice> strips(const Job& job, const Machine& machine) {
   // With a prologue's x, these stay within any card's shared memory.
   constexpr int64_t kMaxSumBytes = 32 << 10;
@@ -54,13 +69,8 @@ std::optional<Choice> strips(const Job& job, const Machine& machine) {
       job.blocks_of(kLeastTileLines) >= int64_t{2} * machine.multiprocessors) {
     return {};
   }
-  // Dense weights need many loads in flight, and packed ones many warps to unpack them.
   const int chunk = lane_chunk(job.bits(), p.options.format.group_size);
-  Kind kind{.family = Family::strips,
-            .resident = is_dense ? 1 : 2,
-            .steps = is_dense                   ? 4
-                     : chunk * job.bits() <= 64 ? 2
-                                                : 1};
+  Kind kind = strips_kind(job, chunk);
   const int64_t unit = int64_t{4} * kind.steps * chunk;
   const int64_t units = ceil_div(p.k, unit);
   kind.is_ragged = p.k % unit != 0;
@@ -68,13 +78,14 @@ std::optional<Choice> strips(const Job& job, const Machine& machine) {
   int64_t staged_bytes = units * 4 * kind.steps * staged_chunk_bytes(chunk, rows);
   if (job.bits() < 8 && rows <= 2 && staged_bytes <= kMaxStagedBytes) {
     kind.code_rows = rows;
+    staged_bytes += kStagedZeroBytes;
   } else {
     staged_bytes = 0;
   }
 
   // Each block takes as few strips as fill whole waves of blocks.
   const int64_t sum_bytes =
-      std::min<int64_t>(units, kStripWarps) * rows * kStripLines * int64_t{sizeof(float)};
+      std::min<int64_t>(units, kind.warps) * rows * kStripLines * int64_t{sizeof(float)};
   const auto blocks = [&](int64_t count) { return job.blocks_of(count * kStripLines) * p.batch; };
   const int64_t most = kMaxSumBytes / sum_bytes;
   const int64_t slots = round_up(blocks(most), int64_t{machine.multiprocessors} * kind.resident);
@@ -84,7 +95,7 @@ std::optional<Choice> strips(const Job& job, const Machine& machine) {
   Choice choice{.kind = kind,
                 .grid = {.blocks_x = checked_blocks(blocks(count) / p.batch),
                          .blocks_y = static_cast<uint32_t>(p.batch),
-                         .threads_x = kStripThreads,
+                         .threads_x = static_cast<uint32_t>(kind.warps * kWarpSize),
                          .shared_bytes = static_cast<uint32_t>(count * sum_bytes + staged_bytes)},
                 .parameters = job.parameters(count * kStripLines)};
   choice.parameters.strips_per_block = static_cast<uint32_t>(count);

@@ -26,7 +26,7 @@ struct Kind {
   /// For any_layout.
   bool along_k = true;
   /// For strips. With `code_rows` they use CodeSums.
-  int steps = 0, code_rows = 0;
+  int warps = 0, steps = 0, code_rows = 0;
   bool is_ragged = false;
   /// For tiles.
   TileShape shape = {};

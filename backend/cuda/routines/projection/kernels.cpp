@@ -25,7 +25,7 @@ Kernels::Kernels(Gpu& gpu, const ProductStep& step) : gpu_(gpu), step_(step) {
 
 std::optional<Fit> Kernels::fit_prologue(const Choice& choice, const Arguments& arguments) const {
   if (!prologue_ || choice.kind.family != Family::strips) return {};
-  return prologue_->fit_as_prologue(arguments);
+  return prologue_->fit_as_prologue(arguments, choice.kind.warps);
 }
 
 bool Kernels::takes_prologue(const Choice& choice, const Arguments& arguments) const {

@@ -13,25 +13,25 @@ namespace mlx_like::cuda::projection {
 namespace {
 
 constexpr int kWidestVector = 8;
-/// A thread of strips has few registers to spare.
-constexpr int64_t kMaxHeldVectors = 2;
+/// By one lane of each warp, in all. A block of strips has few registers to spare.
+constexpr int64_t kMaxHeldVectors = 32;
 
 }  // namespace
 
 Neighbour::Neighbour(const ProductStep& step, const FusedStep& own)
     : step_(step), own_(own), profile_(*own.program), words_(word_count(*own.program)) {}
 
-std::optional<Fit> Neighbour::fit_as_prologue(const Arguments& arguments) const {
+std::optional<Fit> Neighbour::fit_as_prologue(const Arguments& arguments, int warps) const {
   const cuda::Problem problem(profile_, own_, arguments);
-  if (problem.row_count > kStripWarps) return {};
+  if (problem.row_count > warps) return {};
   const auto members =
-      static_cast<int>(kStripThreads / std::bit_ceil(static_cast<uint64_t>(problem.row_count)));
+      warps * kWarpSize / static_cast<int>(std::bit_ceil(static_cast<uint64_t>(problem.row_count)));
   // The more threads take part, the less each has to do while the product waits.
   const auto share = std::bit_ceil(static_cast<uint64_t>(ceil_div(problem.row_length, members)));
   Variant variant =
       embedded_variant(problem, static_cast<int>(std::min<uint64_t>(share, kWidestVector)));
   const int64_t vectors = ceil_div(problem.row_length, int64_t{members} * variant.width);
-  if (vectors > kMaxHeldVectors) return {};
+  if (vectors * warps > kMaxHeldVectors) return {};
   variant.unroll = static_cast<int>(vectors);
   return Fit{variant, members};
 }

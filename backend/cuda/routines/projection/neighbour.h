@@ -25,7 +25,7 @@ class Neighbour {
   Neighbour(const ProductStep& step, const FusedStep& own);
 
   /// Nothing, unless a block of strips can hold all its points at once.
-  std::optional<Fit> fit_as_prologue(const Arguments& arguments) const;
+  std::optional<Fit> fit_as_prologue(const Arguments& arguments, int warps) const;
   /// With vectors of at most this width.
   Fit fit_as_epilogue(const Arguments& arguments, int width) const;
 

@@ -38,14 +38,14 @@ KernelText surrounded_text(const char* header, std::string bounds, const Surroun
 
 KernelText strips_text(const std::string& format, bool is_gathered, const Kind& kind,
                        const Surroundings& around) {
-  KernelText text =
-      surrounded_text("projection/strips.cuh", concat(kStripThreads, ", ", kind.resident), around);
+  KernelText text = surrounded_text("projection/strips.cuh",
+                                    concat(kind.warps * kWarpSize, ", ", kind.resident), around);
   const std::string sums = kind.code_rows > 0
                                ? concat("CodeSums<", format, ", ", kind.code_rows, ">")
                                : concat("WeightSums<", format, ">");
-  text.early =
-      concat("  projection::Strips<", format, ", projection::", sums, ", Prologue, Ending, ",
-             kind.steps, ", ", is_gathered, ", ", kind.is_ragged, "> product(p, order);\n");
+  text.early = concat("  projection::Strips<", format, ", projection::", sums,
+                      ", Prologue, Ending, ", kind.warps, ", ", kind.steps, ", ", is_gathered, ", ",
+                      kind.is_ragged, "> product(p, order);\n");
   return text;
 }
 
