@@ -34,6 +34,13 @@ def test_the_adapter_gives_what_the_original_does(case):
     )
 
 
+def test_a_token_attends_in_one_step():
+    given = arguments(1, 8, 64, None)
+    before = mx.counters()["kernels"]
+    mx.eval(adapted(*given))
+    assert mx.counters()["kernels"] == before + 1
+
+
 def test_a_function_that_has_changed_is_left_alone_with_one_warning():
     module = ModuleType(base.__name__)
     exec(inspect.getsource(base).replace("queries *= scale", "queries /= scale"), vars(module))

@@ -25,6 +25,16 @@ def attention(length, width, dtype=mx.bfloat16, keys=256):
     return q, k, k
 
 
+def wide_attention(keys):
+    return given(1, 16, 1, 512), given(1, 1, keys, 512), given(1, 1, keys, 512)
+
+
+def packed_attention():
+    codes, groups = given(1, 2, 256, 32, dtype=mx.uint32), given(1, 2, 256, 2)
+    rows = mx.dequantize(codes, groups, groups, bits=8)
+    return given(1, 4, 1, 128), rows, rows
+
+
 def attend(q, k, v, mask="causal"):
     return mx.fast.scaled_dot_product_attention(q, k, v, scale=0.1, mask=mask)
 
@@ -106,6 +116,9 @@ FAMILIES = {
     "thin products of experts": lambda: adapter_gradients(given(256, 1, 256, dtype=mx.float16)),
     "convolution": lambda: mx.conv2d(given(2, 16, 16, 8), given(8, 3, 3, 1), groups=8),
     "attention of one query": lambda: attend(*attention(1, 256, keys=4096)),
+    "attention of one wide query": lambda: attend(*wide_attention(keys=64)),
+    "latent attention": lambda: attend(*attention(1, 512), given(256, dtype=mx.bool_)),
+    "attention on a packed cache": lambda: attend(*packed_attention()),
     "attention": lambda: attend(*attention(256, 256)),
     "attention in float32": lambda: attend(*attention(256, 256, mx.float32)),
     "attention with a mask": lambda: attend(*attention(256, 128, mx.float32), given(256, 256)),

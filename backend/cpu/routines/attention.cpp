@@ -38,7 +38,7 @@ void store_row(const float* row, const Tensor& to, int64_t example, int64_t posi
 
 void attend(const AttentionRun& run, const AttentionBlock& block, float* results) {
   const int64_t width = run.options.value_width;
-  block.multiply(block.weights, run.values(), results);
+  block.multiply(block.weights, run.stored_values(), results);
   for (int64_t row = 0; row < block.rows; ++row) {
     scale_row(results + row * width, width, 1 / block.sums[row]);
     store_row(results + row * width, run.result(), block.example, block.query(row),
@@ -77,11 +77,11 @@ class Gradients {
       convert_row(row_of(cotangent, block.example, block.query(row), block.head(row)),
                   cotangent.dtype, of_results_ + row * value_width_, float32, value_width_);
     }
-    block.multiply_transposed(of_results_, run_.values(), of_scores_);
+    block.multiply_transposed(of_results_, run_.stored_values(), of_scores_);
     for (int64_t row = 0; row < block.rows; ++row) pass_through_softmax(block, row);
     add_to_keys(block, block.weights, of_results_, of_values_, value_width_);
     add_to_keys(block, of_scores_, block.queries, of_keys_, width_);
-    block.multiply(of_scores_, run_.keys(), of_queries_);
+    block.multiply(of_scores_, run_.stored_keys(), of_queries_);
     scale_row(of_queries_, block.rows * width_, run_.scale());
     for (int64_t row = 0; row < block.rows; ++row) {
       store_row(of_queries_ + row * width_, run_.query_cotangent(), block.example, block.query(row),

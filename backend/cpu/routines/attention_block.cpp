@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backend/cpu/loops/loops.h"
+#include "backend/cpu/routines/unpacking.h"
 #include "mlx_like/base/element.h"
 #include "mlx_like/base/integers.h"
 
@@ -90,14 +91,14 @@ AttentionBlock::AttentionBlock(const AttentionRun& run, int64_t sequence, int64_
   }
   const float scale = run.scale();
   std::for_each(queries, queries + rows * width, [scale](float& feature) { feature *= scale; });
-  multiply_transposed(queries, run.keys(), weights);
+  multiply_transposed(queries, run.stored_keys(), weights);
   for (int64_t row = 0; row < rows; ++row) {
     if (run.options.mask != Mask::none) apply_mask(row);
     exponentiate(row);
   }
 }
 
-void AttentionBlock::multiply_transposed(float* features, const Tensor& keys_or_values,
+void AttentionBlock::multiply_transposed(float* features, const StoredRows& keys_or_values,
                                          float* out) const {
   for (int64_t column = 0; column < columns; column += kChunk) {
     const Matrix chunk = chunk_of(keys_or_values, column);
@@ -106,7 +107,7 @@ void AttentionBlock::multiply_transposed(float* features, const Tensor& keys_or_
   }
 }
 
-void AttentionBlock::multiply(float* factors, const Tensor& keys_or_values, float* out) const {
+void AttentionBlock::multiply(float* factors, const StoredRows& keys_or_values, float* out) const {
   for (int64_t column = 0; column < columns; column += kChunk) {
     const Matrix chunk = chunk_of(keys_or_values, column);
     blas_multiply(float32, matrix_at(factors + column, rows, chunk.height, columns), chunk,
@@ -114,18 +115,28 @@ void AttentionBlock::multiply(float* factors, const Tensor& keys_or_values, floa
   }
 }
 
-Matrix AttentionBlock::chunk_of(const Tensor& tensor, int64_t column) const {
+Matrix AttentionBlock::chunk_of(const StoredRows& stored, int64_t column) const {
   const int64_t count = std::min(kChunk, columns - column);
-  const int64_t width = tensor.shape[3];
+  const int64_t width = stored.width;
+  const Tensor& tensor = stored.rows;
+  const auto row = [&](const Tensor& of, int64_t key) {
+    return row_of(of, example, key_head, first_key + column + key);
+  };
+  if (!stored.format.is_dense()) {
+    for (int64_t key = 0; key < count; ++key) {
+      unpack_weights({stored.format, stored.scales->dtype, row(tensor, key),
+                      row(*stored.scales, key), row(*stored.biases, key)},
+                     0, width, chunk_ + key * width);
+    }
+    return matrix_at(chunk_, count, width, width);
+  }
   const int64_t pitch = tensor.strides[2];
-  std::byte* const first = row_of(tensor, example, key_head, first_key + column);
   if (tensor.dtype == float32 && pitch >= width && pitch <= std::numeric_limits<int>::max()) {
-    return {first, count, width, pitch, /*is_transposed=*/false};
+    return {row(tensor, 0), count, width, pitch, /*is_transposed=*/false};
   }
   const int64_t at_once = pitch == width ? count : 1;
   for (int64_t key = 0; key < count; key += at_once) {
-    convert_row(first + key * pitch * size_of(tensor.dtype), tensor.dtype, chunk_ + key * width,
-                float32, at_once * width);
+    convert_row(row(tensor, key), tensor.dtype, chunk_ + key * width, float32, at_once * width);
   }
   return matrix_at(chunk_, count, width, width);
 }

@@ -41,9 +41,9 @@ class AttentionBlock {
 
   /// out = rows of `features` × the transpose of the keys' or values' rows; `out` is like
   /// `weights`.
-  void multiply_transposed(float* features, const Tensor& keys_or_values, float* out) const;
+  void multiply_transposed(float* features, const StoredRows& keys_or_values, float* out) const;
   /// out = `factors`, which are like `weights`, × the keys' or values' rows.
-  void multiply(float* factors, const Tensor& keys_or_values, float* out) const;
+  void multiply(float* factors, const StoredRows& keys_or_values, float* out) const;
 
   const int64_t example;
   const int64_t key_head;
@@ -59,7 +59,7 @@ class AttentionBlock {
   float* sums = nullptr;
 
  private:
-  Matrix chunk_of(const Tensor& tensor, int64_t column) const;
+  Matrix chunk_of(const StoredRows& stored, int64_t column) const;
   const std::byte* mask_of(int64_t row) const;
   void apply_mask(int64_t row);
   void exponentiate(int64_t row);

@@ -132,7 +132,8 @@ class Blocks {
       std::byte* const to = room + line * length * bytes(wide_);
       const int64_t start = origin + line * pitch;
       if (!is_dense) {
-        unpack_weights(p_, start, length, reinterpret_cast<float*>(to));
+        unpack_weights({p_.options.format, p_.dtype, p_.weights, p_.scales, p_.biases}, start,
+                       length, reinterpret_cast<float*>(to));
       } else if (step == 1) {
         convert(to, wide_, dense(start), p_.dtype, length);
       } else {

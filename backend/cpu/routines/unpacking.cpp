@@ -98,12 +98,12 @@ auto values_of_bytes() {
 }
 
 template <int kInByte>
-void unpack_small_floats(const projection::Problem& problem, int64_t first, int64_t count,
+void unpack_small_floats(const PackedWeights& weights, int64_t first, int64_t count,
                          float* __restrict out) {
   static const auto table = values_of_bytes<kInByte>();
-  const WeightFormat format = problem.options.format;
-  const std::byte* next = problem.weights + first / kInByte;
-  const std::byte* scales = problem.scales + first / format.group_size;
+  const WeightFormat format = weights.format;
+  const std::byte* next = weights.codes + first / kInByte;
+  const std::byte* scales = weights.scales + first / format.group_size;
   for (const float* end = out + count; out < end;) {
     const float scale = scalar::scale_from(format.encoding, static_cast<uint32_t>(*scales++));
     for (int byte = 0; byte < format.group_size / kInByte; ++byte) {
@@ -114,22 +114,22 @@ void unpack_small_floats(const projection::Problem& problem, int64_t first, int6
 
 }  // namespace
 
-void unpack_weights(const projection::Problem& problem, int64_t first, int64_t count, float* out) {
-  const WeightFormat format = problem.options.format;
-  if (format.encoding == Encoding::mxfp8) return unpack_small_floats<1>(problem, first, count, out);
-  if (!format.has_biases()) return unpack_small_floats<2>(problem, first, count, out);
+void unpack_weights(const PackedWeights& weights, int64_t first, int64_t count, float* out) {
+  const WeightFormat format = weights.format;
+  if (format.encoding == Encoding::mxfp8) return unpack_small_floats<1>(weights, first, count, out);
+  if (!format.has_biases()) return unpack_small_floats<2>(weights, first, count, out);
 
   const int64_t groups = count / format.group_size;
-  const int64_t offset = first / format.group_size * static_cast<int64_t>(size_of(problem.dtype));
+  const int64_t offset = first / format.group_size * static_cast<int64_t>(size_of(weights.dtype));
   float wide[2][kMaxGroups];
   const auto as_floats = [&](const std::byte* all, float* room) -> const float* {
-    if (problem.dtype == float32) return reinterpret_cast<const float*>(all + offset);
-    best_loops().cast(problem.dtype, float32)(room, all + offset, nullptr, nullptr, groups);
+    if (weights.dtype == float32) return reinterpret_cast<const float*>(all + offset);
+    best_loops().cast(weights.dtype, float32)(room, all + offset, nullptr, nullptr, groups);
     return room;
   };
   unpack_affine_best(format.bits,
-                     {problem.weights + first / 8 * format.bits, as_floats(problem.scales, wide[0]),
-                      as_floats(problem.biases, wide[1]), groups, format.group_size},
+                     {weights.codes + first / 8 * format.bits, as_floats(weights.scales, wide[0]),
+                      as_floats(weights.biases, wide[1]), groups, format.group_size},
                      out);
 }
 

@@ -3,13 +3,13 @@
 #include <bit>
 #include <cstring>
 
-#include "backend/cuda/kernels/common/parameters.h"
-
 namespace mlx_like::cuda {
 namespace {
 
 template <class T>
 constexpr size_t kWordsOf = sizeof(T) / sizeof(uint64_t);
+
+}  // namespace
 
 Axis axis_of(uint64_t extent) {
   if (extent > uint64_t{1} << 31) return {extent, 0, 0};  // Only 64-bit indices meet it.
@@ -17,8 +17,6 @@ Axis axis_of(uint64_t extent) {
   const uint64_t multiplier = (((uint64_t{1} << shift) - extent) << 32) / extent + 1;
   return {extent, static_cast<uint32_t>(multiplier), shift};
 }
-
-}  // namespace
 
 size_t word_count(const Program& program) {
   const auto rank = static_cast<size_t>(program.rank);

@@ -5,8 +5,12 @@
 #include <span>
 
 #include "backend/cuda/jit/variant.h"
+#include "backend/cuda/kernels/common/parameters.h"
 
 namespace mlx_like::cuda {
+
+/// A divisor for kernels/common/division.cuh.
+Axis axis_of(uint64_t extent);
 
 size_t word_count(const Program& program);
 

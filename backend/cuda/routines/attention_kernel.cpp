@@ -4,13 +4,10 @@
 #include "mlx_like/base/error.h"
 
 namespace mlx_like::cuda {
-namespace {
 
 HeadRows rows_of(const Tensor& tensor) {
   return {tensor.data, tensor.strides[0], tensor.strides[1], tensor.strides[2]};
 }
-
-}  // namespace
 
 KernelText AttentionForm::text(const RoutineStep& routine, std::string parameters) const {
   const auto options = options_from<AttentionOptions>(routine.options);

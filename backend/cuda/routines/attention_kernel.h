@@ -28,6 +28,7 @@ struct AttentionForm {
   int residents = 1;
 };
 
+HeadRows rows_of(const Tensor& tensor);
 AttentionParameters parameters_of(const AttentionRun& run);
 
 std::unique_ptr<Launcher> make_decode_launcher(const Target& target, const RoutineStep& step);

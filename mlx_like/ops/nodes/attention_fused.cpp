@@ -57,9 +57,11 @@ Attention Attention::of(const RoutineUse& use) {
 
 std::string_view Attention::obstacle() const {
   if (queries.dtype() == float64) return "float32 or a half dtype";
-  const int64_t widest = AttentionOptions::kMaxWidth * (is_half(queries.dtype()) ? 2 : 1);
+  const int64_t widest = is_half(queries.dtype()) || has_few_queries()
+                             ? AttentionOptions::kMaxWideWidth
+                             : AttentionOptions::kMaxWidth;
   if (!fits_kernels(queries.shape(3), widest) || !fits_kernels(values.shape(3), widest)) {
-    return "feature counts that are multiples of 8, up to 256, or 512 in a half dtype";
+    return "feature counts that are multiples of 8, up to 512, or 256 for many float32 queries";
   }
   if (!std::isnormal(static_cast<float>(scale)) || scale < 0) return "a positive scale";
   if (std::max(queries.shape(2), keys.shape(2)) > AttentionOptions::kMaxCount) {

@@ -42,7 +42,8 @@ array shifted(const array& a, const array& up, const array& down, Stream s) {
 }
 
 /// Inputs: (the positions in a run, scales, the biases or the factor, each word of the runs).
-/// Attributes: the encoding and the bits. The result is (…, group, run, position).
+/// Attributes: the encoding, the bits and the group size. The result is (…, group, run, position).
+/// plan/lower/packed_keys.cpp knows this call, and the views that `unpack` puts around it.
 NodeRef unpack_body(const Node& call) {
   const Stream s = call.stream;
   const auto encoding = static_cast<Encoding>(call.attributes[0]);
@@ -159,8 +160,9 @@ array unpack(const array& w, const array& scales, const std::optional<array>& bi
   }
   Shape shape = runs.shape();
   shape.back() = count;
-  const array values(make_node(kDequantize, std::move(shape), dtype, s, std::move(inputs),
-                               {static_cast<int64_t>(format.encoding), format.bits}));
+  const array values(
+      make_node(kDequantize, std::move(shape), dtype, s, std::move(inputs),
+                {static_cast<int64_t>(format.encoding), format.bits, format.group_size}));
   return flatten(values, -3, -1, s);
 }
 

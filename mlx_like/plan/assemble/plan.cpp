@@ -12,6 +12,7 @@
 #include "mlx_like/plan/loops/plan_loops.h"
 #include "mlx_like/plan/lower/epilogues.h"
 #include "mlx_like/plan/lower/lowering.h"
+#include "mlx_like/plan/lower/packed_keys.h"
 #include "mlx_like/plan/passes/narrow_stores.h"
 #include "mlx_like/plan/passes/product_fusion.h"
 #include "mlx_like/plan/passes/recompute.h"
@@ -101,6 +102,7 @@ class Assembler {
   void make_steps(Loops loops) {
     FlatGraph graph = flatten(walk_, draft_.symbols, draft_.ancestry);
     if (!walk_.is_debugged()) {
+      read_packed_keys_in_place(graph);
       split_into_row_chunks(graph, draft_);
       fold_epilogues(graph);
     }

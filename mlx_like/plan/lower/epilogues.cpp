@@ -26,7 +26,7 @@ class Folder {
       if (gone_[id] || !is(item, Kind::elementwise)) continue;
       if (item.node->stream.device.type == Device::gpu && !fold_vector(id)) fold_widening(id);
     }
-    remove_gone();
+    remove_items(items_, gone_);
   }
 
  private:
@@ -86,19 +86,6 @@ class Folder {
   void become(Item& item, const Primitive& primitive) {
     graph_.bodies.push_back(make_node(primitive, item.node->shape, float32, item.node->stream, {}));
     item.node = graph_.bodies.back().get();
-  }
-
-  void remove_gone() {
-    std::vector<ItemId> new_id(items_.size());
-    ItemId count = 0;
-    for (ItemId id = 0; id < items_.size(); ++id) {
-      if (gone_[id]) continue;
-      for (ItemId& input : items_[id].inputs) input = new_id[input];
-      for (ItemId& argument : items_[id].arguments) argument = new_id[argument];
-      if (count != id) items_[count] = std::move(items_[id]);
-      new_id[id] = count++;
-    }
-    items_.erase(items_.begin() + count, items_.end());
   }
 
   FlatGraph& graph_;

@@ -158,4 +158,17 @@ FlatGraph flatten(const Walk& walk, Symbols& symbols, Ancestry& ancestry) {
   return Flattener(symbols, ancestry).run(walk);
 }
 
+void remove_items(std::vector<Item>& items, const std::vector<bool>& gone) {
+  std::vector<ItemId> new_id(items.size());
+  ItemId count = 0;
+  for (ItemId id = 0; id < items.size(); ++id) {
+    if (gone[id]) continue;
+    for (ItemId& input : items[id].inputs) input = new_id[input];
+    for (ItemId& argument : items[id].arguments) argument = new_id[argument];
+    if (count != id) items[count] = std::move(items[id]);
+    new_id[id] = count++;
+  }
+  items.erase(items.begin() + count, items.end());
+}
+
 }  // namespace mlx_like::plan

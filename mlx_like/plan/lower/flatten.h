@@ -40,4 +40,7 @@ struct FlatGraph {
 
 FlatGraph flatten(const Walk& walk, Symbols& symbols, Ancestry& ancestry);
 
+/// Drops the items that are gone, which no other may have as an input, and renumbers the rest.
+void remove_items(std::vector<Item>& items, const std::vector<bool>& gone);
+
 }  // namespace mlx_like::plan

@@ -6,6 +6,7 @@
 //            values  (batch, key heads, key count, value width)
 //            mask    if there is one: it broadcasts to (batch, heads, length, key count)
 //            sinks   (heads), if there are any
+//            scales and biases of packed keys, and then those of packed values
 //   outputs  result  (batch, length, heads, value width)
 //            totals  (batch, heads, length), float32, if they are kept: the natural logarithm of
 //                    the sum of exp(score) over each query's keys and sink
@@ -22,15 +23,21 @@
 // the sinks lie anyhow, and have that dtype or float32; the mask may be bool. Consecutive heads
 // share a key head.
 //
+// Packed keys or values are uint32 codes as `quantize` gives them, in rows of a multiple of 16
+// bytes. Their scales and biases have the queries' dtype, lie in rows, and have a column for each
+// group.
+//
 // Query i stands at position i + key count − length. It does not see a key that is a window or more
 // away, or that is later if the attention is causal. With either of those there is no mask, and no
 // more queries than keys. Where a bool mask is false the score is the lowest float32, so a query
-// that sees no key gives the mean of the values.
+// that sees no key gives the mean of the values. For other queries a hidden key need not be read,
+// so a NaN in its value may or may not spread.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 
+#include "mlx_like/base/scalar_quantization.h"
 #include "mlx_like/runtime/routine.h"
 
 namespace mlx_like {
@@ -53,6 +60,8 @@ struct AttentionOptions {
   /// Widths are multiples of the first, up to the second. For gradients they add up to no more.
   static constexpr int64_t kWidthMultiple = 8;
   static constexpr int64_t kMaxWidth = 256;
+  /// Halves may be wider, and so may floats with the method `decode`.
+  static constexpr int64_t kMaxWideWidth = 512;
   /// Of the queries and of the keys, so that sums of a few positions fit 32 bits.
   static constexpr int64_t kMaxCount = int64_t{1} << 28;
 
@@ -65,6 +74,19 @@ struct AttentionOptions {
   bool has_window = false;
   bool has_sinks = false;
   bool keeps_totals = false;
+  /// Dense, or with the method `decode` also affine.
+  WeightFormat key_format = {};
+  WeightFormat value_format = {};
+};
+
+/// The keys or the values, as they are stored.
+struct StoredRows {
+  const Tensor& rows;
+  int64_t width;
+  WeightFormat format;
+  /// Null if the format is dense.
+  const Tensor* scales = nullptr;
+  const Tensor* biases = nullptr;
 };
 
 /// A run's operands by name. Those that are absent must not be asked for.
@@ -89,7 +111,16 @@ class AttentionRun {
   const Tensor& key_cotangent() const { return run_.outputs[1]; }
   const Tensor& value_cotangent() const { return run_.outputs[2]; }
 
-  /// Their extents.
+  /// The keys and the values with what it takes to read them, if they may be packed.
+  StoredRows stored_keys() const {
+    return stored(keys(), options.width, options.key_format,
+                  options.value_format.is_dense() ? 2 : 4);
+  }
+  StoredRows stored_values() const {
+    return stored(values(), options.value_width, options.value_format, 2);
+  }
+
+  /// The extents.
   int64_t batch() const { return queries().shape[0]; }
   int64_t heads() const { return queries().shape[1]; }
   int64_t length() const { return queries().shape[2]; }
@@ -118,6 +149,10 @@ class AttentionRun {
  private:
   bool is_forward() const { return run_.step.routine == Routine::attention; }
   const Tensor& from_end(size_t count) const { return run_.inputs[run_.inputs.size() - count]; }
+  StoredRows stored(const Tensor& rows, int64_t width, WeightFormat format, size_t scales) const {
+    if (format.is_dense()) return {rows, width, format};
+    return {rows, width, format, &from_end(scales), &from_end(scales - 1)};
+  }
 
   const RoutineRun& run_;
 };

@@ -25,6 +25,7 @@ def _attend(
     group_size: int,
     bits: int,
 ) -> mx.array | None:
+    """Few queries read the packed arrays in place, and nothing is unpacked to memory."""
     # The fallback may broadcast what the op refuses, and else has its own error.
     try:
         keys = mx.dequantize(*q_keys, group_size=group_size, bits=bits)

@@ -1,7 +1,7 @@
 // What the host passes to the attention kernels. NVRTC compiles this header too.
 #pragma once
 
-#include "mlx_like/base/numeric_types.h"
+#include "backend/cuda/kernels/common/parameters.h"
 
 namespace mlx_like::cuda {
 
@@ -34,14 +34,37 @@ struct AttentionParameters {
 /// A partial result is a row of sums, then their peak and their total, and then padding.
 inline constexpr int kPartialExtras = 4;
 
+/// The features that one warp decodes of halves.
+inline constexpr int kSliceWidth = 128;
+
+/// The vectors of shared memory that such a slice takes, if it has so many: a power of two, and one
+/// more, so that rows in turn start in different banks.
+constexpr int stage_pitch(int vectors) {
+  int pitch = 1;
+  while (pitch < vectors) pitch *= 2;
+  return pitch + 1;
+}
+
+/// The columns that one block merges of a row's parts, and its warps.
+inline constexpr int kMergedColumns = 4 * kWarpSize;
+inline constexpr int kMergingWarps = 8;
+
+/// What packed keys or values have beside their codes.
+struct GroupRows {
+  HeadRows scales, biases;
+};
+
 struct DecodeParameters {
   AttentionParameters attention;
-  /// With several parts: a partial result for each row of the result and each part.
+  GroupRows key_groups, value_groups;
+  /// For each row of the result, each sharer's partial result. Null if they are one cluster.
   float* partials;
-  /// The clusters that share the keys of one key head.
-  int32_t parts;
-  /// A key head has a row for each query of each of its heads, and a block takes some of them.
-  int32_t row_blocks;
+  /// A key head has a row for each query of each head in its group. A block takes some of the rows,
+  /// and shares their keys with others. Blocks count through these three, and then the examples.
+  Axis sharers, row_blocks, key_heads;
+  Axis group;
+  /// Where a cluster's results arrive in a block's shared memory, counted in floats.
+  int64_t inbox;
 };
 
 }  // namespace mlx_like::cuda

@@ -1,7 +1,7 @@
 // Where a thread's elements are, and the instructions that touch operands there.
 #pragma once
 
-#include "backend/cuda/kernels/common/parameters.h"
+#include "backend/cuda/kernels/common/division.cuh"
 #include "backend/cuda/kernels/fused/vectors.cuh"
 #include "mlx_like/base/scalar_functions.h"
 
@@ -10,15 +10,6 @@ namespace mlx_like::cuda {
 /// How an operand's elements lie along a vector. Contiguous and unaligned ones are both dense, and
 /// transposed ones are dense from vector to vector.
 enum Layout { kStrided, kContiguous, kUnaligned, kBroadcast, kTransposed };
-
-template <class Index>
-__forceinline__ Index quotient(Index n, const Axis& axis) {
-  if constexpr (sizeof(Index) == 4) {
-    return (__umulhi(n, axis.multiplier) + n) >> axis.shift;
-  } else {
-    return n / axis.extent;
-  }
-}
 
 template <class Variant>
 struct Point {

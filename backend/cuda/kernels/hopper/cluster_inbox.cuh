@@ -29,12 +29,14 @@ class ClusterInbox {
     asm volatile("barrier.cluster.wait;" ::: "memory");
   }
 
-  /// `to` is the same place in this block's shared memory.
-  __forceinline__ void send(int rank, float* to, float value) const {
-    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
-                     in_block(rank, address_of(to))),
-                 "f"(value), "r"(in_block(rank, counter_.address()))
-                 : "memory");
+  /// `to` is the same place in this block's shared memory, at a multiple of 16 bytes.
+  __forceinline__ void send(int rank, float* to, float4 values) const {
+    asm volatile(
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+        "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(in_block(rank, address_of(to))),
+        "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w),
+        "r"(in_block(rank, counter_.address()))
+        : "memory");
   }
 
   /// For all that the block expects. If that is anything, it must not end before.
