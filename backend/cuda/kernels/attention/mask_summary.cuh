@@ -8,11 +8,6 @@
 
 namespace mlx_like::cuda::attention {
 
-/// An added value up to the first hides its key from a query that has one above the second: scores
-/// that could make up the difference have no digit left below the point.
-inline constexpr float kHidingBias = -0x1p29F;
-inline constexpr float kShowingBias = -0x1p28F;
-
 template <class Mask>
 class MaskCells {
  public:

@@ -37,12 +37,11 @@ inline constexpr int kPartialExtras = 4;
 /// The features that one warp decodes of halves.
 inline constexpr int kSliceWidth = 128;
 
-/// The vectors of shared memory that such a slice takes, if it has so many: a power of two, and one
-/// more, so that rows in turn start in different banks.
+/// The vectors of shared memory that such a slice takes, if it has so many: a power of two.
 constexpr int stage_pitch(int vectors) {
   int pitch = 1;
   while (pitch < vectors) pitch *= 2;
-  return pitch + 1;
+  return pitch;
 }
 
 /// The columns that one block merges of a row's parts, and its warps.

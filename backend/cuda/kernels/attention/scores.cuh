@@ -15,6 +15,11 @@ inline constexpr float kLowest = detail::float_from(0xFF7FFFFF);
 inline constexpr float kMinusInfinity = detail::float_from(0xFF800000);
 inline constexpr float kLog2E = 1.4426950408889634f;
 
+/// An added value up to the first hides its key from a query that has one above the second: scores
+/// that could make up the difference have no digit left below the point.
+inline constexpr float kHidingBias = -0x1p29F;
+inline constexpr float kShowingBias = -0x1p28F;
+
 template <class Form>
 inline constexpr bool kHasMask = !scalar::kSame<typename Form::Mask, Absent>;
 

@@ -57,25 +57,30 @@ struct Slice {
   }
 };
 
+/// In a Stage.
+struct Place {
+  int row, byte;
+};
+
 /// A warp's slice of 16 rows, in shared memory. Neighbouring lanes copy neighbouring vectors, since
 /// memory is at its fastest only for whole lines.
 template <class F, class Own>
 class Stage {
-  static constexpr int kPitch = stage_pitch(Own::kSpan * F::kBits / 128);
-  static constexpr int kAcross = kPitch - 1;
+  static constexpr int kAcross = stage_pitch(Own::kSpan * F::kBits / 128);
   static constexpr int kDown = kWarpSize / kAcross;
+  static constexpr bool kIsSwizzled = kAcross >= 8 && F::kBits % 4 == 0;
 
  public:
   /// In vectors.
-  static constexpr int kSize = 16 * kPitch;
+  static constexpr int kSize = 16 * kAcross;
 
   explicit Stage(float4* memory) : memory_(reinterpret_cast<char*>(memory)) {}
 
   /// The rows from `count` on become zeros.
   __forceinline__ void start_copy(const Lines<F>& lines, int first, int count) const {
-    char* const own = at(own_row()) + 16 * own_vector();
     for_each_vector(lines, first, [&](int i, const char* from) {
-      copy_async<16>(own + 16 * kPitch * i, from, i < count - own_row() ? 16 : 0);
+      copy_async_from_line(at({own_row(), 16 * own_vector()}, {i, 0}), from,
+                           i < count - own_row() ? 16 : 0);
     });
   }
 
@@ -85,7 +90,15 @@ class Stage {
     });
   }
 
-  char* at(int row) const { return memory_ + 16 * kPitch * row; }
+  /// The sum of a lane's place and a constant one, which takes few registers this way. If rows are
+  /// swizzled, so that eight in turn start in different banks, the two have no bit in common.
+  __forceinline__ char* at(Place own, Place further) const {
+    const auto offset_of = [](Place place) {
+      return 16 * kAcross * place.row + (place.byte ^ (kIsSwizzled ? (place.row & 7) * 16 : 0));
+    };
+    const int in_line = kIsSwizzled ? offset_of(further) % 128 : 0;
+    return memory_ + (offset_of(own) ^ in_line) + (offset_of(further) - in_line);
+  }
 
  private:
   static int own_row() { return threadIdx.x % kWarpSize / kAcross; }
@@ -175,18 +188,18 @@ class Share {
     }
   }
 
-  __forceinline__ void read(const Stage<F, Own>& stage, int row, int lane) {
+  __forceinline__ void read(const Stage<F, Own>& stage, int row, int further_rows, int lane) {
     constexpr int kBytes = alignof(projection::Words<Run::kWords>);
     using Piece = projection::Words<kBytes / 4>;
-    const char* const own = stage.at(row) + 4 * Run::kWords * lane;
+    const Place own{row, 4 * Run::kWords * lane};
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
       runs_[i].words = {};
       if (!has(i * kRun, lane)) continue;
 #pragma unroll
       for (int word = 0; word < Run::kWords; word += kBytes / 4) {
-        const Piece piece =
-            *reinterpret_cast<const Piece*>(own + 4 * (i * kLanes * Run::kWords + word));
+        const Place further{further_rows, 4 * (i * kLanes * Run::kWords + word)};
+        const Piece piece = *reinterpret_cast<const Piece*>(stage.at(own, further));
 #pragma unroll
         for (int j = 0; j < kBytes / 4; ++j) runs_[i].words.at[word + j] = piece.at[j];
       }

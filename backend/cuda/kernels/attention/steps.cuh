@@ -31,8 +31,6 @@ class ShownSteps {
   static constexpr int kStep = Form::kStep;
   /// The loads that a lane has under way.
   static constexpr int kLoads = 16;
-  /// Floats below it are so far apart that no product makes up for the difference.
-  static constexpr float kHidden = -0x1p64f;
 
  public:
   static constexpr int kMaxCount = kWarpSize;
@@ -56,10 +54,10 @@ class ShownSteps {
   void advance() { left_ &= left_ - 1; }
 
  private:
-  static bool shows(uint8_t mask) { return mask != 0; }
+  static bool is_above(uint8_t mask, float /*limit*/) { return mask != 0; }
   template <class Addend>
-  static bool shows(Addend mask) {
-    return !(static_cast<float>(mask) < kHidden);
+  static bool is_above(Addend mask, float limit) {
+    return !(static_cast<float>(mask) <= limit);
   }
 
   /// A bit for each step in which any of the first kRows rows sees a key.
@@ -74,7 +72,7 @@ class ShownSteps {
       for (int i = 0; i < kLoads; ++i) {
         const uint32_t number = min(first + i * kLanes, keys - 1);
         const int key = steps_.first - number / kStep * steps_.stride + number % kStep;
-        shown |= uint32_t{shows(row.mask_at(rows.p, key))} << number / kStep;
+        shown |= uint32_t{is_above(row.mask_at(rows.p, key), kHidingBias)} << number / kStep;
       }
     }
     return __reduce_or_sync(warp::kAllLanes, shown);
@@ -90,7 +88,8 @@ class ShownSteps {
     uint32_t sees = 0;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      sees |= shows(row.mask_at(rows.p, max(own - (i * kLanes + warp::lane() % kLanes) * gap, 0)));
+      const int key = max(own - (i * kLanes + warp::lane() % kLanes) * gap, 0);
+      sees |= is_above(row.mask_at(rows.p, key), kShowingBias);
     }
     return __reduce_or_sync(warp::kAllLanes, sees << number) == (1U << Form::kRows) - 1;
   }

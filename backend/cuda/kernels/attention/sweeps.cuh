@@ -7,7 +7,7 @@
 
 namespace mlx_like::cuda::attention {
 
-extern __shared__ float4 shared_memory[];
+extern __shared__ __align__(128) float4 shared_memory[];
 
 /// Halves: 16 keys against one or two tiles of 8 rows, on tensor cores. The order of a sum's terms,
 /// and of the values' columns, is free, so each lane takes whole runs for its fragments. The scores
@@ -75,7 +75,7 @@ class Sweep {
 
     with_oldest_copy([&] {
 #pragma unroll
-      for (int i = 0; i < 2; ++i) keys_[i].read(key_stage_, 8 * i + warp::quad(), warp::in_quad());
+      for (int i = 0; i < 2; ++i) keys_[i].read(key_stage_, warp::quad(), 8 * i, warp::in_quad());
       if constexpr (!kHasValues) read_values();
     });
     if (has_next) start_keys(next);
@@ -153,7 +153,8 @@ class Sweep {
 
   __forceinline__ void read_values() {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) values_[i].read(value_stage_, own_key(i), warp::quad());
+    for (int i = 0; i < 4; ++i)
+      values_[i].read(value_stage_, own_key(0), i / 2 * 8 + i % 2, warp::quad());
   }
 
   /// A product has 16 rows. A lone tile fills them with four features more instead of with zeros,
