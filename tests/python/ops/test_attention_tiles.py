@@ -61,6 +61,8 @@ CROWDS = [
 ]
 WIDE = [
     Problem(150, 170, width=512, mask="causal"),
+    Problem(1, 4200, heads=8, width=512),
+    Problem(4, 90, width=64, value_width=512, mask="bool", dtype="float16"),
     Problem(70, 100, width=328, value_width=264, sinks=True, dtype="float16"),
     Patterned(200, 200, width=64, value_width=512, mask="triangle", form="slopes"),
     Patterned(200, 200, width=256, mask="left padding"),
