@@ -11,6 +11,8 @@ namespace mlx_like::cuda::attention {
 /// As `Attend`, but a step is weighed while the values of the one before are added up.
 template <class Form>
 struct AttendOverlapped {
+  static_assert(Form::kStages > 1, "The next keys are awaited while the last values are held.");
+
   __forceinline__ void operator()(const TileParameters& all, const Place& place,
                                   GroupPipeline<Form>& pipeline) const {
     using Weights = warp::Rounded<typename Form::Element, Form::kStep>;
