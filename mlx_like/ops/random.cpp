@@ -61,12 +61,15 @@ NodeRef shifted_and_scaled(const Node& call, const array& standard, const array&
   return add(multiply(astype(standard, call.dtype, s), scale, s), parameter(call, 0), s).node();
 }
 
-/// Parameters: (low, high). Draws that round up to `high` go to `low`, to which none round up.
+/// Parameters: (low, high).
 NodeRef uniform_body(const Node& call) {
+  const Stream s = call.stream;
   const array low = parameter(call, 0);
   const array high = parameter(call, 1);
-  const array drawn = between(call, low, high);
-  return where(equal(drawn, high, call.stream), low, drawn, call.stream).node();
+  // A draw may round up to `high`. Just over half its last place less rounds to the number below.
+  const double half_step = call.dtype == float64 ? 0x1p-53 : 1 - just_below_one(call.dtype);
+  const array gap = multiply(abs(high, s), literal(half_step * (1 + 0x1p-6), call.dtype), s);
+  return minimum(between(call, low, high), maximum(subtract(high, gap, s), low, s), s).node();
 }
 
 /// Parameters: (loc, scale).

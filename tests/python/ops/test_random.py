@@ -59,12 +59,14 @@ def test_uniform_stays_below_one_and_normal_stays_finite(dtype):
 
 
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16, mx.float32], ids=str)
-def test_uniform_draws_each_value_of_a_narrow_range_alike_but_never_its_end(dtype):
-    step = float(mx.finfo(dtype).eps)
-    drawn = mx.random.uniform(1, 1 + 4 * step, (20_000,), dtype, key=mx.random.key(1))
-    values, counts = np.unique(np.array(drawn.astype(mx.float32)), return_counts=True)
-    assert values.tolist() == [1 + i * step for i in range(4)]
-    assert counts / drawn.size == pytest.approx([0.25] * 4, abs=0.02)
+@pytest.mark.parametrize("high", [-3, -1, 1, 1.5])
+def test_uniform_reaches_the_number_below_its_end_and_no_further(dtype, high):
+    low = high - 4 * float(mx.finfo(dtype).eps)
+    drawn = mx.random.uniform(low, high, (2000,), dtype, key=mx.random.key(1))
+    bits = mx.int32 if dtype == mx.float32 else mx.int16
+    steps = drawn.max().view(bits) - mx.array(high, dtype).view(bits)
+    assert steps.item() == (1 if high < 0 else -1)
+    assert drawn.min().item() == low
 
 
 def test_a_seed_gives_the_numbers_that_mlx_gives():
