@@ -137,7 +137,7 @@ std::optional<Access> Contractor::in_source(const Operand& matrix, ExprId halves
 }
 
 /// The same elements of a widened buffer, in halves that lie as it does.
-Access Contractor::in_halves(Access access, ExprId halves) {
+Access Contractor::in_halves(const Access& access, ExprId halves) {
   const Expr load = draft_.expressions[halves];
   if (load.code == Code::load && outlasts(load.buffer, access.buffer) &&
       is_row_major(symbols_, load.layout, draft_.buffers[access.buffer].recipe.value().space) &&

@@ -25,7 +25,7 @@ class Contractor {
   bool outlasts(BufferId source, BufferId made) const;
   bool has_whole_vectors(const Syms& shape, const Access& access);
   std::optional<Access> in_source(const Operand& matrix, ExprId halves);
-  Access in_halves(Access access, ExprId halves);
+  Access in_halves(const Access& access, ExprId halves);
   BufferId copy_of(BufferId wide);
 
   Draft& draft_;
