@@ -31,7 +31,6 @@ class Team {
     number_ = wanted < count ? wanted : count - 1;
     writes_ = wanted < count && block_.thread.y == 0;
     origin_.template unravel<0, Variant::kKeptRank>(p.axes, number_ * kRows);
-    origin_.is_spare = wanted >= count;
   }
 
   /// Where per-row instructions run. Every member computes them, and one stores.
