@@ -45,6 +45,7 @@ PyObject* allocate(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keyw
 void deallocate(PyObject* self) {
   if (as_object(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(as_object(self)->interface_loan);
+  as_object(self)->repeated.~NodeRef();
   as_object(self)->value.~array();
   free_instance(self);
 }

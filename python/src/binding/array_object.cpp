@@ -13,7 +13,7 @@ nb::object initialise(PyObject* allocated, array value) {
   self->exported = nullptr;
   self->interface_loan = nullptr;
   self->weak_references = nullptr;
-  self->is_broadcast = false;
+  new (&self->repeated) NodeRef;
   return object;
 }
 

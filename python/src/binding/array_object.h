@@ -19,8 +19,9 @@ struct ArrayObject {
   /// Owned: what keeps the memory of the last `__cuda_array_interface__` (lending.h), or null.
   PyObject* interface_loan;
   PyObject* weak_references;
-  /// The program asked for its repeats as such, so a view may have them too, and be read-only.
-  bool is_broadcast;
+  /// What it repeats, if the program asked for the repeats as such. A view may then have them too,
+  /// and be read-only. While this is held, an evaluation stores it and not the repeats.
+  NodeRef repeated;
 };
 
 extern PyTypeObject* array_type;
@@ -55,7 +56,7 @@ inline const array& value_of(nb::handle object) {
 /// Views that were exported earlier keep the old elements, and no longer reach the array.
 inline void rebind(nb::handle object, array value) {
   as_object(object)->exported = nullptr;
-  as_object(object)->is_broadcast = false;
+  as_object(object)->repeated = {};
   as_object(object)->value = std::move(value);
 }
 

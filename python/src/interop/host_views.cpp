@@ -208,7 +208,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
     const bool takes_strides = wants(PyBUF_STRIDES) && !wants(PyBUF_C_CONTIGUOUS) &&
                                !wants(PyBUF_F_CONTIGUOUS) && !wants(PyBUF_ANY_CONTIGUOUS);
     HostCopy* copy = copy_for_export(
-        self, {takes_strides, wants(PyBUF_WRITABLE), as_object(self)->is_broadcast});
+        self, {takes_strides, wants(PyBUF_WRITABLE), static_cast<bool>(as_object(self)->repeated)});
     ++copy->views;
     *view = {};
     view->buf = const_cast<void*>(copy->data());

@@ -86,7 +86,7 @@ void bind_views(nb::module_& m) {
       "Repeats the array to fill the shape.",
       [](const array& a, const Shape& shape, StreamOrDevice s) {
         nb::object result = wrap(broadcast_to(a, shape, s));
-        as_object(result)->is_broadcast = true;
+        as_object(result)->repeated = a.node();
         return result;
       });
   def(m, "broadcast_arrays(*arrays: Operand, stream=None) -> tuple[array, ...]",

@@ -141,6 +141,16 @@ def test_a_view_of_a_broadcast_is_read_only_and_copies_nothing(device):
     np.testing.assert_array_equal(view[-1], np.arange(1024))
 
 
+@pytest.mark.parametrize("is_evaluated", [False, True])
+def test_a_broadcast_of_a_pending_array_takes_no_memory_for_its_repeats(device, is_evaluated):
+    x = mx.broadcast_to(mx.arange(1024) * 2, (8192, 1024))
+    if is_evaluated:
+        mx.eval(x)
+    view = np.asarray(x)
+    assert view.strides == (0, 4)
+    np.testing.assert_array_equal(view[-1], np.arange(1024) * 2)
+
+
 def assigned(row):
     x = mx.broadcast_to(row, (2, 3))
     x[...] = row
