@@ -96,6 +96,14 @@ def _experts(x: mx.array, weights: mx.array, chosen: mx.array) -> mx.array:
     return mx.gather_mm(x, weights.swapaxes(1, 2), rhs_indices=chosen)
 
 
+def _small_steps(x: mx.array) -> mx.array:
+    """Those between the scans recur, and so share a kernel."""
+    for _ in range(3):
+        order = mx.argsort(mx.cumsum(x) % 61)
+        x = mx.put_along_axis(x, order[:8], x[order[-8:]].max(), axis=0)
+    return x
+
+
 KERNELS = {
     "elementwise": Kernel(lambda x, y: mx.tanh(x) * y + 1, lambda a: [a(1 << 25), a(1 << 25)]),
     "transpose": Kernel(lambda x: mx.contiguous(x.T), lambda a: [a(8192, 4096)]),
@@ -117,6 +125,7 @@ KERNELS = {
     "scan of columns": Kernel(lambda x: mx.cumsum(x, axis=0), lambda a: [a.floats(4096, 4096)]),
     "short sorts": Kernel(mx.sort, lambda a: [a.floats(1 << 15, 64)]),
     "long sort": Kernel(mx.argsort, lambda a: [a.floats(1 << 21)]),
+    "small steps": Kernel(_small_steps, lambda a: [a.indices(1024, 999)]),
     "matmul in bfloat16": Kernel(_linear, lambda a: [a(4096, 2048), a(4096, 2048)], _linear_flops),
     "matmul in float32": Kernel(_linear, lambda a: [a.floats(1024, 1024), a.floats(1024, 1024)]),
     "matmul of one row": Kernel(_linear, lambda a: [a(1, 4096), a(8192, 4096)]),
