@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
@@ -40,8 +41,9 @@ print(json.dumps([token for token, _ in steps]))
 
 @pytest.fixture(scope="module")
 def folder():
-    files = ["*.json", "*.txt", "model.safetensors"]
-    return huggingface_hub.snapshot_download(REPOSITORY, allow_patterns=files)
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    paths = [huggingface_hub.hf_hub_download(REPOSITORY, name) for name in names]
+    return str(Path(paths[0]).parent)
 
 
 def question(country):
