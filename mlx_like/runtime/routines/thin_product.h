@@ -26,22 +26,28 @@
 
 namespace mlx_like::thin {
 
+/// Of the short side.
 inline constexpr int64_t kMaxSide = 64;
 
+/// How rows find their weights.
 using projection::Selection;
 
+/// Whether the step is a thin product, and no other projection or routine.
 inline bool is_thin(const RoutineStep& step) {
   return step.routine == Routine::projection && !step.parameters.empty();
 }
 
+/// Whether a thin product is an expansion.
 inline bool expands(const RoutineStep& step) { return step.outputs[0].dtype != float32; }
 
+/// A thin product's.
 inline Selection selection_of(const RoutineStep& step) {
   return options_from<projection::Options>(step.options).selection;
 }
 
 /// The operands of one run. Those that it does not have are null.
 struct Operands {
+  /// The run must outlive it.
   explicit Operands(const RoutineRun& run)
       : selection(selection_of(run.step)),
         x(run.inputs[0]),
@@ -53,6 +59,7 @@ struct Operands {
     if (next < run.inputs.size()) (expands(run.step) ? addend : places) = &run.inputs[next];
   }
 
+  /// As named above.
   Selection selection;
   const Tensor &x, &weights, &out;
   const Tensor *selector = nullptr, *places = nullptr, *addend = nullptr;

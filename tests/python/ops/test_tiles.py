@@ -4,6 +4,11 @@ import mlx_like.core as mx
 import numpy as np
 import pytest
 
+from conftest import needs_cuda
+
+# The expected values round each weight as CUDA's kernels do. The CPU's scale in float32.
+pytestmark = needs_cuda
+
 FORMATS = {
     **{
         f"{bits}-{group}": {"bits": bits, "group_size": group}
