@@ -1,6 +1,7 @@
 """Memory limits, thread-local streams, print options, and the names that only refuse."""
 
 import contextlib
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,6 +30,10 @@ def filled(size):
 
 
 def test_the_memory_limit_frees_the_cache_and_then_refuses(device):
+    # From an empty cache, its growth shows that the array below has been released.
+    gc.collect()
+    mx.synchronize()
+    mx.clear_cache()
     filled(24 * MIB)
     assert eventually(lambda: mx.get_cache_memory() >= 24 * MIB)
     cached = mx.get_cache_memory()
