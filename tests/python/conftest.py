@@ -1,5 +1,6 @@
 """Fixtures for the devices. A test of a GPU is skipped where there is none."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -68,6 +69,12 @@ def gpu(request):
     """The first GPU, as the default device."""
     with mx.stream(request.param):
         yield request.param
+
+
+@pytest.fixture
+def problem(request):
+    """A copy of an indirect parameter, so that the arrays that it draws go with the test."""
+    return copy.copy(request.param)
 
 
 @pytest.fixture

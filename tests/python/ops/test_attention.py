@@ -131,13 +131,13 @@ MANY_QUERIES = [
 ]
 
 
-@pytest.mark.parametrize("problem", FEW_QUERIES + MANY_QUERIES, ids=str)
+@pytest.mark.parametrize("problem", FEW_QUERIES + MANY_QUERIES, ids=str, indirect=True)
 def test_attention_equals_its_definition(problem):
     operands = problem.draw()
     problem.check(problem.attend(*operands), problem.expected(*operands))
 
 
-@pytest.mark.parametrize("problem", [FEW_QUERIES[5], *MANY_QUERIES], ids=str)
+@pytest.mark.parametrize("problem", [FEW_QUERIES[5], *MANY_QUERIES], ids=str, indirect=True)
 def test_its_gradients_equal_theirs(problem):
     operands = problem.draw()
     cotangent = problem.normal(*problem.attend(*operands).shape)

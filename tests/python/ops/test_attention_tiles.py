@@ -69,7 +69,7 @@ WIDE = [
 ]
 
 
-@pytest.mark.parametrize("problem", PATTERNS + CROWDS, ids=str)
+@pytest.mark.parametrize("problem", PATTERNS + CROWDS, ids=str, indirect=True)
 def test_results_and_gradients_equal_their_definitions(problem):
     operands = problem.draw()
     cotangent = problem.normal(*operands[0].shape)
@@ -84,7 +84,7 @@ def test_results_and_gradients_equal_their_definitions(problem):
     assert all(mx.array_equal(a, b) for a, b in zip(gradients, again, strict=True))
 
 
-@pytest.mark.parametrize("problem", WIDE, ids=str)
+@pytest.mark.parametrize("problem", WIDE, ids=str, indirect=True)
 def test_wide_heads_store_no_scores(problem):
     operands = problem.draw()
     expected = problem.expected(*operands)

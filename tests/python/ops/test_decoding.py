@@ -66,7 +66,7 @@ WIDE = [
 
 
 @pytest.mark.usefixtures("device")
-@pytest.mark.parametrize("problem", PACKED + WIDE, ids=str)
+@pytest.mark.parametrize("problem", PACKED + WIDE, ids=str, indirect=True)
 def test_decoding_equals_its_definition(problem):
     problem.compare()
 
@@ -105,7 +105,7 @@ HIDING = [
 
 
 @pytest.mark.usefixtures("device")
-@pytest.mark.parametrize("problem", HIDING, ids=str)
+@pytest.mark.parametrize("problem", HIDING, ids=str, indirect=True)
 def test_a_mask_may_hide_long_stretches_or_every_key(problem):
     problem.compare()
 
