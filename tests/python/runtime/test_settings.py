@@ -167,16 +167,20 @@ def test_what_has_no_counterpart_says_so(function):
         function("file")
 
 
-def test_sizes_that_keep_changing_come_to_reuse_larger_blocks(gpu, counted):
-    def allocations(size):
-        mx.synchronize()
-        return counted(mx.zeros(size, mx.uint8) + 1)["driver_allocations"]
+@pytest.mark.usefixtures("gpu")
+def test_sizes_that_keep_changing_come_to_reuse_larger_blocks(run_python):
+    """What the pool lends depends on all that the process has done, so this takes a new one."""
+    run_python("""
+        def allocations(size):
+            mx.synchronize()
+            earlier = mx.counters()["driver_allocations"]
+            mx.eval(mx.zeros(size, mx.uint8) + 1)
+            return mx.counters()["driver_allocations"] - earlier
 
-    mx.synchronize()
-    mx.clear_cache()
-    before = mx.get_active_memory()
-    counts = [allocations(size * MIB) for size in range(128, 64, -8)]
-    assert counts[-3:] == [0] * 3
-    mx.synchronize()
-    mx.clear_cache()
-    assert (mx.get_active_memory(), mx.get_cache_memory()) == (before, 0)
+        before = mx.get_active_memory()
+        counts = [allocations(size << 20) for size in range(128, 64, -8)]
+        assert counts[-3:] == [0] * 3, counts
+        mx.synchronize()
+        mx.clear_cache()
+        assert (mx.get_active_memory(), mx.get_cache_memory()) == (before, 0)
+    """)
