@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backend/cuda/libraries/nccl/session.h"
+#include "backend/cuda/memory/allocation.h"
 #include "backend/cuda/queue.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/host/fork.h"
@@ -38,19 +39,27 @@ Op op_of(Kind kind, Dtype dtype) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  explicit NcclCommunicator(Comm& comm) : comm_(comm) {}
+  NcclCommunicator(Comm& comm, int32_t& fault) : comm_(comm), fault_(fault) {}
 
   // An aborted kernel ends like any other, with garbage for a result. Only by waiting here can the
   // failure reach the output before anything reads it.
-  void run(Queue& queue, const Exchange& exchange) override {
+  int32_t run(Queue& queue, const Exchange& exchange) override {
     CUstream stream = static_cast<CudaQueue&>(queue).stream();
     if (exchange.kind == Kind::send) queue.copy(exchange.output, exchange.input, exchange.bytes());
     const auto finish = [&] {
       const std::shared_ptr<Marker> end = queue.mark();
       poll_until([&] { return session_.has_stopped() || end->completed(); });
     };
-    session_.call(
-        name_of(exchange.kind), comm_, [&] { return start(exchange, stream); }, finish);
+    // The calls of a group share their launch.
+    const auto start_both = [&] {
+      api().GroupStart();
+      const Result results[] = {start(exchange, stream), start(exchange.of_faults(fault_), stream),
+                                api().GroupEnd()};
+      for (const Result result : results) check(result, name_of(exchange.kind));
+      return results[2];
+    };
+    session_.call(name_of(exchange.kind), comm_, start_both, finish);
+    return fault_;
   }
 
   std::shared_ptr<Communicator> split(Queue& queue, std::span<const int> members,
@@ -61,7 +70,7 @@ class NcclCommunicator final : public Communicator {
                   [&] { return api().CommSplit(comm_, members[0], new_rank, &part, nullptr); });
     // The new one may become ready later than its parent.
     session_.call("split", part, [] { return Result::in_progress; });
-    return std::make_shared<NcclCommunicator>(part);
+    return std::make_shared<NcclCommunicator>(part, fault_);
   }
 
   void skip(std::string_view op) override {
@@ -88,6 +97,8 @@ class NcclCommunicator final : public Communicator {
 
   Session& session_ = Session::get();
   Comm& comm_;
+  /// In pinned memory that lasts. One call is under way at a time, so all groups share it.
+  int32_t& fault_;
 };
 
 }  // namespace
@@ -110,13 +121,15 @@ Provider::Id Provider::make_nccl_id() {
 std::shared_ptr<Communicator> Provider::connect_by_nccl(int device, const Id& id, int rank,
                                                         int size) {
   const ContextScope scope(Gpu::at(device));
+  auto* const fault = static_cast<int32_t*>(allocate_pinned(Gpu::at(device), sizeof(int32_t)));
+  if (fault == nullptr) fail<OutOfMemory>("init", "There is no pinned memory left for NCCL.");
   Session& session = Session::get();
   Comm& comm = session.new_place();
   Config config;
   session.call("init", comm, [&] {
     return api().CommInitRankConfig(&comm, size, std::bit_cast<nccl::Id>(id), rank, &config);
   });
-  return std::make_shared<NcclCommunicator>(comm);
+  return std::make_shared<NcclCommunicator>(comm, *fault);
 }
 
 }  // namespace mlx_like::cuda::nccl

@@ -40,9 +40,11 @@ Backlog queue_work(const std::vector<array>& outputs) {
   return plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere);
 }
 
-std::optional<Backlog> queue_work_promptly(const std::vector<array>& outputs) {
+Backlog queue_work_promptly(const std::vector<array>& outputs,
+                            const std::function<void()>& before_long_work) {
   const SmallVector<Node*> roots = nodes_of(outputs);
-  return plan::schedule_promptly({roots.data(), roots.size()}, plan::Destination::anywhere);
+  return plan::schedule({roots.data(), roots.size()}, plan::Destination::anywhere,
+                        /*is_awaited=*/false, before_long_work);
 }
 
 void async_eval(const std::vector<array>& outputs) { queue_work(outputs).wait(); }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <vector>
 
 #include "mlx_like/array/array.h"
@@ -8,8 +8,10 @@
 
 namespace mlx_like {
 
-/// `queue_work`, unless a large graph must be planned first: then it queues nothing. For a caller
-/// that has a lock to release before long work.
-[[nodiscard]] std::optional<Backlog> queue_work_promptly(const std::vector<array>& outputs);
+/// `queue_work` for a caller that has a lock to release before long work. The function may be
+/// called more than once, and under the runtime's own locks, so it must not wait for other
+/// evaluations.
+[[nodiscard]] Backlog queue_work_promptly(const std::vector<array>& outputs,
+                                          const std::function<void()>& before_long_work);
 
 }  // namespace mlx_like

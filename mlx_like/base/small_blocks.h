@@ -12,4 +12,17 @@ void* take_block(size_t bytes);
 /// Any thread may give it back, with the size that it was taken for.
 void give_block(void* block, size_t bytes) noexcept;
 
+/// The same for `std::allocate_shared`.
+template <class T>
+struct BlockAllocator {
+  /// As for every allocator.
+  using value_type = T;
+  BlockAllocator() = default;
+  template <class Other>
+  explicit BlockAllocator(const BlockAllocator<Other>& /*other*/) {}
+  T* allocate(size_t count) { return static_cast<T*>(take_block(count * sizeof(T))); }
+  void deallocate(T* block, size_t count) noexcept { give_block(block, count * sizeof(T)); }
+  bool operator==(const BlockAllocator&) const = default;
+};
+
 }  // namespace mlx_like

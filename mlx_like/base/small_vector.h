@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <new>
 #include <type_traits>
@@ -11,6 +12,10 @@
 #include "mlx_like/base/small_blocks.h"
 
 namespace mlx_like {
+
+/// Whether copying a T's bytes, and forgetting the original, moves it.
+template <class T>
+inline constexpr bool kMovesAsBytes = std::is_trivially_copyable_v<T>;
 
 /// A vector that keeps its first N elements inside itself, so shapes and nodes need no allocation.
 template <class T, size_t N = 4>
@@ -29,20 +34,22 @@ class SmallVector {
   SmallVector(Iterator first, Iterator last) {
     append(first, last);
   }
-  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
+  SmallVector(const SmallVector& other) { copy(other); }
   SmallVector(SmallVector&& other) noexcept { take(other); }
   ~SmallVector() { release(); }
 
   SmallVector& operator=(const SmallVector& other) {
     if (this != &other) {
       clear();
-      append(other.begin(), other.end());
+      copy(other);
     }
     return *this;
   }
   SmallVector& operator=(SmallVector&& other) noexcept {
     if (this != &other) {
       release();
+      data_ = inline_data();
+      capacity_ = N;
       take(other);
     }
     return *this;
@@ -66,7 +73,9 @@ class SmallVector {
 
   /// As in std::vector.
   void push_back(T value) {
-    if (size_ == capacity_) reserve(size_t{2} * capacity_);
+    if (size_ == capacity_) [[unlikely]] {
+      grow(size_t{2} * capacity_);
+    }
     new (static_cast<void*>(data_ + size_++)) T(std::move(value));
   }
   void pop_back() { data_[--size_].~T(); }
@@ -83,6 +92,7 @@ class SmallVector {
   /// As in std::vector.
   void resize(size_t count, const T& value = T()) {
     while (size_ > count) pop_back();
+    if (count > size_t{2} * capacity_) grow(count);
     while (size_ < count) push_back(value);
   }
 
@@ -104,12 +114,7 @@ class SmallVector {
 
   /// As in std::vector.
   void reserve(size_t capacity) {
-    if (capacity <= capacity_) return;
-    T* larger = static_cast<T*>(take_block(capacity * sizeof(T)));
-    relocate(data_, size_, larger);
-    if (!is_inline()) give_block(static_cast<void*>(data_), capacity_ * sizeof(T));
-    data_ = larger;
-    capacity_ = static_cast<uint32_t>(capacity);
+    if (capacity > capacity_) grow(capacity);
   }
 
   /// Compares the sizes and the elements.
@@ -122,6 +127,8 @@ class SmallVector {
   }
 
  private:
+  static constexpr size_t kMaxBytesAtOnce = 64;
+
   T* inline_data() { return reinterpret_cast<T*>(inline_); }
   bool is_inline() const { return capacity_ == N; }
 
@@ -132,20 +139,44 @@ class SmallVector {
     }
   }
 
-  void release() {
-    clear();
+  /// Out of line, so that the many places that make a shape stay short.
+  [[gnu::noinline]] void grow(size_t capacity) {
+    T* larger = static_cast<T*>(take_block(capacity * sizeof(T)));
+    relocate(data_, size_, larger);
     if (!is_inline()) give_block(static_cast<void*>(data_), capacity_ * sizeof(T));
-    data_ = inline_data();
-    capacity_ = N;
+    data_ = larger;
+    capacity_ = static_cast<uint32_t>(capacity);
+  }
+
+  void release() {
+    if constexpr (!std::is_trivially_destructible_v<T>) clear();
+    if (!is_inline()) give_block(static_cast<void*>(data_), capacity_ * sizeof(T));
+  }
+
+  // These two fill an empty vector. Every vector has room for N elements, and to copy that much is
+  // quicker than to count.
+
+  void copy(const SmallVector& other) {
+    if constexpr (std::is_trivially_copyable_v<T> && sizeof(inline_) <= kMaxBytesAtOnce) {
+      if (other.size_ <= N) [[likely]] {
+        std::memcpy(static_cast<void*>(data_), static_cast<void*>(other.data_), sizeof(inline_));
+        size_ = other.size_;
+        return;
+      }
+    }
+    reserve(other.size_);
+    append(other.begin(), other.end());
   }
 
   void take(SmallVector& other) {
     size_ = std::exchange(other.size_, 0);
-    if (other.is_inline()) {
-      relocate(other.data_, size_, data_);
-    } else {
+    if (!other.is_inline()) {
       data_ = std::exchange(other.data_, other.inline_data());
       capacity_ = std::exchange(other.capacity_, N);
+    } else if constexpr (kMovesAsBytes<T> && sizeof(inline_) <= kMaxBytesAtOnce) {
+      if (size_ > 0) std::memcpy(inline_, other.inline_, sizeof(inline_));
+    } else {
+      relocate(other.data_, size_, data_);
     }
   }
 

@@ -12,13 +12,14 @@ namespace {
 
 using Kind = Exchange::Kind;
 
-class Collective : public Action {
+template <class Base>
+class Collective : public Base {
  public:
   Collective(std::string_view op, std::shared_ptr<Communicator> communicator)
       : op_(op), communicator_(std::move(communicator)) {}
 
   std::string name() const override { return std::string(op_); }
-  Role role() const override { return Role::collective; }
+  Action::Role role() const override { return Action::Role::collective; }
   void skip() const override { communicator_->skip(op_); }
 
  protected:
@@ -26,26 +27,30 @@ class Collective : public Action {
   std::shared_ptr<Communicator> communicator_;
 };
 
-class ExchangeAction final : public Collective {
+class ExchangeAction final : public Collective<ExchangingAction> {
  public:
-  ExchangeAction(std::shared_ptr<Communicator> communicator, const Exchange& exchange)
-      : Collective(name_of(exchange.kind), std::move(communicator)), exchange_(exchange) {}
+  ExchangeAction(const Membership& member, const Exchange& exchange)
+      : Collective(name_of(exchange.kind), member.communicator),
+        exchange_(exchange),
+        rank_(member.rank) {}
 
   Role role() const override { return exchange_.has_peer() ? Role::message : Role::collective; }
 
-  void run(Queue& queue, std::span<const Tensor> inputs,
-           std::span<const Tensor> outputs) const override {
+  int32_t exchange(Queue& queue, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                   bool is_spoiled) const override {
     Exchange exchange = exchange_;
     if (!inputs.empty()) exchange.input = inputs[0].data;
     exchange.output = outputs[0].data;
-    communicator_->run(queue, exchange);
+    exchange.fault = is_spoiled ? rank_ + 1 : 0;
+    return communicator_->run(queue, exchange);
   }
 
  private:
   Exchange exchange_;
+  int rank_;
 };
 
-class SplitAction final : public Collective {
+class SplitAction final : public Collective<Action> {
  public:
   SplitAction(std::shared_ptr<Communicator> communicator, std::vector<int> members, int new_rank)
       : Collective("split", std::move(communicator)),
@@ -64,10 +69,11 @@ class SplitAction final : public Collective {
   int new_rank_;
 };
 
-array in_order(const std::shared_ptr<const Action>& action, const std::vector<array>& inputs,
-               const Shape& shape, Dtype dtype, const Stream& stream) {
+array in_order(const std::shared_ptr<const Action>& action, ActionKind kind,
+               const std::vector<array>& inputs, const Shape& shape, Dtype dtype,
+               const Stream& stream) {
   array output = apply_action(action->name(), action, inputs, /*row_major_inputs=*/true, {shape},
-                              {dtype}, stream)[0];
+                              {dtype}, stream, kind)[0];
   add_collective(output.node()->inputs[0]);
   return output;
 }
@@ -80,8 +86,8 @@ array Channel::exchange(Kind kind, const std::vector<array>& inputs, const Shape
   const int64_t count = element_count(shape) / (kind == Kind::all_gather ? size : 1);
   if (count == 0) return zeros(shape, dtype);
   const Exchange unbound{kind, dtype, count, nullptr, nullptr, peer};
-  return in_order(std::make_shared<ExchangeAction>(communicator, unbound), inputs, shape, dtype,
-                  stream);
+  return in_order(std::make_shared<ExchangeAction>(*this, unbound), ActionKind::exchange, inputs,
+                  shape, dtype, stream);
 }
 
 std::vector<int64_t> Channel::share(std::span<const int64_t> numbers) const {
@@ -93,7 +99,7 @@ std::vector<int64_t> Channel::share(std::span<const int64_t> numbers) const {
 Channel Channel::split(std::vector<int> members, int new_rank) const {
   const auto new_size = static_cast<int>(members.size());
   const auto action = std::make_shared<SplitAction>(communicator, std::move(members), new_rank);
-  const array done = in_order(action, {}, {1}, uint8, stream);
+  const array done = in_order(action, ActionKind::plain, {}, {1}, uint8, stream);
   eval(done);
   return {{action->part, new_rank, new_size}, stream};
 }

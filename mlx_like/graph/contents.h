@@ -11,6 +11,9 @@ namespace mlx_like {
 
 /// Where the elements of a scheduled node are, or will be.
 struct Contents {
+  static void* operator new(size_t bytes) { return take_block(bytes); }
+  static void operator delete(void* block) { give_block(block, sizeof(Contents)); }
+
   StorageRef storage;
   /// In elements.
   int64_t offset = 0;

@@ -9,8 +9,8 @@
 namespace mlx_like {
 
 /// What nodes have let go of. Actions and rules hold users' objects, so they are destroyed after
-/// the lock is released; the rest before, or another thread's walk would take dying references for
-/// holders.
+/// the lock is released; the rest as a rule before, or another thread's walk would take dying
+/// references for holders.
 struct Detached {
   std::vector<Inputs> inputs;
   std::vector<std::shared_ptr<const BoundAction>> actions;

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "mlx_like/graph/function_structure.h"
 #include "mlx_like/graph/node.h"
 
 namespace mlx_like {
@@ -12,68 +14,74 @@ namespace mlx_like {
 /// node but literals, and to no object of a user's, so any thread may drop it under any lock.
 class GraphFunction {
  public:
-  enum Table : uint32_t { kArguments, kLiterals, kOperations };
-  struct Slot {
-    uint32_t table : 2;
-    uint32_t index : 30;
-  };
+  using Table = FunctionStructure::Table;
+  using enum FunctionStructure::Table;
+  using Slot = FunctionStructure::Slot;
 
-  /// A node, with numbers for its stream and its inputs.
+  /// A view of a node, with numbers for its stream and its inputs.
   struct Operation {
     const Primitive* primitive;
     Dtype dtype;
     uint32_t stream;
-    Shape shape;
-    SmallVector<Slot> inputs;
-    Integers attributes;
-    Integers parameters;
+    std::span<const int64_t> shape;
+    std::span<const Slot> inputs;
+    std::span<const int64_t> attributes;
+    std::span<const int64_t> parameters;
   };
 
-  struct Body {
-    size_t argument_count = 0;
-    std::vector<NodeRef> literals;
-    /// Inputs come before their users.
-    std::vector<Operation> operations;
-    std::vector<Slot> outputs;
-  };
+  class Builder;
 
-  explicit GraphFunction(Body body);
+  const FunctionStructure& structure() const { return *structure_; }
 
-  const Body& body() const { return body_; }
+  size_t size() const { return structure_->code().operations.size(); }
+  /// Inputs come before their users.
+  Operation operation(size_t number) const {
+    const FunctionStructure::Code& code = structure_->code();
+    const FunctionStructure::Operation& operation = code.operations[number];
+    return {operation.primitive,
+            operation.dtype,
+            operation.stream,
+            operation.shape.of(extents_),
+            operation.inputs.of(code.inputs),
+            operation.attributes.of(code.attributes),
+            operation.parameters.of(parameters_)};
+  }
+  size_t argument_count() const { return structure_->code().argument_count; }
+  std::span<const NodeRef> literals() const { return literals_; }
+  std::span<const Slot> outputs() const { return structure_->code().outputs; }
 
-  /// Functions that have the same one differ only in their parameters, so one plan can serve both.
-  uint64_t structure_id() const { return structure_id_; }
   /// For each operation in turn: its shape if that is free, its own parameters, and the bits of
   /// each of the function's literals that it takes.
   std::span<const int64_t> parameters() const { return parameters_; }
 
-  /// The arguments that an operation takes, which are the inputs of a call.
-  std::span<const uint32_t> used_arguments() const { return used_arguments_; }
-  /// The places among those of the targets of slice updates and scatters.
-  std::span<const uint32_t> updated_inputs() const { return updated_inputs_; }
-  /// The operations that are outputs, each once.
-  std::span<const uint32_t> results() const { return results_; }
-  /// The place among them of an output that is an operation.
-  uint32_t result_of(size_t output) const { return result_of_output_[output]; }
+ private:
+  GraphFunction() = default;
 
-  /// Whether every operation is on stream 0, and an output needs it.
-  bool is_plain() const { return is_plain_; }
-  bool has_contiguous() const { return has_contiguous_; }
+  std::shared_ptr<const FunctionStructure> structure_;
+  std::vector<int64_t> parameters_;
+  /// Every operation's shape.
+  std::vector<int64_t> extents_;
+  std::vector<NodeRef> literals_;
+};
+
+class GraphFunction::Builder {
+ public:
+  Slot add_argument();
+  Slot add_literal(const NodeRef& literal);
+  Slot add_operation(const Operation& operation);
+  void add_output(Slot output) { code_.outputs.push_back(output); }
+
+  std::shared_ptr<const GraphFunction> finish() &&;
 
  private:
-  void find_inputs();
-  void find_results();
-  void encode();
-
-  Body body_;
-  uint64_t structure_id_ = 0;
-  std::vector<int64_t> parameters_;
-  std::vector<uint32_t> used_arguments_;
-  std::vector<uint32_t> updated_inputs_;
-  std::vector<uint32_t> results_;
-  std::vector<uint32_t> result_of_output_;
-  bool is_plain_ = true;
-  bool has_contiguous_ = false;
+  FunctionStructure::Code code_;
+  GraphFunction function_;
 };
+
+/// As a Shape, or as a node's Integers.
+template <class List>
+List list_of(std::span<const int64_t> numbers) {
+  return {numbers.begin(), numbers.end()};
+}
 
 }  // namespace mlx_like

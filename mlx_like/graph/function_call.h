@@ -33,16 +33,23 @@ inline const FunctionCall* as_function_call(const Node& node) {
   return as_function_call(const_cast<Node&>(node));
 }
 
+/// What a function's slot stands for, given the nodes of its arguments and first operations.
+inline NodeRef node_in(const GraphFunction& function, GraphFunction::Slot slot,
+                       std::span<Node* const> arguments, std::span<const NodeRef> operations) {
+  if (slot.table == GraphFunction::kArguments) return NodeRef(arguments[slot.index]);
+  return (slot.table == GraphFunction::kLiterals ? function.literals() : operations)[slot.index];
+}
+
 /// Whether the calling thread is building the body of a library's call.
 bool is_expanding_call();
 
 /// False if a transform, such a body, the debug mode or another framework's stream must see each
 /// operation.
-bool may_call(std::span<const NodeRef> arguments, const Stream& stream);
+bool may_call(std::span<Node* const> arguments, const Stream& stream);
 
-/// The outputs of a plain function.
+/// The outputs of a plain function. One that has a single operation gives that operation's node.
 Inputs call_function(const std::shared_ptr<const GraphFunction>& function,
-                     std::span<const NodeRef> arguments, const Stream& stream);
+                     std::span<Node* const> arguments, const Stream& stream);
 
 /// The call with no inputs, and no result alive, for a private copy of a graph.
 NodeRef copy_of_call(const FunctionCall& call);

@@ -4,6 +4,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "mlx_like/graph/found_nodes.h"
 #include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
@@ -77,6 +78,7 @@ std::vector<NodeRef> live_results_of(const Stream& stream) {
   for (const NodeRef& node : nodes) {
     if (node->references > edges[node.get()] + 1) results.push_back(node);
   }
+  found_nodes_kept += results.size();
   return results;
 }
 

@@ -25,24 +25,37 @@ const char* origin_for(const Node& node) {
   return node.stream.state() != nullptr ? debug::origin() : nullptr;
 }
 
+/// Once this is inlined, filling in the node's empty lists costs no more than constructing them.
+[[gnu::always_inline]] inline Node* new_node(const Primitive& primitive, Dtype dtype,
+                                             Stream& stream) {
+  // Braces would zero all of it first.
+  Node* node = new (take_block(sizeof(Node))) Node;
+  node->dtype = dtype;
+  node->primitive = &primitive;
+  node->stream = std::move(stream);
+  return node;
+}
+
 }  // namespace
 
 uint64_t& claiming_trace() { return claim; }
 
 bool is_expanding_call() { return expanding != nullptr; }
 
+NodeRef make_bare_node(const Primitive& primitive, Dtype dtype, Stream stream) {
+  return NodeRef::to_new(new_node(primitive, dtype, stream));
+}
+
 NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
                   Inputs inputs, Integers attributes, Integers parameters) {
   uint64_t trace = stream.state() != nullptr ? claim : 0;
   for (const NodeRef& input : inputs) trace = std::max(trace, input->trace);
-  NodeRef node(new (take_block(sizeof(Node))) Node{.dtype = dtype,
-                                                   .primitive = &primitive,
-                                                   .stream = std::move(stream),
-                                                   .trace = trace,
-                                                   .shape = std::move(shape),
-                                                   .inputs = std::move(inputs),
-                                                   .attributes = std::move(attributes),
-                                                   .parameters = std::move(parameters)});
+  NodeRef node = NodeRef::to_new(new_node(primitive, dtype, stream));
+  node->trace = trace;
+  node->shape = std::move(shape);
+  node->inputs = std::move(inputs);
+  node->attributes = std::move(attributes);
+  node->parameters = std::move(parameters);
   if (debug::mode() != debug::Mode::off) {
     node->origin = origin_for(*node);
   } else if (primitive.kind == Primitive::Kind::call && expanding == nullptr &&

@@ -32,6 +32,9 @@ class NodeRef {
   }
   ~NodeRef();
 
+  /// The first reference to a new node, which no other thread can see yet.
+  static NodeRef to_new(Node* node);
+
   /// As for a shared pointer.
   Node* get() const { return node_; }
   Node* operator->() const { return node_; }
@@ -45,18 +48,24 @@ class NodeRef {
   Node* node_ = nullptr;
 };
 
+/// Moving one leaves the count as it is, and nothing points at it.
+template <>
+inline constexpr bool kMovesAsBytes<NodeRef> = true;
+
 /// A node's operands.
 using Inputs = SmallVector<NodeRef, 3>;
 /// Its attributes, or its parameters.
 using Integers = SmallVector<int64_t, 2>;
 
 /// One value of the graph. Evaluation gives it contents, and drops its inputs, stream, action and
-/// rules.
+/// rules. What is read of an evaluated one ends with its shape, so that it takes few cache lines.
 struct Node {
   std::atomic<uint32_t> references = 0;
   Dtype dtype;
   /// In the list of live_nodes.h.
   bool is_listed = false;
+  /// Owned. Set once, when the node is scheduled, which is before its data is ready.
+  std::atomic<Contents*> contents = nullptr;
   const Primitive* primitive;
   Stream stream;
   /// Scratch for the planner's walk, under the graph's lock: a position in its list.
@@ -72,8 +81,6 @@ struct Node {
   std::shared_ptr<const CustomRules> rules = nullptr;
   /// In the debug mode, where the user's program built it. The text lasts as long as the process.
   const char* origin = nullptr;
-  /// Owned. Set once, when the node is scheduled, which is before its data is ready.
-  std::atomic<Contents*> contents = nullptr;
 
   /// Whether it is one number that kernels get by value.
   bool is_literal() const { return primitive == &primitives::literal; }
@@ -83,6 +90,10 @@ struct Node {
 NodeRef make_node(const Primitive& primitive, Shape shape, Dtype dtype, Stream stream,
                   Inputs inputs, Integers attributes = {}, Integers parameters = {});
 
+/// A node of rank 0 with no inputs, for the caller to fill in. Unlike `make_node`, it claims it for
+/// no trace, lists it for no foreign stream, and opens no call.
+NodeRef make_bare_node(const Primitive& primitive, Dtype dtype, Stream stream);
+
 /// A literal with the element at `value`, which is of `dtype`.
 NodeRef make_literal(const void* value, Dtype dtype);
 
@@ -91,6 +102,14 @@ NodeRef expand_call(const Node& call, Inputs inputs);
 
 inline NodeRef::NodeRef(Node* node) : node_(node) {
   if (node_ != nullptr) node_->references.fetch_add(1, std::memory_order_relaxed);
+}
+
+/// No other thread can see the node yet, so its count needs no atomic update.
+inline NodeRef NodeRef::to_new(Node* node) {
+  node->references.store(1, std::memory_order_relaxed);
+  NodeRef first;
+  first.node_ = node;
+  return first;
 }
 
 inline NodeRef::~NodeRef() {

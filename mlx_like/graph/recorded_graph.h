@@ -20,6 +20,13 @@ class RecordedGraph {
     SmallVector<Stream, 2> streams;
   };
 
+  /// The users' objects that go with an operation.
+  struct Attachment {
+    size_t operation;
+    std::shared_ptr<const BoundAction> action;
+    std::shared_ptr<const CustomRules> rules;
+  };
+
   /// What becomes of a node that the function has evaluated.
   enum class Evaluated : bool { recorded, captured };
 
@@ -35,24 +42,20 @@ class RecordedGraph {
 
   /// The outputs, for arguments of the shapes and dtypes that the recording is for. Where it can,
   /// it makes one call (function_call.h), which costs by the arguments and not by the operations.
+  Inputs replay(std::span<Node* const> arguments, std::span<const Stream> streams) const;
   Inputs replay(std::span<const NodeRef> arguments, std::span<const Stream> streams) const;
 
-  const GraphFunction::Body& body() const { return function_->body(); }
-  /// The same recording with a body of other shapes or parameters.
-  RecordedGraph with_body(GraphFunction::Body body) const;
+  const GraphFunction& function() const { return *function_; }
+  /// The same recording with a function of other shapes or parameters.
+  RecordedGraph with_function(std::shared_ptr<const GraphFunction> function) const;
 
-  size_t size() const { return body().operations.size(); }
+  size_t size() const { return function_->size(); }
+  std::span<const Attachment> attachments() const { return attachments_; }
 
  private:
-  struct Attachment {
-    size_t operation;
-    std::shared_ptr<const BoundAction> action;
-    std::shared_ptr<const CustomRules> rules;
-  };
-
   class Recorder;
 
-  Inputs build(std::span<const NodeRef> arguments, std::span<const Stream> streams) const;
+  Inputs build(std::span<Node* const> arguments, std::span<const Stream> streams) const;
 
   std::shared_ptr<const GraphFunction> function_;
   /// In the order of their operations.

@@ -19,6 +19,9 @@ inline constexpr Primitive barrier{"barrier", Primitive::Kind::junction};
 /// not be computed. If it is and finds a bad index, the users of this one report the same failure.
 inline constexpr Primitive witnessed{"witnessed", Primitive::Kind::alias};
 
+/// An alias with the derivative of its second input, which is equal but need not be computed.
+inline constexpr Primitive with_slope_of{"with_slope_of", Primitive::Kind::alias};
+
 // These three make an update that is rolled back if it fails (transforms/commit.h).
 
 /// Inputs: (new value, earlier value). A copy of the first, which only the next two refer to.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "mlx_like/graph/detaching.h"
+#include "mlx_like/graph/found_nodes.h"
 #include "mlx_like/runtime/host/locks.h"
 
 namespace mlx_like {
@@ -39,6 +40,7 @@ NodeRef without_spent_tracers(NodeRef value) {
   const auto lock = locked(Lock::scheduling);
   Node* node = value.get();
   while (is_spent_tracer(*node) && node->inputs.size() == 1) node = node->inputs[0].get();
+  ++found_nodes_kept;
   return NodeRef(node);
 }
 

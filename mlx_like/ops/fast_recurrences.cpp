@@ -3,6 +3,7 @@
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/fast.h"
 #include "mlx_like/ops/logic.h"
+#include "mlx_like/ops/nodes/composition.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/nodes/recurrence.h"
 #include "mlx_like/ops/views.h"
@@ -64,6 +65,18 @@ Dtype working_dtype(const array& a, const array& b, const array& c) {
   return is_shared && a.dtype() != float64 ? a.dtype() : float32;
 }
 
+array decays_of(const array& steps, const array& a, const Stream& s) {
+  return exp(multiply(steps, astype(a, float32, s), s), s);
+}
+
+/// output + d x, in `dtype`.
+array with_skip(const array& output, const array& d, const array& x, Dtype dtype, const Stream& s) {
+  // With a number for each feature, the sum fuses into a user that merges the heads.
+  const array each = broadcast_to(expand_dims(d, 1, s), {x.shape(2), x.shape(3)}, s);
+  const array skip = astype(contiguous(each, false, s), float32, s);
+  return astype(add(output, multiply(x, skip, s), s), dtype, s);
+}
+
 }  // namespace
 
 std::vector<array> gated_delta_update(const array& q, const array& k, const array& v,
@@ -108,22 +121,19 @@ std::vector<array> state_space_update(const array& x, const array& dt, const arr
   const auto operand = [&](const array& given, Dtype to) {
     return extents.masked(astype(given, to, s), mask, 0, s);
   };
+  const Stream stream = to_stream(s);
   const array steps = operand(dt, float32);
   const Recurrence recurrence{.queries = operand(c, dtype),
                               .keys = operand(b, dtype),
                               .values = operand(x, dtype),
-                              .decays = exp(multiply(steps, astype(a, float32, s), s), s),
+                              .decays = nodes::composed<decays_of>(stream, steps, a),
                               .rates = steps,
                               .state = extents.first_state(initial_state, s),
                               .corrects = false};
   std::vector<array> outputs = recurrence.apply(s);
-  if (d) {
-    // With a number for each feature, the sum fuses into a user that merges the heads.
-    const array each = broadcast_to(expand_dims(*d, 1, s), {x.shape(2), x.shape(3)}, s);
-    const array skip = astype(contiguous(each, false, s), float32, s);
-    outputs[0] = add(outputs[0], multiply(recurrence.values, skip, s), s);
-  }
-  return {astype(outputs[0], x.dtype(), s), outputs[1]};
+  outputs[0] = d ? nodes::composed<with_skip>(stream, outputs[0], *d, recurrence.values, x.dtype())
+                 : astype(outputs[0], x.dtype(), s);
+  return outputs;
 }
 
 }  // namespace mlx_like::fast

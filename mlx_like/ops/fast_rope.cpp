@@ -16,8 +16,9 @@ namespace {
 using nodes::input;
 using nodes::literal;
 
-/// Up to this size, a GPU works out each element's angle sooner than it makes a table of them.
-constexpr int64_t kMaxSizeWithoutTable = int64_t{1} << 18;
+/// For so many tokens, a GPU works out each element's angle sooner than it makes a table of them.
+/// The heads do not count, so that queries and keys need another plan at the same length.
+constexpr int64_t kMaxTokensWithoutTable = 64;
 
 /// Inputs: (pairs, partners, 0 and 1, positions), and then (freqs), or (pair numbers, the logarithm
 /// of the ratio between successive pairs' angles). Attribute: whether a pair is on the last axis.
@@ -88,7 +89,7 @@ array rotated(const array& x, int64_t dims, bool traditional, std::optional<doub
 
   // The planner computes the angles in the shape that their inputs have.
   Shape space = shape;
-  if (s.device.type == Device::cpu || x.size() > kMaxSizeWithoutTable) {
+  if (s.device.type == Device::cpu || x.shape(0) * x.shape(-2) > kMaxTokensWithoutTable) {
     space[pair_axis] = 1;
     for (int axis = 0; axis < last - 1; ++axis) {
       space[axis] = positions.ndim() == 0 ? 1 : positions.shape()[axis];

@@ -66,7 +66,7 @@ std::vector<array> host_call(HostFunction function, const std::vector<array>& in
   if (output_shapes.empty()) fail(kOp, "'", name, "' has no outputs, so it would never run.");
   return apply_action(kOp, std::make_shared<HostCall>(std::move(function), std::move(name)), inputs,
                       /*row_major_inputs=*/true, output_shapes, output_dtypes, stream,
-                      /*is_host_call=*/true);
+                      ActionKind::host_call);
 }
 
 }  // namespace mlx_like

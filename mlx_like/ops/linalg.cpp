@@ -2,7 +2,9 @@
 
 #include <limits>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/ops/creation.h"
+#include "mlx_like/ops/joining.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/ops/operators.h"
 #include "mlx_like/ops/parts/factors.h"
@@ -140,6 +142,39 @@ array determinant_factors(std::string_view op, const array& a, StreamOrDevice s)
   return multiply(main_diagonal(lu[0], s), pivot_signs(lu, s), s);
 }
 
+/// `x` times 2 to a whole power, which alone may be beyond the dtype.
+array shifted(const array& x, const array& exponent, StreamOrDevice s) {
+  const Dtype dtype = exponent.dtype();
+  const double limit = dtype == float64 ? 1023 : 127;
+  const auto times = [&](const array& a, const array& part) {
+    const array held = clip(part, literal(-limit, dtype), literal(limit, dtype), s);
+    return multiply(a, power(literal(2, dtype), held, s), s);
+  };
+  const array half = floor(multiply(exponent, literal(0.5, dtype), s), s);
+  return times(times(x, half), subtract(exponent, half, s));
+}
+
+/// The product along the last axis. It adds the exponents apart, so only the whole must fit.
+array product_of_any_range(array factors, StreamOrDevice s) {
+  // So many numbers within a factor of √2 of 1 have a product that float32 holds.
+  constexpr int64_t kRun = 128;
+  array exponent = literal(0, float32);
+  while (true) {
+    const array sizes = log2(abs(factors, s), s);
+    const array own = where(isfinite(sizes, s), round(sizes, s), literal(0, sizes.dtype()), s);
+    exponent = add(exponent, sum(own, -1, /*keepdims=*/false, s), s);
+    factors = widened_for_products(shifted(factors, negative(own, s), s), s);
+    const int64_t count = factors.shape(-1);
+    if (count <= kRun) break;
+    Shape spare = factors.shape();
+    spare.back() = round_up(count, kRun) - count;
+    const array whole_runs = concatenate({factors, ones(spare, factors.dtype(), s)}, -1, s);
+    factors = prod(unflatten(whole_runs, -1, {ceil_div(count, kRun), kRun}, s), -1,
+                   /*keepdims=*/false, s);
+  }
+  return shifted(prod(factors, -1, /*keepdims=*/false, s), exponent, s);
+}
+
 }  // namespace
 
 array inv(const array& a, StreamOrDevice s) {
@@ -210,8 +245,7 @@ std::pair<array, array> lu_factor(const array& a, StreamOrDevice s) {
 array det(const array& a, StreamOrDevice s) {
   const array wide = astype(a, accumulator_of(a.dtype()), s);
   const array parts = determinant_factors("det", stop_gradient(wide, s), s);
-  const array widest = widened_for_products(parts, s);
-  array value = astype(prod(widest, -1, /*keepdims=*/false, s), wide.dtype(), s);
+  array value = astype(product_of_any_range(parts, s), wide.dtype(), s);
   if (a.size() > 0) {
     const std::vector axes{-2, -1};
     value = squeeze(as_determinant(expand_dims(value, axes, s), wide, s), axes, s);

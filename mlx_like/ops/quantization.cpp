@@ -101,7 +101,7 @@ array dequantize(const array& w, const array& scales, const std::optional<array>
   codes::check_floating("dequantize", "result", result);
   std::optional<array> factor;
   if (global_scale) factor = divide(squeeze(*global_scale, s), number(codes::kLargestNvfp4), s);
-  return codes::unpack(w, scales, biases, factor, format, result, to_stream(s));
+  return nodes::composed<codes::unpack>(to_stream(s), w, scales, biases, factor, format, result);
 }
 
 array to_fp8(const array& x, StreamOrDevice s) {

@@ -37,7 +37,8 @@ Region region_of(std::string_view op, const Shape& shape, const Shape& start, co
     const int64_t lowest = step > 0 ? 0 : -1;
     const int64_t first = clamped(start[axis], shape[axis], lowest);
     const int64_t distance = clamped(stop[axis], shape[axis], lowest) - first;
-    const int64_t count = distance * direction > 0 ? (distance - direction) / step + 1 : 0;
+    int64_t count = std::max<int64_t>(distance * direction, 0);
+    if (count > 0 && step != direction) count = (distance - direction) / step + 1;
     region.counts.push_back(count);
     region.parameters[axis] = count > 0 ? first : 0;
     // A step that is never taken could overflow a stride.

@@ -21,6 +21,12 @@ double read_timeout() {
 
 }  // namespace
 
+Exchange Exchange::of_faults(int32_t& word) const {
+  word = fault;
+  auto* const memory = reinterpret_cast<std::byte*>(&word);
+  return {has_peer() ? kind : Kind::all_max, int32, 1, memory, memory, peer};
+}
+
 std::string_view name_of(Exchange::Kind kind) {
   constexpr std::string_view kNames[] = {"all_sum",     "all_max", "all_min", "all_gather",
                                          "sum_scatter", "send",    "recv"};

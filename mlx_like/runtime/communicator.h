@@ -11,10 +11,9 @@
 #include <string_view>
 
 #include "mlx_like/base/dtype.h"
+#include "mlx_like/runtime/action.h"
 
 namespace mlx_like {
-
-class Queue;
 
 /// One run of a collective, on row-major memory of the queue's device.
 struct Exchange {
@@ -29,11 +28,28 @@ struct Exchange {
   std::byte* output;
   /// For send and recv.
   int peer;
+  /// This member's rank plus one if a bad index has spoiled its input, and otherwise zero.
+  int32_t fault = 0;
 
   /// Whether it is between two members only.
   bool has_peer() const { return kind == Kind::send || kind == Kind::recv; }
   /// The size of `count` elements.
   size_t bytes() const { return count * size_of(dtype); }
+  /// The exchange that goes with it, and leaves in `word` the greatest fault of its sources.
+  Exchange of_faults(int32_t& word) const;
+};
+
+/// An action that passes bad indices between processes, as kernels pass them between values.
+class ExchangingAction : public Action {
+ public:
+  /// As `run`, which it replaces. It returns the greatest fault of the members that gave an input.
+  virtual int32_t exchange(Queue& queue, std::span<const Tensor> inputs,
+                           std::span<const Tensor> outputs, bool is_spoiled) const = 0;
+  /// With a sound input.
+  void run(Queue& queue, std::span<const Tensor> inputs,
+           std::span<const Tensor> outputs) const final {
+    exchange(queue, inputs, outputs, /*is_spoiled=*/false);
+  }
 };
 
 /// The name of its op.
@@ -46,8 +62,8 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  /// Runs one collective, after the work that the queue holds.
-  virtual void run(Queue& queue, const Exchange& exchange) = 0;
+  /// Runs one collective after the work that the queue holds, and returns the greatest fault.
+  virtual int32_t run(Queue& queue, const Exchange& exchange) = 0;
 
   /// Every member calls it, with the ranks that its new group has here, in their new order.
   virtual std::shared_ptr<Communicator> split(Queue& queue, std::span<const int> members,

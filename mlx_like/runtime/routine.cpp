@@ -24,7 +24,8 @@ std::string_view name_of(Routine routine) {
                                                 "attention_gradients",
                                                 "projection",
                                                 "recurrence",
-                                                "recurrence_gradients"};
+                                                "recurrence_gradients",
+                                                "thin_product"};
   return kNames[static_cast<int>(routine)];
 }
 

@@ -26,6 +26,8 @@ enum class Routine : uint8_t {
   projection,
   recurrence,
   recurrence_gradients,
+  /// Only the planner makes this one, so no node has it.
+  thin_product,
 };
 
 /// For messages and traces.

@@ -70,8 +70,8 @@ enum class Routine : uint8_t;
 /// A routine's options, as `words_of` packs them.
 using Words = SmallVector<int64_t, 2>;
 
-/// Runs a routine (routine.h). The outputs are row-major, aligned to kBufferAlignment, and overlap
-/// no input.
+/// Runs a routine (routine.h). The outputs overlap no input. They are row-major and aligned to
+/// kBufferAlignment, unless its header says otherwise.
 struct RoutineStep {
   /// An input or an output.
   struct Operand {
@@ -95,8 +95,8 @@ struct ProductStep {
   /// write nothing that it touches.
   std::optional<FusedStep> prologue;
   std::vector<RoutineStep> projections;
-  /// Reduces nothing, and has a point for each element of an output, in row-major order. There it
-  /// loads the outputs, which have one shape. It writes nothing that the projections read.
+  /// Loads the outputs, which have one shape, point by point in row-major order, and writes nothing
+  /// that the projections read. It may reduce over a row's gathered products, after the columns.
   std::optional<FusedStep> epilogue;
   /// Whether anything else reads x, or an output. If not, those need never reach memory.
   bool keeps_x = true;

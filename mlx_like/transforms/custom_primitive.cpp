@@ -44,10 +44,10 @@ Arrays add_nodes(const PrimitiveRef& primitive, const Arrays& inputs, const Stre
     dtypes.push_back(output.dtype);
   }
   if (shapes.empty()) fail(primitive->name(), "It has no outputs, so it would never run.");
-  return apply_action(primitive->name(),
-                      std::make_shared<PrimitiveAction>(primitive, stream.device), inputs,
-                      /*row_major_inputs=*/true, shapes, dtypes, stream,
-                      /*is_host_call=*/stream.device.type == Device::cpu);
+  return apply_action(
+      primitive->name(), std::make_shared<PrimitiveAction>(primitive, stream.device), inputs,
+      /*row_major_inputs=*/true, shapes, dtypes, stream,
+      stream.device.type == Device::cpu ? ActionKind::host_call : ActionKind::plain);
 }
 
 [[noreturn]] void lacks_rule(std::string_view rule, const CustomPrimitive& primitive) {

@@ -51,6 +51,8 @@ void bind_lending(nb::module_& m);
 void bind_cuda(nb::module_& m);
 void bind_distributed(nb::module_& m);
 void bind_observing(nb::module_& m);
+void bind_modules(nb::module_& m);
+void install_cycle_breaker();
 
 }  // namespace mlx_like::python
 
@@ -116,4 +118,6 @@ NB_MODULE(core, m) {
   bind_cuda(m);
   bind_distributed(m);
   bind_observing(m);
+  bind_modules(m);
+  install_cycle_breaker();
 }

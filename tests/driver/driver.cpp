@@ -157,6 +157,11 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_S
 // All work is done when it is given.
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int) { return make(stream); }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamQuery(CUstream) {
+  std::printf("query\n");
+  std::fflush(stdout);
+  return CUDA_SUCCESS;
+}
 CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
   return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
 }
@@ -277,6 +282,10 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
 }
 CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
                                 const CUgraphEdgeData*, size_t) {
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID,
+                                       const CUkernelNodeAttrValue*) {
   return CUDA_SUCCESS;
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {

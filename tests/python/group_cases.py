@@ -15,6 +15,7 @@ from pathlib import Path
 
 import mlx_like.core as mx
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlx_like.nn as nn
@@ -348,6 +349,53 @@ def a_fully_sharded_module_gets_its_part_of_the_mean_gradient(group):
     close(norm, mx.sqrt(whole["weight"].square().sum() + whole["bias"].square().sum()))
 
 
+@case
+def a_bad_index_on_one_member_makes_all_skip_the_step(group):
+    def trained(sharded, how, bad_steps):
+        mx.random.seed(0)
+        model = nn.Sequential(nn.Embedding(8, 4), nn.Linear(4, 8))
+        model.apart = mx.ones(4)  # Its gradient depends on no index, and travels first.
+        if sharded:
+            model.layers[1] = nn.fully_shard(model.layers[1])
+        optimizer = optim.Adam(0.1)
+        state = [model.state, optimizer.state]
+
+        def loss_of(ids, labels):
+            return nn.losses.cross_entropy(model(ids), labels).mean() + model.apart.square().sum()
+
+        def step(ids, labels):
+            loss, gradients = nn.value_and_grad(model, loss_of)(ids, labels)
+            optimizer.update(model, nn.average_gradients(gradients, group, all_reduce_size=1))
+            return loss
+
+        run = mx.compile(step, state, state) if how == "compiled" else step
+        for bad in [None, *bad_steps, None]:
+            batch = [[group.rank(), 5], [1, 2]]
+            if bad is not None and group.rank() == group.size() - 1:
+                batch[bad][1] = 99
+            with pytest.raises(IndexError) if bad is not None else contextlib.nullcontext():
+                mx.eval(run(*map(mx.array, batch)), state)
+        return [leaf for _, leaf in tree_flatten(state)]
+
+    for sharded, how in ((False, "plain"), (False, "compiled"), (True, "plain")):
+        for pair in zip(trained(sharded, how, [0, 1]), trained(sharded, how, []), strict=True):
+            assert_array_equal(*pair)
+
+
+@case_with_peers
+def a_bad_index_travels_with_the_values_and_spoils_no_later_collective(group):
+    rank = group.rank()
+    x = mx.ones((2, group.size()))[mx.array(9 * (rank == 1))]
+    results = [op(x) for op in (dist.all_sum, dist.all_max, dist.all_gather, dist.sum_scatter)]
+    results.append(dist.all_sum(results[0] + 1))
+    if rank < 2:
+        results.append(dist.send(x, 0) if rank == 1 else dist.recv_like(x, 1))
+    assert dist.all_sum(mx.array(1)).item() == group.size()
+    for result in results:
+        with pytest.raises(IndexError, match="Index 9" if rank == 1 else "rank 1"):
+            mx.eval(result)
+
+
 def main(backend):
     group = dist.init(strict=True, backend=backend)
     report = {"size": group.size(), "plan": plan_of(dist.all_sum(mx.ones(1)))}
@@ -357,7 +405,7 @@ def main(backend):
         try:
             function(group)
             report[name] = "passed"
-        except Exception:
+        except (Exception, pytest.fail.Exception):
             report[name] = traceback.format_exc()
         (FOLDER / f"{group.rank()}.json").write_text(json.dumps(report))
     mx.eval(dist.all_sum(mx.ones(1)))

@@ -67,6 +67,13 @@ def gated(rows, *, experts=0, bits=4, dtype=mx.bfloat16):
     return mx.sigmoid(product()) * product()
 
 
+def summed_experts(count=8):
+    codes, groups = given(count, 256, 32, dtype=mx.uint32), given(count, 256, 4)
+    chosen = given(count, dtype=mx.uint32) % count
+    rows = mx.gather_qmm(given(count, 1, 256), codes, groups, groups, rhs_indices=chosen)
+    return (rows * given(count, 1, 1)).sum(axis=0)
+
+
 def adapter_gradients(x):
     def down(x, weights):
         return mx.gather_mm(x, weights, rhs_indices=given(len(x), dtype=mx.uint32) % 4)
@@ -98,9 +105,11 @@ FAMILIES = {
     "scan of columns": lambda: mx.cumsum(given(4096, 64, dtype=mx.float32), axis=0),
     "short sort": lambda: mx.argsort(given(64, 32)),
     "long sort": lambda: mx.argsort(given(1 << 17, dtype=mx.int64)),
+    "tally": lambda: mx.sort(given(8, 1 << 15, dtype=mx.bfloat16)),
     "scatter": lambda: given(9999, 8).at[given(9000, dtype=mx.int32)].add(given(9000, 8)),
     "bundle": bundles,
     "packed product of one row": lambda: gated(1),
+    "sum of a token's experts": summed_experts,
     "packed product of two rows": lambda: gated(2),
     "packed product of eight rows": lambda: gated(8, bits=8),
     "packed product of 32 rows": lambda: gated(32),
@@ -137,10 +146,12 @@ SPLIT_FAMILIES = {
     "float32 matmul": lambda: floats(2048, 1024) @ floats(1024, 2048),
     "float32 convolution": lambda: mx.conv1d(floats(1, 30000, 128), floats(256, 7, 128)),
 }
+HOPPER_FAMILIES = {"packed product of 3,000 rows": lambda: gated(3000)}
 
 
 def families_of(architecture):
-    return FAMILIES | (SPLIT_FAMILIES if architecture in SPLIT_CARDS else {})
+    split = SPLIT_FAMILIES if architecture in SPLIT_CARDS else {}
+    return FAMILIES | split | (HOPPER_FAMILIES if architecture == "sm_90" else {})
 
 
 if __name__ == "__main__":

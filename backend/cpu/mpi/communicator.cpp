@@ -38,7 +38,32 @@ class MpiCommunicator final : public Communicator {
   MpiCommunicator(Comm comm, std::vector<int> members)
       : comm_(comm), members_(std::move(members)) {}
 
-  void run(Queue& /*queue*/, const Exchange& exchange) override {
+  int32_t run(Queue& /*queue*/, const Exchange& exchange) override {
+    pass(exchange);
+    int32_t fault = 0;
+    pass(exchange.of_faults(fault));
+    return fault;
+  }
+
+  std::shared_ptr<Communicator> split(Queue& /*queue*/, std::span<const int> members,
+                                      int new_rank) override {
+    // MPI_Comm_split cannot time out, so it is called only once all are known to be there.
+    session_.call("split", members_,
+                  [&](Request* request) { return mpi_.Ibarrier(comm_, request); });
+    Comm part = nullptr;
+    session_.call_briefly("split",
+                          [&] { return mpi_.Comm_split(comm_, members[0], new_rank, &part); });
+    std::vector<int> in_world;
+    for (const int member : members) in_world.push_back(members_[member]);
+    return std::make_shared<MpiCommunicator>(part, std::move(in_world));
+  }
+
+  void skip(std::string_view op) override {
+    session_.stop(concat('[', op, "] It did not run, since its input or its memory had failed."));
+  }
+
+ private:
+  void pass(const Exchange& exchange) {
     if (exchange.has_peer()) return pass_message(exchange);
     const bool reduces = exchange.kind != Kind::all_gather;
     const Dtype wire = reduces && is_half(exchange.dtype) ? float32 : exchange.dtype;
@@ -65,24 +90,6 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
-  std::shared_ptr<Communicator> split(Queue& /*queue*/, std::span<const int> members,
-                                      int new_rank) override {
-    // MPI_Comm_split cannot time out, so it is called only once all are known to be there.
-    session_.call("split", members_,
-                  [&](Request* request) { return mpi_.Ibarrier(comm_, request); });
-    Comm part = nullptr;
-    session_.call_briefly("split",
-                          [&] { return mpi_.Comm_split(comm_, members[0], new_rank, &part); });
-    std::vector<int> in_world;
-    for (const int member : members) in_world.push_back(members_[member]);
-    return std::make_shared<MpiCommunicator>(part, std::move(in_world));
-  }
-
-  void skip(std::string_view op) override {
-    session_.stop(concat('[', op, "] It did not run, since its input or its memory had failed."));
-  }
-
- private:
   int start(Kind kind, Dtype dtype, int count, Request* request) const {
     Datatype word = mpi_.word_of(size_of(dtype));
     if (kind == Kind::all_gather) {

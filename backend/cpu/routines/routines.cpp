@@ -1,7 +1,5 @@
 #include "backend/cpu/routines/routines.h"
 
-#include "mlx_like/runtime/routines/thin_product.h"
-
 namespace mlx_like::cpu {
 
 void run_routine(const RoutineRun& run) {
@@ -25,7 +23,9 @@ void run_routine(const RoutineRun& run) {
     case Routine::attention_gradients:
       return run_attention_gradients(run);
     case Routine::projection:
-      return thin::is_thin(run.step) ? run_thin_product(run) : run_projection(run);
+      return run_projection(run);
+    case Routine::thin_product:
+      return run_thin_product(run);
   }
 }
 

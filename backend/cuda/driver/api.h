@@ -41,6 +41,7 @@ namespace mlx_like::cuda {
   X(cuGraphExecDestroy)                \
   X(cuGraphExecKernelNodeSetParams)    \
   X(cuGraphInstantiateWithFlags)       \
+  X(cuGraphKernelNodeSetAttribute)     \
   X(cuGraphLaunch)                     \
   X(cuGraphRetainUserObject)           \
   X(cuGreenCtxCreate)                  \

@@ -7,6 +7,7 @@
 #include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/binding.h"
 #include "backend/cuda/jit/kernel.h"
+#include "backend/cuda/jit/known_sources.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/source.h"
@@ -130,7 +131,7 @@ class FusedLauncher final : public Launcher {
     auto known = std::find_if(known_.begin(), known_.end(),
                               [&](const Known& other) { return other.variant == variant; });
     if (known == known_.end()) {
-      const std::string source = fused_source(*step_.program, profile_, variant);
+      const std::string source = known_fused_source(step_.program, profile_, variant);
       known = known_.insert(known_.end(), {variant, Kernel::find(gpu_, source)});
     }
     if (known != known_.begin()) std::iter_swap(known, known_.begin());

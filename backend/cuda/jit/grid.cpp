@@ -71,7 +71,7 @@ class RowGrid {
         rows_(shift_up(problem.row_count, variant.rows_per_thread())),
         length_(problem.row_length >>
                 std::countr_zero(static_cast<unsigned>(variant.across ? 1 : variant.width))),
-        team_(power_of_two_from(shift_up(length_, variant.unroll))) {
+        team_(power_of_two_from(ceil_div(length_, int64_t{variant.unroll}))) {
     if (problem.across) {
       spread_across();
     } else {
@@ -90,7 +90,8 @@ class RowGrid {
     int64_t depth = power_of_two_from(spans);
     if (depth * span > kMaxBlockThreads) depth = shift_up(kBlockThreads, span);
     depth = std::clamp(depth, shift_up(kWarpSize, span), kMaxThreadsZ);
-    const int64_t states = span > kWarpSize ? depth * span / kWarpSize * abreast_ : 0;
+    const int64_t at_once = variant_.pairs_reductions(problem_.profile) ? 2 : 1;
+    const int64_t states = span > kWarpSize ? depth * span / kWarpSize * abreast_ * at_once : 0;
     return {.blocks_x = checked_blocks(shift_up(spans, depth)),
             .blocks_y = static_cast<uint32_t>(splits_),
             .threads_x = static_cast<uint32_t>(abreast_),

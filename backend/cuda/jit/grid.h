@@ -15,6 +15,8 @@ struct Grid {
   uint32_t shared_bytes = 0;
   /// As the kernel's __cluster_dims__ declares it.
   uint32_t blocks_in_cluster = 1;
+  /// Whether it has a block for each multiprocessor, which takes half of it (replay.h).
+  bool is_spread = false;
 
   bool is_one_block() const { return blocks_x == 1 && blocks_y == 1 && blocks_z == 1; }
   bool operator==(const Grid&) const = default;

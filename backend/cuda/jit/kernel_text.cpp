@@ -15,6 +15,7 @@ std::string KernelText::source() const {
       "extern \"C\" __global__ void __launch_bounds__(", bounds, ") ", attributes, "\n",
       kKernelName, "(const __grid_constant__ ", parameters, " p, const Order order) {\n",
       "  begin(order);\n",
+      holds_next_back ? "" : "  let_next_start(order);\n",
       early,
       "  const InOrder in_order(order);\n",
       body,

@@ -27,6 +27,8 @@ struct KernelText {
   /// more here, call `await_earlier(order)` first.
   std::string early = {};
   std::string body;
+  /// Whether it calls `let_next_start` itself, so that the next kernel does not start at once.
+  bool holds_next_back = false;
 };
 
 /// As kernels write it.

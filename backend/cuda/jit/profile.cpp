@@ -23,6 +23,14 @@ int cost_of(const Instruction& instruction) {
   return is_long ? 64 : 16;
 }
 
+bool is_costly(const Instruction& instruction) {
+  return instruction.code == Code::apply && cost_of(instruction) > 1;
+}
+
+bool needs_many_registers(const Instruction& instruction) {
+  return instruction.code == Code::apply && instruction.op == Op::erfc;
+}
+
 }  // namespace
 
 Profile::Profile(const Program& program)
@@ -48,6 +56,10 @@ Profile::Profile(const Program& program)
       ++reduction_count;
     }
   }
+  has_lean_costly_ops = std::ranges::none_of(code, needs_many_registers) &&
+                        std::ranges::any_of(code, [](const Instruction& instruction) {
+                          return !instruction.per_row && is_costly(instruction);
+                        });
   std::vector<bool> is_loaded(code.size());
   for (const Pass& pass : passes_of(program)) {
     if (!pass.sweep.empty()) ++sweep_count;

@@ -36,6 +36,8 @@ struct Profile {
   /// Roughly the machine instructions for one element, in all sweeps, and with none repeated.
   int cost = 0;
   int held_cost = 0;
+  /// Whether it has a costly op, such as an exponential, and none that needs many registers.
+  bool has_lean_costly_ops = false;
 
   bool reduces() const { return kept_rank > 0; }
   /// Blocks can share a row only if nothing sweeps it again.

@@ -9,6 +9,8 @@
 namespace mlx_like::cuda {
 namespace {
 
+constexpr uint32_t kMuchSharedMemory = 16 << 10;
+
 /// Graphs that await destruction. The driver lets one that is running finish first.
 class RetiredGraphs {
  public:
@@ -76,6 +78,12 @@ void Replay::add(const Kernel& kernel, const Grid& grid, std::span<const uint64_
   node.changed = true;
 }
 
+uint32_t Replay::shared_bytes_to_spread() const {
+  if (added_ > 0 && nodes_[added_ - 1].grid.is_spread) return 0;
+  // Each block takes 1 KiB more than it asks for.
+  return target_.gpu.card().shared_bytes_per_multiprocessor / 2 - 768;
+}
+
 void Replay::launch(CUstream stream) {
   settle_orders();
   if (added_ != built_count_) build();
@@ -137,8 +145,27 @@ void Replay::build() {
     node.changed = false;
     previous = node.handle;
   }
+  share_one_carveout();
   check(driver().cuGraphInstantiateWithFlags(&executable_, graph_, 0), "cuGraphInstantiate");
   built_count_ = added_;
+}
+
+// A multiprocessor must be idle to move memory between its cache and its shared memory, so kernels
+// overlap only if they want the same of each. Those with many small blocks need the cache more.
+void Replay::share_one_carveout() {
+  const auto nodes = std::span(nodes_).first(added_);
+  if (std::ranges::none_of(nodes, [](const Node& node) { return node.grid.is_spread; })) return;
+  CUkernelNodeAttrValue value{};
+  value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
+  for (const Node& node : nodes) {
+    const Grid& grid = node.grid;
+    const int64_t blocks = int64_t{grid.blocks_x} * grid.blocks_y * grid.blocks_z;
+    if (blocks > int64_t{4} * target_.multiprocessors && grid.shared_bytes < kMuchSharedMemory)
+      continue;
+    check(driver().cuGraphKernelNodeSetAttribute(
+              node.handle, CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, &value),
+          "cuGraphKernelNodeSetAttribute");
+  }
 }
 
 void Replay::link(CUgraphNode from, CUgraphNode to) const {

@@ -36,6 +36,10 @@ class Replay {
     overlaps_next_ = false;
   }
   size_t size() const { return added_; }
+  /// The shared memory that a spread grid must ask for if it comes next. The card puts blocks
+  /// wherever they fit. So the first of a run of such grids asks for more than half, and then each
+  /// of the others finds one place on each multiprocessor.
+  uint32_t shared_bytes_to_spread() const;
   void launch(CUstream stream);
   /// Launches the run's kernels without the graph, which stays as it is.
   void launch_singly(CUstream stream) const;
@@ -56,6 +60,7 @@ class Replay {
   CUDA_KERNEL_NODE_PARAMS params_of(Node& node, Addresses& addresses) const;
   void link(CUgraphNode from, CUgraphNode to) const;
   void settle_orders();
+  void share_one_carveout();
   void build();
   void retire();
 

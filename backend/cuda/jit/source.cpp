@@ -1,6 +1,7 @@
 #include "backend/cuda/jit/source.h"
 
 #include <algorithm>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -68,6 +69,39 @@ class BodyWriter {
     return passes();
   }
 
+  /// Of an embedded program: what it can fetch at once, with all that this takes.
+  std::string first_loads() {
+    if (embedding_->starts_with_weights) {
+      write_loads([&](uint16_t slot) { return profile_.operands[slot].is_late; });
+      return std::exchange(text_, {});
+    }
+    const auto inputs_of = [&](size_t i) {
+      return std::span(code_[i].inputs).first(code_[i].input_count);
+    };
+    std::vector<bool> is_late(code_.size());
+    for (size_t i = 0; i < code_.size(); ++i) {
+      const bool is_replaced =
+          code_[i].code == Code::load && !embedding_->loads[code_[i].slot].empty();
+      is_late[i] =
+          is_replaced || code_[i].code == Code::reduce ||
+          std::ranges::any_of(inputs_of(i), [&](uint16_t input) { return is_late[input]; });
+    }
+    for (size_t i = code_.size(); i-- > 0;) {
+      if ((code_[i].code == Code::load || code_[i].code == Code::gather) && !is_late[i])
+        is_written_[i] = true;
+      if (!is_written_[i]) continue;
+      for (const uint16_t input : inputs_of(i)) is_written_[input] = true;
+    }
+    for (const bool plain_loads : {true, false}) {
+      for (size_t i = 0; i < code_.size(); ++i) {
+        in_sweep_ = !code_[i].per_row;
+        if (is_written_[i] && (code_[i].code == Code::load) == plain_loads) write(i);
+      }
+    }
+    in_sweep_ = false;
+    return std::exchange(text_, {});
+  }
+
  private:
   template <class... Parts>
   void line(const Parts&... parts) {
@@ -79,7 +113,7 @@ class BodyWriter {
   void write_loads(const Chosen& is_chosen) {
     in_sweep_ = true;
     for (size_t i = 0; i < code_.size(); ++i) {
-      if (code_[i].code != Code::load || !is_chosen(code_[i].slot)) continue;
+      if (code_[i].code != Code::load || is_written_[i] || !is_chosen(code_[i].slot)) continue;
       write(i);
       is_written_[i] = true;
     }
@@ -87,7 +121,9 @@ class BodyWriter {
   }
 
   void write(const Pass& pass) {
-    for (const uint16_t i : pass.before) write(i);
+    for (const uint16_t i : pass.before) {
+      if (!is_written_[i]) write(i);
+    }
     if (pass.sweep.empty()) return;
 
     std::vector<uint16_t> reductions;
@@ -100,7 +136,12 @@ class BodyWriter {
     }
     write_sweep(pass.sweep);
     for (size_t n = 0; n < reductions.size(); ++n) {
-      line("team.finish(r", reductions[n], ", ", n, ");");
+      if (n + 1 < reductions.size() && variant_.pairs_reductions(profile_)) {
+        line("finish_both(team, r", reductions[n], ", r", reductions[n + 1], ");");
+        ++n;
+      } else {
+        line("team.finish(r", reductions[n], ", ", n, ");");
+      }
     }
     if (variant_.can_split_rows(profile_)) line("if (p.frame.stage == Stage::partial) return;");
     for (const uint16_t i : reductions) line("const auto v", i, " = r", i, ".result();");
@@ -131,9 +172,18 @@ class BodyWriter {
     return "sweep_row<Variant>(p, {}, share_of_grid<Variant::Index>(), ";
   }
 
+  bool sums_products(const Instruction& sum) const {
+    if (sum.code != Code::reduce || sum.reduction != Reduction::sum) return false;
+    const Instruction& term = code_[sum.inputs[0]];
+    return term.code == Code::apply && term.op == Op::multiply && term.dtype == float32 &&
+           !term.per_row;
+  }
+
   void write(uint16_t i) {
     const Instruction& instruction = code_[i];
-    if (instruction.code == Code::reduce) {
+    if (sums_products(instruction)) {
+      line('r', i, ".add_products(at, ", inputs(code_[instruction.inputs[0]]), ");");
+    } else if (instruction.code == Code::reduce) {
       line('r', i, ".add(at, ", inputs(instruction), ");");
     } else if (instruction.code == Code::store) {
       const std::string call = concat("store<", layout(instruction), ">(", place(instruction), ", ",
@@ -235,7 +285,7 @@ std::string fused_source(const Program& program, const Profile& profile, const V
   return KernelText{.header = profile.reduces() ? "fused/rows.cuh" : "fused/transpose.cuh",
                     .declarations = concat("struct Variant {\n",
                                            variant_members(program, profile, variant), "};\n"),
-                    .bounds = "kMaxBlockThreads, 1",
+                    .bounds = concat("kMaxBlockThreads, ", resident_blocks(profile, variant)),
                     .parameters = variant.is_batched ? "BatchParameters<Variant::Parameters>"
                                                      : "Variant::Parameters",
                     .early = writer.early(),
@@ -266,7 +316,8 @@ std::string piece_source(const Program& program, const Profile& profile, const V
 EmbeddedSource embedded_source(const Program& program, const Profile& profile,
                                const Variant& variant, const Embedding& embedding) {
   BodyWriter writer(program, profile, variant, &embedding);
-  return {variant_members(program, profile, variant), writer.warming(), writer.held_body()};
+  return {variant_members(program, profile, variant), writer.warming(), writer.first_loads(),
+          writer.held_body()};
 }
 
 }  // namespace mlx_like::cuda

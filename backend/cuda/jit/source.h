@@ -24,6 +24,9 @@ struct Embedding {
   std::vector<std::string> loads;
   /// The destinations to which a store goes (kernels/fused/tile.cuh).
   std::vector<std::vector<std::string>> stores;
+  /// Whether its first loads are only those that are likely to be weights, as a norm's are.
+  /// Otherwise they are all that need no reduction, and nothing that is replaced.
+  bool starts_with_weights = false;
 };
 
 /// The text of a program with an `embedded_variant`. It works on the tile `at`, and if it reduces,
@@ -33,6 +36,8 @@ struct EmbeddedSource {
   std::string variant;
   /// Calls `warm_operand` for each load.
   std::string warming;
+  /// Its first loads, and all the rest.
+  std::string loads;
   std::string body;
 };
 

@@ -24,6 +24,8 @@ constexpr int kMaxStateBytes = 64;
 constexpr int kMaxVectorCost = 1024;
 constexpr int kMaxUnrolledCost = 512;
 constexpr int kMaxRowCost = 1536;
+constexpr int kMaxShortCost = 96;
+constexpr int kMaxLightCost = 28;
 constexpr int64_t kMaxHeldRows = 32768;
 constexpr int64_t kManyRows = 2048;
 constexpr int kMaxWarpUnroll = 8;
@@ -208,6 +210,16 @@ int unroll_for(const Profile& profile, int width, int cost, int max_cost) {
   return unroll;
 }
 
+/// Whether a short program sweeps a few dense vectors of halves once.
+bool is_short_sweep_of_halves(const Profile& profile, const Variant& variant) {
+  const auto moved = std::ranges::count_if(profile.operands, &Profile::Operand::moves_data);
+  const bool is_dense = !variant.has_edges && variant.transpose_axis < 0 && profile.rank <= 2 &&
+                        std::popcount(variant.contiguous | variant.broadcast) >= moved;
+  return is_dense && variant.width == kVectorBytes / 2 && profile.sweep_count <= 1 &&
+         profile.cost <= kMaxShortCost &&
+         variant.unroll * registers_for(profile, variant.width) <= kMaxRegistersInFlight / 2;
+}
+
 bool can_hold_row(const Problem& problem, const Variant& variant) {
   return variant.width > 1 && !variant.across &&
          (!variant.has_edges || is_long_enough_for_edges(problem, variant));
@@ -215,6 +227,25 @@ bool can_hold_row(const Problem& problem, const Variant& variant) {
 
 bool fits_team(const Problem& problem, int unroll, int width) {
   return problem.row_length / width <= int64_t{kMaxBlockThreads} * unroll;
+}
+
+/// Whether all rows share an operand, as a norm's do its weight. Their length then hardly varies.
+bool has_weights(const Problem& problem) {
+  for (size_t slot = 0; slot < problem.profile.operands.size(); ++slot) {
+    bool is_shared = problem.profile.operands[slot].moves_data();
+    for (int axis = 0; axis < problem.profile.kept_rank; ++axis)
+      is_shared &= problem.stride(slot, axis) == 0;
+    if (is_shared) return true;
+  }
+  return false;
+}
+
+/// A team is a power of two, so a quarter of it would idle in a row of 768 or 3,072 elements.
+bool has_rows_of_threes(const Problem& problem, const Variant& variant) {
+  const int64_t team = problem.row_length / (3 * variant.width);
+  return problem.row_count >= kManyRows && team * 3 * variant.width == problem.row_length &&
+         team >= kWarpSize && std::has_single_bit(static_cast<uint64_t>(team)) &&
+         !variant.has_edges;
 }
 
 /// Makes a team hold its row, if that fits. Very many rows that are swept once go faster in a loop.
@@ -226,7 +257,9 @@ void hold_row(const Problem& problem, Variant& variant) {
     return;
   }
   variant.holds_row = true;
-  variant.unroll = unroll;
+  const bool takes_three = profile.sweep_count > 1 && unroll > 1 && has_weights(problem) &&
+                           has_rows_of_threes(problem, variant);
+  variant.unroll = takes_three ? 3 : unroll;
   for (size_t slot = 0; profile.sweep_count == 1 && slot < profile.operands.size(); ++slot) {
     const Profile::Operand& operand = profile.operands[slot];
     if (operand.use == Code::load && operand.swept &&
@@ -323,6 +356,18 @@ Variant choose_variant(const Problem& problem) {
   }
   variant.wide = needs_wide_indices(problem);
   return variant;
+}
+
+int resident_blocks(const Profile& profile, const Variant& variant) {
+  if (variant.holds_row) {
+    // Edges take a centred norm just past the registers of two blocks, which it has no need of.
+    const bool is_light = profile.sweep_count > 2 && profile.held_cost <= kMaxLightCost;
+    return variant.has_edges && is_light ? 2 : 1;
+  }
+  // The assembler interleaves a costly op's lanes, until too few threads fit to fill the memory's
+  // pipes.
+  if (!profile.has_lean_costly_ops || !is_short_sweep_of_halves(profile, variant)) return 1;
+  return profile.rank == 1 && profile.cost <= kMaxShortCost / 3 ? 3 : 2;
 }
 
 SmallVector<Variant, 3> variants_of_other_sizes(const Problem& problem) {

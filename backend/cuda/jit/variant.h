@@ -89,10 +89,18 @@ struct Variant {
     return profile.can_split_rows() && !holds_row && !is_piece;
   }
 
+  /// Whether a team merges two reductions of a sweep at once.
+  bool pairs_reductions(const Profile& profile) const {
+    return profile.reduction_count > 1 && !across && !can_split_rows(profile);
+  }
+
   bool operator==(const Variant&) const = default;
 };
 
 Variant choose_variant(const Problem& problem);
+
+/// The full blocks that a multiprocessor must have registers for.
+int resident_blocks(const Profile& profile, const Variant& variant);
 
 bool is_small_problem(const Problem& problem);
 /// The variant that the problem gets if it is small.

@@ -1,5 +1,6 @@
 #include "backend/cuda/routines/recurrence_chunks.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "backend/cuda/driver/device.h"
@@ -61,12 +62,14 @@ size_t ChunkedRecurrence::scratch_bytes(const RoutineRun& routine) {
   return sizes.factors + (is_forward ? 0 : 2 * sizes.states + 4 * sizes.updates);
 }
 
-ChunkedRecurrence::ChunkedRecurrence(Gpu& gpu, const RoutineStep& step) {
+ChunkedRecurrence::ChunkedRecurrence(Gpu& gpu, int multiprocessors, const RoutineStep& step)
+    : multiprocessors_(multiprocessors) {
   const auto options = options_from<RecurrenceOptions>(step.options);
   warps_ = std::gcd(options.value_width / kWarpRows, kMostWarps);
   const uint32_t stage_bytes = chunk_stage_bytes(options.key_width, warps_ * kWarpRows);
   const uint32_t stages = 3 * stage_bytes <= gpu.shared_bytes_per_block() ? 3 : 2;
   shared_bytes_ = stages * stage_bytes;
+  lone_bytes_ = std::max(shared_bytes_, gpu.shared_bytes_per_multiprocessor() / 2);
 
   const auto find = [&](std::string_view file, int warps, const char* parameters,
                         const char* body) {
@@ -103,10 +106,12 @@ void ChunkedRecurrence::launch(const Launch& launch, const RecurrenceRun& run) c
                            .threads_x = kMostWarps * kWarpSize},
                           chunked);
   const int64_t warps = run.batch() * run.heads() * (run.options.value_width / kWarpRows);
-  const Grid grid{.blocks_x = checked_blocks(warps / warps_),
-                  .blocks_y = gradients_ ? 2U : 1U,
-                  .threads_x = static_cast<uint32_t>(warps_ * kWarpSize),
-                  .shared_bytes = shared_bytes_};
+  Grid grid{.blocks_x = checked_blocks(warps / warps_),
+            .blocks_y = gradients_ ? 2U : 1U,
+            .threads_x = static_cast<uint32_t>(warps_ * kWarpSize),
+            .shared_bytes = shared_bytes_};
+  // Blocks that start while the kernel before still runs would crowd where it first makes room.
+  if (int64_t{grid.blocks_x} * grid.blocks_y <= multiprocessors_) grid.shared_bytes = lone_bytes_;
   if (!gradients_) return sweep_->launch_with(launch, grid, chunked);
 
   const ChunkGradientsParameters parameters = gradients_parameters(run, chunked);

@@ -17,13 +17,15 @@ class ChunkedRecurrence {
   static size_t scratch_bytes(const RoutineRun& routine);
 
   /// For a step of either routine.
-  ChunkedRecurrence(Gpu& gpu, const RoutineStep& step);
+  ChunkedRecurrence(Gpu& gpu, int multiprocessors, const RoutineStep& step);
 
   void launch(const Launch& launch, const RecurrenceRun& run) const;
 
  private:
+  const int multiprocessors_;
   int warps_;
-  uint32_t shared_bytes_;
+  /// What a block of the sweep needs, and what keeps a second one off its multiprocessor.
+  uint32_t shared_bytes_, lone_bytes_;
   std::shared_ptr<Kernel> factoring_, sweep_, gradients_;
 };
 

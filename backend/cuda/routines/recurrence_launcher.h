@@ -11,7 +11,10 @@ template <class TokenKernels>
 class RecurrenceLauncher final : public Launcher {
  public:
   RecurrenceLauncher(const Target& target, const RoutineStep& step)
-      : gpu_(target.gpu), step_(step), by_tokens_(target.gpu, step) {}
+      : gpu_(target.gpu),
+        multiprocessors_(target.multiprocessors),
+        step_(step),
+        by_tokens_(target.gpu, step) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     const RoutineRun routine(step_, arguments);
@@ -23,7 +26,7 @@ class RecurrenceLauncher final : public Launcher {
     if (!is_chunked(arguments)) {
       by_tokens_.warm(arguments[step_.inputs[RecurrenceRun::kValues].shape[1]]);
     } else if (!chunked_) {
-      chunked_.emplace(gpu_, step_);
+      chunked_.emplace(gpu_, multiprocessors_, step_);
     }
   }
 
@@ -47,6 +50,7 @@ class RecurrenceLauncher final : public Launcher {
   }
 
   Gpu& gpu_;
+  const int multiprocessors_;
   const RoutineStep& step_;
   TokenKernels by_tokens_;
   std::optional<ChunkedRecurrence> chunked_;

@@ -14,6 +14,7 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep&
 std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep& step);
 
 std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step);
+std::unique_ptr<Launcher> make_thin_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_factorisation_launcher(const Target& target,
                                                       const RoutineStep& step);
 std::unique_ptr<Launcher> make_fourier_launcher(const Target& target, const RoutineStep& step);

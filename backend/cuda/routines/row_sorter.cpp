@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "mlx_like/base/integers.h"
 
@@ -12,6 +13,9 @@ namespace {
 constexpr int64_t kCountedComparisons = 1 << 11;
 /// One block sorts a row of this length in the time that a merge takes.
 constexpr int64_t kMaxUnmergedRow = 2048;
+/// A tally has few blocks for each row, and each of them goes through all its keys.
+constexpr int64_t kMinTalliedRows = 8;
+constexpr int64_t kMinTalliedRow = 2 * kTalliedKeys;
 
 static_assert(RowSorter::kMaxMerged <= kMaxMergedTiles * max_radix_items(8) * kRadixThreads);
 
@@ -51,8 +55,11 @@ void RowSorter::warm(Rows rows) {
     case Method::merging:
       find(tiles_, SortKernel::tiles);
       return find(merge_, SortKernel::merge);
+    // Both, so that a batch may change its size.
     case Method::passes:
+    case Method::tally:
       if (!passes_) passes_.emplace(target_, dtype_, results_);
+      if (may_tally(rows.length)) find(tally_, SortKernel::tally);
   }
 }
 
@@ -85,6 +92,12 @@ void RowSorter::launch(const Launch& launch, const RowSortParameters& all) {
       return sort_by_merging(launch, all);
     case Method::passes:
       return passes_->launch(launch, all, size_);
+    case Method::tally:
+      return tally_->launch_with(launch,
+                                 {.blocks_x = checked_blocks(rows.count * kTallyBlocks),
+                                  .threads_x = kTallyThreads,
+                                  .shared_bytes = kTalliedKeys * sizeof(uint32_t)},
+                                 all);
   }
 }
 
@@ -112,7 +125,13 @@ RowSorter::Method RowSorter::method_for(Rows rows) const {
     return is_small ? Method::counting : Method::network;
   }
   if (rows.length > kMaxUnmergedRow && rows.total() <= kMaxMerged) return Method::merging;
+  if (rows.count >= kMinTalliedRows && may_tally(rows.length)) return Method::tally;
   return rows.length <= max_radix_items(size_) * kRadixThreads ? Method::in_block : Method::passes;
+}
+
+bool RowSorter::may_tally(int64_t length) const {
+  return size_ == 2 && !results_.positions && length >= kMinTalliedRow &&
+         length <= std::numeric_limits<int32_t>::max();
 }
 
 void RowSorter::sort_by_merging(const Launch& launch, const RowSortParameters& all) {

@@ -25,9 +25,10 @@ class RowSorter {
   void launch(const Launch& launch, const RowSortParameters& all);
 
  private:
-  enum class Method : uint8_t { counting, network, in_block, merging, passes };
+  enum class Method : uint8_t { counting, network, in_block, merging, passes, tally };
 
   Method method_for(Rows rows) const;
+  bool may_tally(int64_t length) const;
   void speculate(std::initializer_list<SortKernel> kernels);
   void watch_size(Rows rows);
   void sort_by_merging(const Launch& launch, const RowSortParameters& all);
@@ -37,7 +38,7 @@ class RowSorter {
   const Dtype dtype_;
   const int size_;
   const SortResults results_;
-  std::shared_ptr<Kernel> counting_, network_, in_block_, tiles_, merge_;
+  std::shared_ptr<Kernel> counting_, network_, in_block_, tiles_, merge_, tally_;
   std::optional<RadixSorter> passes_;
   SizeWatch counts_, lengths_;
 };

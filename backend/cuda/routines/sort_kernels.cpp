@@ -31,6 +31,7 @@ constexpr Entry kEntries[] = {
     {"merge", "merge_tiles", "kMaxMergedTiles * kWarpSize, 4", "MergeParameters", false},
     {"radix_sort", "count_digits", kRadixBounds, "HistogramParameters", false},
     {"radix_sort", "sort_by_digit", kRadixBounds, "RadixPassParameters", true},
+    {"tally", "sort_by_tally", "kTallyThreads, 1", "RowSortParameters", false},
     {"select", "select_from_tile", kRadixBounds, "SelectParameters", false},
     {"others", "list_others", "kOthersThreads", "OthersParameters", true},
     {"search", "search", "kSearchThreads", "SearchParameters", true},

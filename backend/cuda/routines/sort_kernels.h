@@ -34,6 +34,7 @@ enum class SortKernel : uint8_t {
   merge,
   histogram,
   pass,  ///< flag
+  tally,
   select,
   others,  ///< flag
   search,  ///< flag

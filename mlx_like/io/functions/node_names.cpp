@@ -149,6 +149,8 @@ void name_routine(const RoutineUse& use, NamedNode& named) {
                        {"selection", word(kSelections, product.selection)}};
       return;
     }
+    case Routine::thin_product:
+      return;
   }
 }
 

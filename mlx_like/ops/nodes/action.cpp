@@ -13,7 +13,7 @@ std::vector<array> apply_action(std::string_view op, std::shared_ptr<const Actio
                                 const std::vector<array>& inputs, bool row_major_inputs,
                                 const std::vector<Shape>& output_shapes,
                                 const std::vector<Dtype>& output_dtypes, StreamOrDevice s,
-                                bool is_host_call) {
+                                ActionKind kind) {
   if (output_shapes.size() != output_dtypes.size()) {
     fail(op, "There are ", output_shapes.size(), " output shapes, but ", output_dtypes.size(),
          " output dtypes.");
@@ -36,8 +36,9 @@ std::vector<array> apply_action(std::string_view op, std::shared_ptr<const Actio
         element_count(output_shapes[i]) * static_cast<int64_t>(size_of(output_dtypes[i])));
   }
 
-  const NodeRef all = make_node(primitives::action, {std::max<int64_t>(bytes, 1)}, uint8, stream,
-                                std::move(nodes), {row_major_inputs ? 1 : 0, is_host_call ? 1 : 0});
+  const NodeRef all =
+      make_node(primitives::action, {std::max<int64_t>(bytes, 1)}, uint8, stream, std::move(nodes),
+                {row_major_inputs ? 1 : 0, static_cast<int64_t>(kind)});
   all->action = bound;
   std::vector<array> outputs;
   for (size_t i = 0; i < output_shapes.size(); ++i) {

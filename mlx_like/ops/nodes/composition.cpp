@@ -1,9 +1,9 @@
 #include "mlx_like/ops/nodes/composition.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "mlx_like/base/error.h"
-#include "mlx_like/base/hash.h"
 #include "mlx_like/graph/function_call.h"
 
 namespace mlx_like::nodes {
@@ -14,9 +14,15 @@ constexpr size_t kMaxRecordings = 512;
 
 struct KeyHash {
   size_t operator()(const Composition::Key& key) const {
-    Hasher hasher;
-    for (const uint64_t word : key) hasher.add(word);
-    return hasher.value();
+    uint64_t polynomial = 0;
+    for (const uint64_t word : key) polynomial = polynomial * 1'000'003 + word;
+    return polynomial;
+  }
+};
+
+struct KeysEqual {
+  bool operator()(const Composition::Key& a, const Composition::Key& b) const {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
   }
 };
 
@@ -26,7 +32,7 @@ thread_local bool builds_in_full = false;
 struct Recordings {
   ~Recordings() { builds_in_full = true; }
 
-  std::unordered_map<Composition::Key, RecordedGraph, KeyHash> by_key;
+  std::unordered_map<Composition::Key, RecordedGraph, KeyHash, KeysEqual> by_key;
 };
 
 thread_local Recordings recordings;
@@ -41,14 +47,15 @@ Composition::Composition(uintptr_t op, const Stream& stream) : stream_(stream), 
 void Composition::add(const array& operand) {
   key_.push_back(operand.shape().size() << 8 | static_cast<uint64_t>(operand.dtype()));
   key_.append(operand.shape().begin(), operand.shape().end());
-  arguments_.push_back(operand.node());
+  arguments_.push_back(operand.node().get());
 }
 
 bool Composition::may_replay() const { return !builds_in_full && may_call(arguments_, stream_); }
 
 Inputs Composition::replay() const {
-  const auto found = recordings.by_key.find(key_);
-  if (found == recordings.by_key.end()) return {};
+  const auto& known = recordings.by_key;
+  const auto found = known.find(key_);
+  if (found == known.end()) return {};
   return found->second.replay(arguments_, {&stream_, 1});
 }
 

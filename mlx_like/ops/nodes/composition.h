@@ -69,7 +69,8 @@ class Composition {
  private:
   const Stream& stream_;
   Key key_;
-  SmallVector<NodeRef, 8> arguments_;
+  /// The operands keep them alive.
+  SmallVector<Node*, 8> arguments_;
 };
 
 /// `kBuild(operands..., stream)`, which gives an array or a vector of them. What that builds may

@@ -16,7 +16,7 @@ Dtype result_dtype(std::string_view op, Op function, Dtype dtype) {
   return row.result_dtype(dtype);
 }
 
-NodeRef converted(const array& a, Dtype dtype, Stream stream) {
+NodeRef converted(const array& a, Dtype dtype, const Stream& stream) {
   return a.dtype() == dtype ? a.node() : astype(a, dtype, stream).node();
 }
 
@@ -52,17 +52,17 @@ array positions(int64_t count, int64_t largest, StreamOrDevice s) {
 
 array apply(std::string_view op, Op function, Dtype dtype, const array& a, StreamOrDevice s) {
   const Dtype result = result_dtype(op, function, dtype);
-  const Stream stream = to_stream(s);
+  Stream stream = to_stream(s);
   Inputs inputs;
   inputs.push_back(converted(a, dtype, stream));
-  return array(make_node(primitives::elementwise, a.shape(), result, stream, std::move(inputs),
-                         {static_cast<int64_t>(function)}));
+  return array(make_node(primitives::elementwise, a.shape(), result, std::move(stream),
+                         std::move(inputs), {static_cast<int64_t>(function)}));
 }
 
 array apply(std::string_view op, Op function, Dtype dtype, const array& a, const array& b,
             StreamOrDevice s) {
   const Dtype result = result_dtype(op, function, dtype);
-  const Stream stream = to_stream(s);
+  Stream stream = to_stream(s);
   for (const array* operand : {&a, &b}) {
     if (!needs_wider_dtype(function, dtype, *operand)) continue;
     return astype(apply(op, function, dtype_to_hold(*operand), a, b, stream), result, stream);
@@ -71,7 +71,8 @@ array apply(std::string_view op, Op function, Dtype dtype, const array& a, const
   inputs.push_back(converted(a, dtype, stream));
   inputs.push_back(converted(b, dtype, stream));
   return array(make_node(primitives::elementwise, broadcast_shapes(op, a.shape(), b.shape()),
-                         result, stream, std::move(inputs), {static_cast<int64_t>(function)}));
+                         result, std::move(stream), std::move(inputs),
+                         {static_cast<int64_t>(function)}));
 }
 
 array reduce(Reduction reduction, const array& a, AxisMask axes, Dtype dtype, StreamOrDevice s) {
@@ -153,7 +154,9 @@ array slice_axis(const array& a, int axis, int64_t first, int64_t last, StreamOr
   if (last - first == a.shape()[axis]) return unchanged(a);
   Shape shape = a.shape();
   shape[axis] = last - first;
-  Integers parameters(shape.size(), 0);
+  Integers parameters;
+  parameters.reserve(2 * shape.size());
+  parameters.resize(shape.size(), 0);
   parameters.resize(2 * shape.size(), 1);
   if (last > first) parameters[axis] = first;
   return array(make_node(primitives::slice, std::move(shape), a.dtype(), to_stream(s), inputs_of(a),

@@ -59,7 +59,7 @@ std::vector<array> RoutineUse::apply(StreamOrDevice s) const {
     const array& x = input.value;
     const bool needs_truth = x.dtype() == bool_ && routine != Routine::attention &&
                              routine != Routine::attention_gradients;
-    nodes.push_back((needs_truth ? logical_or(x, x, s) : x).node());
+    nodes.push_back(needs_truth ? logical_or(x, x, s).node() : x.node());
   }
   for (const Output& output : outputs) check_operand(routine, output.shape);
   Integers attributes{std::bit_cast<int64_t>(form)};

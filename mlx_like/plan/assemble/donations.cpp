@@ -7,16 +7,37 @@ namespace {
 
 using Code = Instruction::Code;
 
-/// The instructions that a store's value comes from.
-std::vector<bool> sources_of(const Program& program, size_t store) {
-  std::vector<bool> is_source(store + 1);
-  is_source[store] = true;
-  for (size_t i = store + 1; i-- > 0;) {
+/// The instructions that a value comes from: at its own point, or else anywhere in the row.
+std::vector<bool> sources_of(const Program& program, size_t value, bool at_own_point) {
+  std::vector<bool> is_source(program.instructions.size());
+  is_source[value] = true;
+  for (size_t i = value + 1; i-- > 0;) {
     const Instruction& instruction = program.instructions[i];
+    if (at_own_point && instruction.per_row) is_source[i] = false;
     for (int n = 0; is_source[i] && n < instruction.input_count; ++n)
       is_source[instruction.inputs[n]] = true;
   }
   return is_source;
+}
+
+/// Whether a program that reduces has no use for what it loads once it has begun the store: that is
+/// all that its last sweep is for. A backend may sweep a row twice side by side and drop one
+/// outcome, so no index may come from the load either.
+bool is_done_with(const Program& program, size_t load, size_t store) {
+  const std::vector<Instruction>& code = program.instructions;
+  std::vector<Pass> passes = passes_of(program);
+  if (passes.back().sweep.empty()) passes.pop_back();
+  const std::vector<uint16_t>& last = passes.back().sweep;
+  const auto is_other_outcome = [&](size_t i) {
+    return i != store && (code[i].code == Code::store || code[i].code == Code::reduce);
+  };
+  if (std::ranges::count(last, store) == 0 || std::ranges::any_of(last, is_other_outcome))
+    return false;
+  for (size_t i = load; i < code.size(); ++i) {
+    const bool indexes = code[i].code == Code::index || code[i].code == Code::gather;
+    if (indexes && sources_of(program, i, /*at_own_point=*/false)[load]) return false;
+  }
+  return true;
 }
 
 class DonationFinder {
@@ -34,8 +55,7 @@ class DonationFinder {
 
   void search(uint32_t step, std::vector<Donation>& found) const {
     const auto* fused = std::get_if<FusedStep>(&segment_.steps[step]);
-    // A row may be swept again after a part of it has been stored.
-    if (fused == nullptr || fused->program->reduced_rank != 0) return;
+    if (fused == nullptr) return;
     const std::vector<Instruction>& code = fused->program->instructions;
     for (size_t i = 0; i < code.size(); ++i) {
       const Instruction& store = code[i];
@@ -43,13 +63,15 @@ class DonationFinder {
       const uint32_t heir = fused->operands[store.slot].buffer;
       if (!can_inherit(heir, step)) continue;
       // No compiler moves a load past a store that needs its value, whatever their types.
-      const std::vector<bool> is_source = sources_of(*fused->program, i);
+      const std::vector<bool> is_source = sources_of(*fused->program, i, /*at_own_point=*/true);
       for (size_t j = 0; j < i; ++j) {
         const Instruction& load = code[j];
         if (!is_source[j] || load.code != Code::load || size_of(load.dtype) != size_of(store.dtype))
           continue;
         const uint32_t donor = fused->operands[load.slot].buffer;
-        if (can_donate(donor, step)) found.push_back({donor, heir, step, load.slot, store.slot});
+        if (can_donate(donor, step) &&
+            (fused->program->reduced_rank == 0 || is_done_with(*fused->program, j, i)))
+          found.push_back({donor, heir, step, load.slot, store.slot});
       }
     }
   }

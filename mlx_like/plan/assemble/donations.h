@@ -1,4 +1,4 @@
-// Lets an elementwise kernel store a result over an input that nobody needs afterwards.
+// Lets a fused kernel store a result over an input that nobody needs afterwards.
 //
 // A plan lists where its steps allow that. Whether anyone else holds the input is left to each run,
 // so one plan serves both cases.

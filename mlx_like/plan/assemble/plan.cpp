@@ -8,11 +8,13 @@
 #include "mlx_like/plan/assemble/segments.h"
 #include "mlx_like/plan/assemble/stream_overlap.h"
 #include "mlx_like/plan/assemble/update_order.h"
+#include "mlx_like/plan/assemble/weight_copies.h"
 #include "mlx_like/plan/chunks/row_chunks.h"
 #include "mlx_like/plan/loops/plan_loops.h"
 #include "mlx_like/plan/lower/epilogues.h"
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/lower/packed_keys.h"
+#include "mlx_like/plan/passes/joined_outputs.h"
 #include "mlx_like/plan/passes/narrow_stores.h"
 #include "mlx_like/plan/passes/product_fusion.h"
 #include "mlx_like/plan/passes/recompute.h"
@@ -29,6 +31,7 @@ struct Usage {
   bool is_result = false;
   bool is_status_word = false;
   std::optional<Device> writer;
+  size_t writing_segment = 0;
   int writes = 0;
   bool is_written_by_action = false;
   bool wanted_on_cpu = false;
@@ -54,6 +57,8 @@ class Assembler {
       if (!reads_commits) plan_.rematerialized = rematerialize(draft_, steps_, allocated_);
       for (size_t id = bytes.size(); id < draft_.buffers.size(); ++id)
         bytes.push_back(draft_.symbols.peek(draft_.buffers[id].bytes));
+      if (!reads_commits && plan_.rematerialized.values.empty())
+        copy_weights_first(draft_, steps_, bytes);
       try_order(reads_commits, [&] { overlap_streams(steps_, bytes); });
       const auto is_awaited = static_cast<Sym>(walk_.parameters.size() - 1);
       try_order(reads_commits, [&] { order_updates(draft_, steps_, bytes, is_awaited); });
@@ -83,7 +88,7 @@ class Assembler {
       plan_.results.push_back(std::move(result));
     }
     for (PlannedCheck check : draft_.checks) {
-      check.stage = static_cast<uint32_t>(usages_[check.word].segment.value());
+      check.stage = static_cast<uint32_t>(usages_[check.word].writing_segment);
       check.word = slot_of(check.word);
       plan_.checks.push_back(check);
     }
@@ -121,6 +126,7 @@ class Assembler {
       use_thin_products(draft);
       recompute_instead_of_loading(draft);
       narrow_stores(draft);
+      join_outputs_in_place(draft);
     }
     std::vector<PlacedStep> steps = emit(draft);
     settle_checks(draft, steps);
@@ -176,6 +182,7 @@ class Assembler {
         (device.type == Device::cpu ? usage.wanted_on_cpu : usage.wanted_on_gpu) = true;
       } else {
         usage.writer = device;
+        usage.writing_segment = segment;
         ++usage.writes;
         usage.is_written_by_action |= std::holds_alternative<ActionStep>(placed.step);
       }

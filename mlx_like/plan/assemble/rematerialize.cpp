@@ -135,7 +135,7 @@ class Rematerializer {
     for (size_t step = 0; step < first_.steps.size(); ++step) {
       const Work& work = first_.steps[step].step;
       const auto* routine = std::get_if<RoutineStep>(std::get_if<Step>(&work));
-      const bool is_thin = routine != nullptr && thin::is_thin(*routine);
+      const bool is_thin = routine != nullptr && routine->routine == Routine::thin_product;
       for_each_access(work, [&](const Access& access, Use use) {
         Facts& facts = facts_[access.buffer];
         const DraftBuffer& buffer = draft_.buffers[access.buffer];

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "mlx_like/graph/action_kind.h"
+
 namespace mlx_like::plan {
 namespace {
 
@@ -24,9 +26,9 @@ struct Touches {
   }
 };
 
+/// An exchange with other processes counts as one.
 bool is_host_call(const Walk::Entry& entry) {
-  return !entry.is(Walk::kLeaf) && entry.node->primitive == &primitives::action &&
-         entry.node->attributes[1] != 0;
+  return !entry.is(Walk::kLeaf) && action_kind_of(*entry.node) != ActionKind::plain;
 }
 
 /// For each commit, the step of its last host call.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "mlx_like/runtime/routines/thin_product.h"
+#include "mlx_like/runtime/routine.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -50,7 +50,7 @@ double cost_of(const Draft& draft, const Step& step) {
     return std::max(traffic, cost_of_products(count, matmul->dtype));
   }
   const auto* routine = std::get_if<RoutineStep>(&step);
-  if (routine == nullptr || thin::is_thin(*routine)) return traffic;
+  if (routine == nullptr || routine->routine == Routine::thin_product) return traffic;
   if (routine->routine != Routine::projection) return traffic * kRoutineSlowdown;
   const RoutineStep::Operand& x = routine->inputs[0];
   const double count =

@@ -272,7 +272,8 @@ std::optional<RowChain> start_of_chain(const Graph& graph, ItemId id) {
     return {};
   const Sym itemsize = symbols.constant(static_cast<int64_t>(size_of(item.node->dtype)));
   const Sym bytes = symbols.multiply(symbols.product(shape), itemsize);
-  if (!graph.can_split(rows, bytes, 2, symbols.constant(kMinChunkBytes))) return {};
+  // Its bytes matter only if it turns out to start a chain, so they take no guard yet.
+  if (symbols.less(rows, symbols.constant(2 * kMinChunkRows))) return {};
   return RowChain{.rows = rows, .bytes = bytes};
 }
 

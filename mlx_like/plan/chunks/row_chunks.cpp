@@ -16,6 +16,9 @@ using Role = RowOperand::Role;
 /// the last chunk few more rows than the others.
 constexpr int64_t kTileRows = 128;
 constexpr int64_t kMaxExtraRows = 512;
+/// A second attribute keeps the pieces of a concatenation in kernels of their own. Otherwise the
+/// plan would depend on whether the last chunk happens to be as long as the others.
+constexpr int64_t kPiecesApart = 1;
 
 /// The new list of items, which takes the old ones in any order that puts inputs first.
 class Rewriter {
@@ -60,11 +63,12 @@ class Rewriter {
     return static_cast<ItemId>(graph_.items.size() - 1);
   }
 
-  void keep(ItemId id) {
-    if (new_ids_[id]) return;
+  /// Only transposes are ever missing among its inputs.
+  ItemId keep(ItemId id) {  // NOLINT(misc-no-recursion)
+    if (const std::optional<ItemId> kept = new_ids_[id]) return *kept;
     Item item = old_[id];
-    for (ItemId& input : item.inputs) input = new_ids_[input].value();
-    new_ids_[id] = append(std::move(item));
+    for (ItemId& input : item.inputs) input = keep(input);
+    return new_ids_[id].emplace(append(std::move(item)));
   }
 
   /// It belongs to the same node of the walk as the present member.
@@ -112,7 +116,11 @@ class Rewriter {
   }
 
   void write(const RowChain& chain) {
-    for (const ItemId id : chain.needed_early) keep(id);
+    // A transpose waits for its reader. By then a product may have stored the weights that it
+    // views.
+    for (const ItemId id : chain.needed_early) {
+      if (old_[id].node->primitive != &primitives::transpose) keep(id);
+    }
     chain_ = &chain;
     add_entries();
     const int64_t count = chain.chunk_count;
@@ -143,7 +151,7 @@ class Rewriter {
       ItemId whole = parts[id][0];
       if (form.kind != RowForm::Kind::sum) {
         const ItemId joined = add(primitives::concatenate, member_->node->dtype, parts[id],
-                                  {static_cast<int64_t>(form.axis)});
+                                  {static_cast<int64_t>(form.axis), kPiecesApart});
         whole = view(primitives::reshape, joined, shapes_[id]);
       }
       graph_.items[whole].flags = member_->flags;
@@ -213,7 +221,7 @@ class Rewriter {
   }
 
   ItemId input_for_chunk(ItemId input, const RowOperand& operand) {
-    if (!is_entry(input, operand)) return new_ids_[input].value();
+    if (!is_entry(input, operand)) return keep(input);
     Entry& entry = entry_for(input, operand);
     if (entry.in_chunk) return *entry.in_chunk;
     Syms shape = operand.shape;
@@ -231,7 +239,7 @@ class Rewriter {
              symbols_.equal(entry.operand->shape, operand.shape);
     });
     if (known != entries_.end()) return *known;
-    ItemId all = new_ids_[input].value();
+    ItemId all = keep(input);
     if (operand.role == Role::rows) {
       all = view(primitives::reshape, view(primitives::broadcast, all, operand.shape),
                  with_rows(operand.shape, operand.axis, chain_->rows));

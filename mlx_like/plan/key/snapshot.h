@@ -6,17 +6,17 @@
 
 namespace mlx_like::plan {
 
-/// A walk over private copies of another walk's nodes. It can be planned without the scheduling
-/// lock, whatever other threads do to the originals, but not launched: its leaves have no contents.
+/// Private copies of a walk's nodes. They can be planned without the scheduling lock, whatever
+/// other threads do to the originals, but not launched: the leaves have no contents.
 class Snapshot {
  public:
   /// Needs the scheduling lock.
-  explicit Snapshot(Walk original);
+  Snapshot(const Walk& walk, const Walk::Pause& pause);
 
-  const Walk& walk() const { return walk_; }
+  /// The same walk over the copies. It reads no original, and so needs no lock.
+  Walk over_copies(Walk walk) const;
 
  private:
-  Walk walk_;
   std::vector<NodeRef> copies_;
 };
 

@@ -18,7 +18,8 @@ uint64_t hash_of(const Formulas::Entry& entry) {
 
 }  // namespace
 
-Symbols::Symbols(std::vector<int64_t> parameters) : values_(std::move(parameters)) {
+Symbols::Symbols(std::vector<int64_t> parameters)
+    : values_(std::move(parameters)), is_long_(values_.size()) {
   formulas_.input_count = values_.size();
   zero_ = constant(0);
   one_ = constant(1);
@@ -78,6 +79,11 @@ bool Symbols::is_multiple(Sym a, int64_t power_of_two) {
 }
 
 Sym Symbols::extent(Sym a) {
+  if (is_parameter(a) && peek(a) > 1) {
+    if (!is_long_[a]) formulas_.guards.push_back({Formulas::Comparison::less, true, one_, a});
+    is_long_[a] = true;
+    return a;
+  }
   if (less(one_, a)) return a;
   return equal(a, one_) ? one_ : zero_;
 }

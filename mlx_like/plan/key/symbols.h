@@ -71,6 +71,8 @@ class Symbols {
   /// Symbols, and places in the formulas' guards.
   IdTable defined_;
   IdTable asked_;
+  /// By parameter: whether a guard says that it is more than 1. Nearly all extents come by that.
+  std::vector<bool> is_long_;
   Sym zero_;
   Sym one_;
 };

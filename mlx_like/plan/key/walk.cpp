@@ -1,7 +1,11 @@
 #include "mlx_like/plan/key/walk.h"
 
+#include <algorithm>
+#include <list>
+
 #include "mlx_like/base/prefetch.h"
 #include "mlx_like/graph/contents.h"
+#include "mlx_like/graph/found_nodes.h"
 #include "mlx_like/graph/function_call.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/runtime/spill/pressure.h"
@@ -15,6 +19,23 @@ using Kind = Primitive::Kind;
 constexpr uint64_t kLiteralInput = uint64_t{1} << 63;
 /// Where an entry's flags lie in its first word.
 constexpr int kFlagsShift = 16;
+/// A step follows an edge, or finishes a node or an entry.
+constexpr size_t kStepsToFirstPause = 8192;
+constexpr size_t kStepsBetweenPauses = 2048;
+/// A walk that pauses makes room for this many, since moving long lists would hold up others too.
+constexpr size_t kEntriesOfLongWalk = size_t{1} << 18;
+
+struct Aside {
+  const Walk* walk;
+  bool is_stale = false;
+  /// The places of its leaves whose `walk_index` is now another walk's.
+  std::vector<uint32_t> displaced = {};
+};
+
+/// Under the scheduling lock. It is never destroyed, and a forked child may still read it.
+std::list<Aside>* walks_aside = nullptr;
+
+bool has_walks_aside() { return walks_aside != nullptr && !walks_aside->empty(); }
 
 const Contents* contents_of(const Node& node) {
   return node.contents.load(std::memory_order_relaxed);
@@ -39,25 +60,32 @@ bool can_overwrite(const Node& leaf, const Node& updater) {
 
 }  // namespace
 
-void Walk::run(std::span<Node* const> roots, Destination destination) {
+void Walk::run(std::span<Node* const> roots, Destination destination, const Pause& pause) {
   entries.clear();
   leaves.clear();
+  held.clear();
   shared_calls.clear();
+  donatable_leaves_.clear();
   structure.clear();
   parameters.clear();
   oldest_trace = TransformScope::oldest_active();
   debug_mode = debug::mode();
   operation_count_ = 0;
-  has_work_ = has_contiguous_ = false;
+  steps_to_pause_ = kStepsToFirstPause;
+  has_work_ = has_contiguous_ = has_listed_nodes_ = false;
   for (Node* root : roots) {
     if (root->is_literal()) continue;
-    visit(root);
+    visit(root, pause);
     entries[root->walk_index].flags |= destination == Destination::host ? kHeld | kForHost : kHeld;
   }
   if (!has_work_) return;
-  for (Entry& entry : entries) {
+  for (uint32_t place = 0; place < entries.size(); ++place) {
+    Entry& entry = entries[place];
+    if (--steps_to_pause_ == 0) take_pause(pause);
     if (entry.references > entry.edges) entry.flags |= kHeld;
     if (entry.is(kLeaf)) encode_leaf(entry);
+    if (entry.is(kDonatable)) donatable_leaves_.push_back(place);
+    if (entry.is(kHeld)) held.push_back(place);
     structure[entry.first_word] |= uint64_t{entry.flags} << kFlagsShift;
   }
   parameters.push_back(1);
@@ -70,10 +98,61 @@ bool Walk::visited(const Node& node) const {
   return node.walk_index < entries.size() && entries[node.walk_index].node == &node;
 }
 
-void Walk::visit(Node* root) {
+bool Walk::set_aside(const std::function<void()>& meanwhile) {
+  if (walks_aside == nullptr) walks_aside = new std::list<Aside>;
+  const uint64_t found_before = found_nodes_kept;
+  const auto listed = walks_aside->insert(walks_aside->end(), Aside{this});
+  try {
+    meanwhile();
+  } catch (...) {
+    walks_aside->erase(listed);
+    throw;
+  }
+  const Aside aside = std::move(*listed);
+  walks_aside->erase(listed);
+  // A trace that has ended will not come back for the nodes that were to keep their inputs for it.
+  if (aside.is_stale || found_nodes_kept != found_before ||
+      TransformScope::oldest_active() > oldest_trace) {
+    return false;
+  }
+  for (const uint32_t place : aside.displaced) {
+    tell_walks_aside(*entries[place].node);
+    entries[place].node->walk_index = place;
+  }
+  return std::ranges::all_of(donatable_leaves_, [this](uint32_t place) {
+    return can_overwrite(*entries[place].node, *entries[place].updater);
+  });
+}
+
+void Walk::tell_walks_aside(const Node& node) {
+  const uint32_t index = node.walk_index;
+  for (Aside& aside : *walks_aside) {
+    const Walk& walk = *aside.walk;
+    if (!walk.visited(node)) {
+      aside.is_stale |= index < walk.stack_.size() && walk.stack_[index].node == &node;
+    } else if (walk.entries[index].is(kLeaf)) {
+      aside.displaced.push_back(index);
+    } else {
+      aside.is_stale = true;
+    }
+  }
+}
+
+void Walk::take_pause(const Pause& pause) {
+  steps_to_pause_ = kStepsBetweenPauses;
+  if (pause) pause();
+}
+
+void Walk::visit(Node* root, const Pause& pause) {
   stack_.clear();
   if (!visited(*root)) enter(root);
   while (!stack_.empty()) {
+    if (--steps_to_pause_ == 0) {
+      entries.reserve(kEntriesOfLongWalk);
+      structure.reserve(8 * kEntriesOfLongWalk);
+      stack_.reserve(kEntriesOfLongWalk);
+      take_pause(pause);
+    }
     Frame& frame = stack_.back();
     if (frame.next_input < frame.node->inputs.size()) {
       Node* input = frame.node->inputs[frame.next_input++].get();
@@ -86,7 +165,9 @@ void Walk::visit(Node* root) {
 }
 
 void Walk::enter(Node* node) {
+  if (has_walks_aside()) tell_walks_aside(*node);
   if (contents_of(*node) != nullptr) return finish(node);
+  node->walk_index = static_cast<uint32_t>(stack_.size());
   for (const NodeRef& input : node->inputs) prefetch(*input);
   prefetch(node->attributes.data(), sizeof(int64_t));
   prefetch(node->parameters.data(), sizeof(int64_t));
@@ -97,7 +178,6 @@ void Walk::finish(Node* node) {
   node->walk_index = static_cast<uint32_t>(entries.size());
   Entry& entry = entries.emplace_back(node, contents_of(*node));
   entry.references = node->references.load(std::memory_order_acquire);
-  entry.has_user_objects = node->action || node->rules;
   entry.first_word = static_cast<uint32_t>(structure.size());
   structure.push_back(static_cast<uint64_t>(node->dtype) | node->shape.size() << 8);
   if (entry.contents != nullptr) {
@@ -106,9 +186,11 @@ void Walk::finish(Node* node) {
     prefetch(*entry.contents);
     return;
   }
+  entry.has_user_objects = node->action || node->rules;
   encode(entry);
   const Kind kind = node->primitive->kind;
   has_work_ = true;
+  has_listed_nodes_ |= node->is_listed;
   has_contiguous_ |= kind == Kind::contiguous;
   if (node->trace >= oldest_trace) return;
   if ((kind == Kind::slice_update || kind == Kind::scatter) && !node->inputs[1]->is_literal()) {
@@ -140,12 +222,13 @@ void Walk::encode(Entry& entry) {
 }
 
 void Walk::encode_function(const Node& call, const GraphFunction& function) {
-  structure.push_back(function.structure_id());
+  const FunctionStructure& form = function.structure();
+  structure.push_back(form.id());
   parameters.insert(parameters.end(), function.parameters().begin(), function.parameters().end());
-  operation_count_ += function.body().operations.size();
-  has_contiguous_ |= function.has_contiguous();
-  if (function.results().size() > 1) shared_calls.push_back(call.walk_index);
-  for (const uint32_t place : function.updated_inputs()) {
+  operation_count_ += function.size();
+  has_contiguous_ |= form.has_contiguous();
+  if (form.results().size() > 1) shared_calls.push_back(call.walk_index);
+  for (const uint32_t place : form.updated_inputs()) {
     const Node& target = *call.inputs[place];
     if (!target.is_literal()) entries[target.walk_index].updater = &call;
   }

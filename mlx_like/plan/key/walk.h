@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -53,8 +54,10 @@ struct Walk {
   /// A large graph does not fit the cache, so an entry has all that a plan's run asks of most
   /// nodes.
   std::vector<Entry> entries;
-  /// The places of the leaves, and of the function calls that have several results.
+  /// The places of the leaves, of the pending nodes that are held, and of the function calls that
+  /// have several results.
   std::vector<uint32_t> leaves;
+  std::vector<uint32_t> held;
   std::vector<uint32_t> shared_calls;
   std::vector<uint64_t> structure;
   /// The entries', and last whether the caller waits for the roots, which `run` takes for true.
@@ -65,11 +68,23 @@ struct Walk {
   /// It bounds what one kernel may touch.
   size_t gpu_limit = 0;
 
+  /// A long pass over a graph calls it about ten times in a millisecond. It may set the walk aside,
+  /// and must throw if that leaves the walk stale.
+  using Pause = std::function<void()>;
+
   /// Replaces the last walk, and reuses its memory.
-  void run(std::span<Node* const> roots, Destination destination);
+  void run(std::span<Node* const> roots, Destination destination, const Pause& pause = {});
+
+  /// Runs `meanwhile`, which may release the scheduling lock and take it again. Other walks may
+  /// then share this one's leaves. But if one meets a pending node that this one has met, or if
+  /// anything else happens that this one cannot have allowed for, it is stale: the result is false,
+  /// and its nodes may be gone.
+  [[nodiscard]] bool set_aside(const std::function<void()>& meanwhile);
 
   bool is_debugged() const { return debug_mode != debug::Mode::off; }
   bool has_work() const { return has_work_; }
+  /// Whether a pending node is in the list of graph/live_nodes.h.
+  bool has_listed_nodes() const { return has_listed_nodes_; }
   /// Its entries and its functions' operations, by which a plan takes its time.
   size_t size() const { return entries.size() + operation_count_; }
   bool visited(const Node& node) const;
@@ -80,17 +95,25 @@ struct Walk {
     uint32_t next_input;
   };
 
-  void visit(Node* root);
+  /// Comes before this walk overwrites the node's `walk_index`.
+  static void tell_walks_aside(const Node& node);
+
+  void visit(Node* root, const Pause& pause);
+  void take_pause(const Pause& pause);
   void enter(Node* node);
   void finish(Node* node);
   void encode(Entry& entry);
   void encode_function(const Node& call, const GraphFunction& function);
   void encode_leaf(Entry& entry);
 
+  /// The `walk_index` of a node on it is its depth.
   std::vector<Frame> stack_;
+  std::vector<uint32_t> donatable_leaves_;
+  size_t steps_to_pause_ = 0;
   size_t operation_count_ = 0;
   bool has_work_ = false;
   bool has_contiguous_ = false;
+  bool has_listed_nodes_ = false;
 };
 
 }  // namespace mlx_like::plan

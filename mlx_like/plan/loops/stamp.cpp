@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/plan/loops/step_fields.h"
-#include "mlx_like/plan/lower/index_bounds.h"
+#include "mlx_like/plan/lower/index_checks.h"
 #include "mlx_like/runtime/host/interrupts.h"
 
 namespace mlx_like::plan {

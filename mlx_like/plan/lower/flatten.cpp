@@ -33,6 +33,9 @@ class Flattener {
   Flattener(Symbols& symbols, Ancestry& ancestry) : symbols_(symbols), ancestry_(ancestry) {}
 
   FlatGraph run(const Walk& walk) {
+    // Literals and the bodies of calls add to it.
+    graph_.items.reserve(2 * walk.size());
+    ancestry_.values.reserve(2 * walk.size());
     for (const Walk::Entry& entry : walk.entries) {
       InterruptWatch::poll();
       ancestry_.of_entry.push_back(entry.is(Walk::kLeaf) ? add_leaf(entry) : add_pending(entry));
@@ -91,16 +94,17 @@ class Flattener {
 
   ItemId add_function(const Walk::Entry& entry, const FunctionCall& call) {
     const GraphFunction& function = *call.function;
+    const FunctionStructure& structure = function.structure();
     Sym next = entry.first_parameter;
     const auto inputs = inputs_of(call, next + static_cast<Sym>(function.parameters().size()));
-    std::vector<ItemId> arguments(function.body().argument_count);
-    for (size_t i = 0; i < inputs.size(); ++i) arguments[function.used_arguments()[i]] = inputs[i];
+    std::vector<ItemId> arguments(function.argument_count());
+    for (size_t i = 0; i < inputs.size(); ++i) arguments[structure.used_arguments()[i]] = inputs[i];
 
     std::vector<ItemId> operations;
     for (NodeRef& node : operations_of(call)) {
       InterruptWatch::poll();
       Item item{node.get(), origin(), 0, {}, take(next, own_parameter_count(*node))};
-      for (const auto [table, index] : function.body().operations[operations.size()].inputs) {
+      for (const auto [table, index] : function.operation(operations.size()).inputs) {
         const Node* input = node->inputs[item.inputs.size()].get();
         item.inputs.push_back(table == GraphFunction::kArguments ? arguments[index]
                               : table == GraphFunction::kOperations
@@ -110,9 +114,9 @@ class Flattener {
       operations.push_back(add(std::move(item)));
       graph_.bodies.push_back(std::move(node));
     }
-    if (function.results().size() == 1) return adopt(operations[function.results()[0]], entry);
+    if (structure.results().size() == 1) return adopt(operations[structure.results()[0]], entry);
     std::vector<ItemId>& results = results_[origin()];
-    for (const uint32_t result : function.results()) results.push_back(operations[result]);
+    for (const uint32_t result : structure.results()) results.push_back(operations[result]);
     return results[0];
   }
 
@@ -126,7 +130,8 @@ class Flattener {
                                 static_cast<uint32_t>(ancestry_.inputs.size()),
                                 static_cast<uint32_t>(item.inputs.size())});
     ancestry_.inputs.insert(ancestry_.inputs.end(), item.inputs.begin(), item.inputs.end());
-    if (!item.is(Walk::kLeaf) && item.node->primitive == &primitives::witnessed)
+    const Primitive* pending = item.is(Walk::kLeaf) ? nullptr : item.node->primitive;
+    if (pending == &primitives::witnessed || pending == &primitives::with_slope_of)
       item.inputs.pop_back();
     for (const ItemId input : item.inputs) ++graph_.items[input].uses;
     return graph_.items.emplace_back(std::move(item)).position;

@@ -71,6 +71,43 @@ bool have_same_rows(Symbols& symbols, const Kernel& a, const Kernel& b) {
   return a.reduced == b.reduced && symbols.equal(a.space, b.space);
 }
 
+/// The order in which the guest's first axes would read the store as the host's rows write it, if
+/// they read it transposed.
+std::optional<AxisMap> order_of_rows(const Kernel& host, const Layout& store, const Layout& load) {
+  const auto kept = static_cast<size_t>(std::countr_zero(host.reduced));
+  if (kept >= load.strides.size() ||
+      !std::is_permutation(store.strides.begin(), store.strides.begin() + kept,
+                           load.strides.begin())) {
+    return {};
+  }
+  AxisMap axes = trailing_axes(load.strides.size(), load.strides.size());
+  std::ranges::sort(axes.begin(), axes.begin() + kept, {}, [&](int axis) {
+    return std::pair(std::ranges::find(store.strides, load.strides[axis]), axis);
+  });
+  return std::ranges::is_sorted(axes) ? std::nullopt : std::optional(axes);
+}
+
+/// Lets the guest take whole rows in the host's order, as heads that are normalised and then
+/// transposed need.
+void follow_rows(Draft& draft, const Kernel& host, Kernel& guest) {
+  if (host.reduced == 0 || std::countr_zero(host.reduced) < 2 || guest.reduced != 0 ||
+      !row_extents(host)) {
+    return;
+  }
+  Store& own = guest.stores[0];
+  for (const ExprId id : draft.expressions.parts({own.value})) {
+    const Expr& part = draft.expressions[id];
+    const auto store = std::ranges::find(host.stores, part.buffer, &Store::buffer);
+    if (part.code != Expr::Code::load || store == host.stores.end()) continue;
+    if (const std::optional<AxisMap> axes = order_of_rows(host, store->layout, part.layout)) {
+      guest.space = pick(guest.space, *axes, draft.symbols.one());
+      own.layout.strides = pick(own.layout.strides, *axes, draft.symbols.zero());
+      own.value = draft.expressions.viewed(own.value, *axes, draft.symbols.zero());
+    }
+    return;
+  }
+}
+
 /// Makes the two sweep one space, point for point.
 bool align_points(Draft& draft, Kernel& host, Kernel& guest) {
   Symbols& symbols = draft.symbols;
@@ -200,6 +237,7 @@ bool fuse(Draft& draft, Kernel& host, const Kernel& guest, FusionKind fusion_kin
     return false;
   Kernel fused = host;
   Kernel moved = guest;
+  follow_rows(draft, fused, moved);
   const bool sweeps = align_points(draft, fused, moved);
   if (!sweeps && !align_with_rows(draft, fused, moved)) return false;
 

@@ -13,10 +13,10 @@ enum class FusionKind : uint8_t {
 /// Moves the one store of `guest` into `host`, an earlier kernel, and says whether that was
 /// possible.
 ///
-/// A sibling must sweep and reduce the same space. A producer may also be a reshape away, or have a
-/// row for each of the guest's points. That is how a chain with several outputs, a reduction with
-/// its epilogue, several reductions over one row, and a result with its copy into a slice each
-/// become one kernel.
+/// A sibling must sweep and reduce the same space. A producer may also be a reshape away, or have
+/// its rows in another order, or have a row for each of the guest's points. That is how a chain
+/// with several outputs, a reduction with its epilogue, several reductions over one row, and a
+/// result with its copy into a slice each become one kernel.
 bool fuse(Draft& draft, Kernel& host, const Kernel& guest, FusionKind fusion_kind);
 
 /// In the units of Cost::size.

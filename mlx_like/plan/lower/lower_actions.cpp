@@ -1,5 +1,7 @@
+#include "mlx_like/graph/action_kind.h"
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/lower/short_convolution.h"
+#include "mlx_like/runtime/tasks/index_status.h"
 
 namespace mlx_like::plan {
 
@@ -21,6 +23,11 @@ Value lower_action(const Lowering& l) {
   const BufferId out = l.draft.new_buffer(shape, uint8);
   step.out = {out, l.symbols.zero(), {}};
   l.draft.add_step(l.stream, std::move(step));
+  if (action_kind_of(l.node) == ActionKind::exchange) {
+    // The output only says which step makes the check. Its task has the word.
+    l.draft.checks.push_back({l.item.origin, l.item.position, out,
+                              l.symbols.constant(IndexCheck::kOfMembers), "distributed"});
+  }
   return l.whole(out, shape);
 }
 

@@ -36,7 +36,6 @@ std::optional<Value> CommitLowering::lower(const Item& item) {
 
 void CommitLowering::note_defined(ItemId id) {
   if (copies_.empty()) return;
-  if (has_unchecked_indices(id)) unchecked_.push_back(id);
   const auto copy = copies_.find(id);
   const std::optional<Stream>& stream = values_[id].stream;
   if (copy == copies_.end() || !stream) return;
@@ -51,10 +50,6 @@ void CommitLowering::finish() {
     while (check.indices && is_whole_view(items_[*check.indices]))
       check.indices = items_[*check.indices].inputs[0];
   }
-}
-
-bool CommitLowering::has_unchecked_indices(ItemId id) {
-  return values_.has_uses_left(id) && draft_.expressions.cost({values_[id].expr}).has_index;
 }
 
 Value CommitLowering::copy_of(ItemId id, const Stream& stream) {
@@ -91,10 +86,6 @@ Value CommitLowering::lower_tentative(const Item& item) {
 }
 
 Value CommitLowering::lower_commit(const Item& item) {
-  // A rollback follows the checks before its commit, so none may wait for a kernel that reads it.
-  for (const ItemId id : std::exchange(unchecked_, {})) {
-    if (has_unchecked_indices(id)) values_.in_memory(id, item.node->stream);
-  }
   Commit commit{item.position, {}};
   for (const ItemId input : item.inputs) {
     const auto found = rollbacks_.extract(items_[input].node);

@@ -21,7 +21,6 @@ class CommitLowering {
   void finish();
 
  private:
-  bool has_unchecked_indices(ItemId id);
   Value copy_of(ItemId id, const Stream& stream);
   Value lower_tentative(const Item& item);
   Value lower_commit(const Item& item);
@@ -33,8 +32,6 @@ class CommitLowering {
   std::unordered_map<ItemId, std::optional<Value>> copies_;
   /// By the tentative node, until its commit.
   std::unordered_map<const Node*, Rollback> rollbacks_;
-  /// The items since the last commit whose indices no step had checked when they were defined.
-  std::vector<ItemId> unchecked_;
 };
 
 }  // namespace mlx_like::plan

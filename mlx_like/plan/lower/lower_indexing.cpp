@@ -1,4 +1,4 @@
-#include "mlx_like/plan/lower/index_bounds.h"
+#include "mlx_like/plan/lower/index_checks.h"
 #include "mlx_like/plan/lower/lowering.h"
 
 namespace mlx_like::plan {
@@ -151,11 +151,13 @@ Value lower_concatenate(const Lowering& l) {
   l.draft.buffers[buffer].is_written_in_parts = true;
   Syms starts(shape.size(), symbols.zero());
   const Syms steps(shape.size(), symbols.one());
+  // The parts of plan/chunks stay apart.
+  const Writes writes = l.node.attributes.size() > 1 ? Writes::update : Writes::piece;
   for (size_t i = 0; i < l.item.inputs.size(); ++i) {
     const ItemId input = l.item.inputs[i];
     starts[axis] = places[i];
     if (!l.values.is_empty(l.values[input].shape))
-      store_slice(l, input, buffer, shape, starts, steps, Writes::piece);
+      store_slice(l, input, buffer, shape, starts, steps, writes);
   }
   return l.whole(buffer, shape);
 }

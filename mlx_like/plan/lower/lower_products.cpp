@@ -5,8 +5,7 @@
 namespace mlx_like::plan {
 namespace {
 
-/// Up to here a GPU's own kernels beat BLAS. They do not share one column's sum among blocks.
-constexpr int64_t kMaxProjectedRows = 32;
+/// Up to here a GPU's own kernels beat BLAS for few rows.
 constexpr int64_t kMaxProjectedDepth = 32768;
 /// A smaller matrix times one vector goes faster as a sum of products.
 constexpr int64_t kMinProjectedColumns = 128;
@@ -108,7 +107,7 @@ bool has_whole_vectors(Symbols& symbols, const MatmulStep& step) {
 bool has_few_rows(Symbols& symbols, const MatmulStep& step) {
   return is_half(step.dtype) && step.b.strides[0] == symbols.one() &&
          has_whole_vectors(symbols, step) &&
-         !symbols.less(symbols.constant(kMaxProjectedRows), step.m) &&
+         !symbols.less(symbols.constant(projection::kFewRows), step.m) &&
          !symbols.less(symbols.constant(kMaxProjectedDepth), step.k);
 }
 

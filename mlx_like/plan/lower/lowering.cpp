@@ -4,6 +4,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/plan/lower/debugging.h"
+#include "mlx_like/plan/lower/index_checks.h"
 #include "mlx_like/plan/lower/lower_commits.h"
 
 namespace mlx_like::plan {
@@ -96,6 +97,7 @@ void lower(const std::vector<Item>& items, Draft& draft, debug::Mode debug_mode,
            const std::function<void(const Value&)>& note) {
   Values values(draft, items);
   CommitLowering commits(draft, values, items);
+  AwaitedChecks checks(draft, values, items);
   for (ItemId id = 0; id < items.size(); ++id) {
     const Item& item = items[id];
     const Node& node = *item.node;
@@ -106,11 +108,13 @@ void lower(const std::vector<Item>& items, Draft& draft, debug::Mode debug_mode,
       draft.node = item.origin;
       if (is_computed) debugged.emplace(l, items, debug_mode);
     }
+    checks.prepare_for(item);
     std::optional<Value> of_commit = commits.lower(item);
     Value value = of_commit ? std::move(*of_commit) : lower_item(l);
     if (is_computed) value.stream = node.stream;
     values.define(std::move(value));
     if (debugged) debugged->finish();
+    checks.note_defined(id);
     commits.note_defined(id);
     if (note) note(values[id]);
   }

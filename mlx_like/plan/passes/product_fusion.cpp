@@ -4,7 +4,6 @@
 
 #include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/routines/projection.h"
-#include "mlx_like/runtime/routines/thin_product.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -20,7 +19,7 @@ projection::Options options_of(const RoutineStep& step) {
 }
 
 bool is_fusible(const RoutineStep& step) {
-  if (step.routine != Routine::projection || thin::is_thin(step)) return false;
+  if (step.routine != Routine::projection) return false;
   const projection::Options options = options_of(step);
   const bool has_biases =
       options.format.is_dense() && options.selection == Selection::shared && step.inputs.size() > 2;
@@ -186,6 +185,31 @@ class ProductFuser {
     }
   }
 
+  /// Whether the kernel's rows run across a few gathered products of one row each, as a sum over a
+  /// token's experts does.
+  bool reduces_products(const FusedStep& kernel, const RoutineStep& projection) const {
+    const Syms& shape = projection.outputs[0].shape;
+    const size_t rank = kernel.extents.size();
+    return kernel.program->reduced_rank == 1 &&
+           options_of(projection).selection == Selection::gathered &&
+           symbols_.equal(shape[shape.size() - 2], symbols_.one()) &&
+           symbols_.equal(kernel.extents[rank - 2], shape.back()) &&
+           !symbols_.less(symbols_.constant(projection::kFewRows),
+                          symbols_.product(Syms(shape.begin(), shape.end() - 1)));
+  }
+
+  /// Whether the kernel's points lie in the operand in row-major order, once an axis that it
+  /// reduces has changed places with the one before.
+  bool is_in_order(const FusedStep& kernel, const Access& access) const {
+    Syms extents = kernel.extents;
+    Layout layout{access.offset, access.strides};
+    if (kernel.program->reduced_rank > 0) {
+      std::swap(extents.back(), extents[extents.size() - 2]);
+      std::swap(layout.strides.back(), layout.strides[extents.size() - 2]);
+    }
+    return is_row_major(symbols_, layout, extents);
+  }
+
   /// How many of its loads read the output point by point, or zero if it uses it in any other way.
   int pointwise_loads(const FusedStep& kernel, const RoutineStep::Operand& output) const {
     int count = 0;
@@ -194,9 +218,8 @@ class ProductFuser {
           i.code == Code::load || i.code == Code::gather || i.code == Code::store;
       if (!has_memory || kernel.operands[i.slot].buffer != output.access.buffer) continue;
       const Access& access = kernel.operands[i.slot];
-      if (i.code != Code::load || i.dtype != output.dtype ||
-          !symbols_.equal(access.offset, output.access.offset) ||
-          !is_row_major(symbols_, {access.offset, access.strides}, kernel.extents)) {
+      if (i.code != Code::load || i.per_row || i.dtype != output.dtype ||
+          !symbols_.equal(access.offset, output.access.offset) || !is_in_order(kernel, access)) {
         return 0;
       }
       ++count;
@@ -217,7 +240,11 @@ class ProductFuser {
     };
     while (reader < reach_from(at) && !reads_output()) ++reader;
     const FusedStep* kernel = reader < reach_from(at) ? step_at<FusedStep>(reader) : nullptr;
-    if (kernel == nullptr || kernel->program->reduced_rank > 0) return;
+    if (kernel == nullptr) return;
+    if (kernel->program->reduced_rank > 0 &&
+        (of_pair || !reduces_products(*kernel, alone.projections[0]))) {
+      return;
+    }
     const Footprint footprint(*kernel);
 
     ProductStep step = alone;

@@ -7,8 +7,8 @@
 namespace mlx_like::plan {
 
 /// Makes ProductSteps, where the backend wants them. Projections of one x become one step, with
-/// the elementwise kernel that reads their outputs and, if it is small, the kernel that makes x. So
-/// a gated MLP with its norm is two steps.
+/// the kernel that reads their outputs, if it is elementwise or sums over a token's experts, and
+/// the kernel that makes x, if it is small. So a gated MLP with its norm is two steps.
 ///
 /// Only the plan's last steps take part, from where all are of one stream and none is an action:
 /// to delay an earlier one could hold up the very work that one of its inputs waits for.

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "mlx_like/graph/action_kind.h"
 #include "mlx_like/graph/collectives.h"
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/plan/lower/debugging.h"
@@ -36,6 +37,8 @@ namespace {
 /// Less is not worth the checks, and a kernel may read it across the bus.
 constexpr int64_t kLeastDonatedBytes = 4 * kMaxBytesAcrossBus;
 
+bool is_exchange(const Node& node) { return action_kind_of(node) == ActionKind::exchange; }
+
 const Contents& leaf_contents(const Plan::Slot& slot, const Walk& walk) {
   return *walk.entries[slot.leaf.value()].contents;
 }
@@ -44,14 +47,20 @@ const StorageRef& leaf_storage(const Plan::Slot& slot, const Walk& walk) {
   return leaf_contents(slot, walk).storage;
 }
 
+template <class T, class... Arguments>
+std::shared_ptr<T> make_in_block(Arguments&&... arguments) {
+  return std::allocate_shared<T>(BlockAllocator<T>(), std::forward<Arguments>(arguments)...);
+}
+
+StorageRef new_storage(Place place, size_t bytes) {
+  return make_in_block<Storage>(make_in_block<Buffer>(place, bytes));
+}
+
 StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
-  if (!slot.leaf) {
-    return std::make_shared<Storage>(
-        std::make_shared<Buffer>(home_of(slot, walk), walk.parameters[slot.bytes]));
-  }
+  if (!slot.leaf) return new_storage(home_of(slot, walk), walk.parameters[slot.bytes]);
   const StorageRef& own = leaf_storage(slot, walk);
   // An update takes over one buffer of its target. The other copies are of the old value.
-  return slot.writer ? std::make_shared<Storage>(own->on(*slot.writer)) : own;
+  return slot.writer ? make_in_block<Storage>(own->on(*slot.writer)) : own;
 }
 
 /// The two libraries' streams keep one order between them. A kernel of NCCL's that waits for
@@ -59,12 +68,6 @@ StorageRef storage_for(const Plan::Slot& slot, const Walk& walk) {
 void follow_last_collective(Task& task) {
   static auto* const last = new FenceRef;
   task.wait_for(std::exchange(*last, task.fence()));
-}
-
-/// A model's hundreds of weights were last touched by a stream's thread. Fetching them all first
-/// lets those cache misses overlap.
-void prefetch_leaves(const Walk& walk) {
-  for (const uint32_t leaf : walk.leaves) walk.entries[leaf].contents->storage->prefetch();
 }
 
 /// One run of a plan.
@@ -105,10 +108,7 @@ class Launch {
       // From here only tasks keep the buffer, so it goes back to its pool as soon as they have run.
       if (binding.is_last) storages_[binding.slot].reset();
     }
-    if (task.runs_user_code()) task.depend_on(statuses_.index_status(segment.action->node));
-    if (segment.action && is_collective(*walk_.entries[segment.action->node].node)) {
-      follow_last_collective(task);
-    }
+    if (segment.action) order_action(task, segment.action->node);
     const BufferRef watched =
         stage.undoes.empty() ? nullptr : task.buffers()[segment.action->out.buffer];
     FenceRef fence = segment.worker->push(std::move(tasks_[stage_number]));
@@ -132,7 +132,7 @@ class Launch {
   }
 
   void give_contents(const Result& result) {
-    auto contents = std::make_unique<Contents>();
+    auto contents = std::make_unique_for_overwrite<Contents>();
     contents->storage = storage_of(result.buffer);
     contents->offset = (*params_)[result.layout.offset];
     for (const Param stride : result.layout.strides)
@@ -145,6 +145,18 @@ class Launch {
   }
 
  private:
+  void order_action(SegmentTask& task, uint32_t entry) {
+    const Node& node = *walk_.entries[entry].node;
+    if (is_exchange(node)) {
+      // Its own status has the check that it makes.
+      if (!node.inputs.empty() && !node.inputs[0]->is_literal())
+        task.depend_on(statuses_.index_status(node.inputs[0]->walk_index));
+    } else if (task.runs_user_code()) {
+      task.depend_on(statuses_.index_status(entry));
+    }
+    if (is_collective(node)) follow_last_collective(task);
+  }
+
   void donate(const Plan::Stage& stage) {
     const Worker& worker = *stage.segment.worker;
     // Another framework may be capturing, and each replay would start from the last one's result.
@@ -170,7 +182,7 @@ class Launch {
       }
       if (donors.empty()) Pool::of(buffer->place()).note_peak();
       donors.push_back(donor);
-      storages_[heir] = std::make_shared<Storage>(buffer);
+      storages_[heir] = make_in_block<Storage>(buffer);
     }
   }
 
@@ -187,8 +199,7 @@ class Launch {
     const std::optional<Device> gpu = slot.predictor->renew(bytes);
     // A wrong guess must be able to make room for others.
     if (!gpu || !is_spilling_allowed()) return;
-    storages_[number] =
-        std::make_shared<Storage>(std::make_shared<Buffer>(place_for_crossing(bytes), bytes));
+    storages_[number] = new_storage(place_for_crossing(bytes), bytes);
     uploads_.emplace(number, *gpu);
   }
 
@@ -222,8 +233,9 @@ class Launch {
     for (const PlannedCheck& check : plan_->checks) {
       const Node& node = *walk_.entries[check.node].node;
       const std::string_view op = walk_.is_debugged() ? site_of(node) : check.op;
-      all.push_back({storage_of(check.word)->home(), task_of(check.stage).fence(), op,
-                     (*params_)[check.extent], check.is_unsigned});
+      SegmentTask& task = task_of(check.stage);
+      all.push_back({is_exchange(node) ? task.make_status_word() : storage_of(check.word)->home(),
+                     task.fence(), op, (*params_)[check.extent], check.is_unsigned});
     }
     return all;
   }
@@ -243,7 +255,6 @@ class Launch {
 void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& backlog,
             bool is_awaited) {
   for (const Plan::Stage& stage : plan->stages) check_usable(*stage.segment.worker);
-  prefetch_leaves(walk);
   Launch run(plan, walk, is_awaited);
   for (size_t stage = 0; stage < plan->stages.size(); ++stage) {
     backlog.add(run.push(stage));

@@ -23,14 +23,16 @@ size_t due_collectives(const Walk& walk) {
   return due;
 }
 
-size_t walk_with_collectives(Walk& walk, std::span<Node* const> roots, Destination destination) {
-  walk.run(roots, destination);
+size_t walk_with_collectives(Walk& walk, std::span<Node* const> roots, Destination destination,
+                             const Walk::Pause& pause) {
+  walk.run(roots, destination, pause);
   const size_t due = due_collectives(walk);
   if (due == 0) return 0;
   std::vector<Node*> all;
   all.reserve(due + roots.size());
   for (size_t i = 0; i < due; ++i) all.push_back(pending_collectives()[i].get());
   all.insert(all.end(), roots.begin(), roots.end());
+  // In a pause, another thread could take some of them from the list.
   walk.run(all, destination);
   return due;
 }
@@ -38,7 +40,7 @@ size_t walk_with_collectives(Walk& walk, std::span<Node* const> roots, Destinati
 }  // namespace
 
 size_t walk_pending(Walk& walk, std::span<Node* const> roots, Destination destination,
-                    std::unique_lock<Mutex>& lock) {
+                    std::unique_lock<Mutex>& lock, const Walk::Pause& pause) {
   const auto is_partial = [&](uint32_t place) {
     const Walk::Entry& entry = walk.entries[place];
     return entry.edges != as_function_call(*entry.node)->results.size();
@@ -46,7 +48,7 @@ size_t walk_pending(Walk& walk, std::span<Node* const> roots, Destination destin
   // Opening one call can leave an earlier one partial. A second round opens them all, so that a
   // chain of such calls is not walked once for each.
   for (bool opens_all = false;; opens_all = true) {
-    const size_t due = walk_with_collectives(walk, roots, destination);
+    const size_t due = walk_with_collectives(walk, roots, destination, pause);
     if (std::ranges::none_of(walk.shared_calls, is_partial)) return due;
     std::vector<NodeRef> leftovers;
     for (const uint32_t place : walk.shared_calls) {

@@ -13,6 +13,6 @@ namespace mlx_like::plan {
 /// A function call of which only some results are wanted is opened first, so that no more is
 /// computed than was asked for. The scheduling lock is then released for a moment.
 size_t walk_pending(Walk& walk, std::span<Node* const> roots, Destination destination,
-                    std::unique_lock<Mutex>& lock);
+                    std::unique_lock<Mutex>& lock, const Walk::Pause& pause = {});
 
 }  // namespace mlx_like::plan

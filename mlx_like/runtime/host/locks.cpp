@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <functional>
 
+#include "mlx_like/runtime/host/lock_waiters.h"
+
 namespace mlx_like {
 namespace {
 
@@ -50,7 +52,11 @@ void note_taken(size_t rank) {
 
 void Mutex::lock() {
   if constexpr (kChecksOrder) note_taken(rank_of(this));
+  if (pthread_mutex_trylock(&mutex_) == 0) return;
+  const bool counts = this == &mutex_for(Lock::scheduling);
+  if (counts) ++scheduling_waiters;
   pthread_mutex_lock(&mutex_);
+  if (counts) --scheduling_waiters;
 }
 
 void Mutex::unlock() {

@@ -84,7 +84,6 @@ size_t Pool::size_class(size_t bytes) {
 Block Pool::take(Buffer& holder, const Worker* first_user) {
   if (place_.kind != Place::Kind::host) Fork::check_gpu_usable();
   Block block = take_kept(holder, first_user);
-  if (block.memory == nullptr) block = take_larger(holder, first_user);
   if (block.memory == nullptr) block = take_fresh(holder);
   if (cache_limit_ != kNoLimit) trim(cache_limit_);
   return block;
@@ -148,15 +147,16 @@ void Pool::keep(Block block, Fences uses) {
 
 Block Pool::take_kept(Buffer& holder, const Worker* first_user) {
   const auto lock = locked(Lock::pools);
-  return take_of_size(size_class(holder.bytes()), holder, first_user);
+  const Block block = take_of_size(size_class(holder.bytes()), holder, first_user);
+  return block.memory != nullptr ? block : take_larger(holder, first_user);
 }
 
 /// A GPU that holds far more than it ever needed meets ever new sizes, as in training on texts of
-/// many lengths. It would keep a set of blocks for each, and ask the driver for all of them.
+/// many lengths. It would keep a set of blocks for each, and ask the driver for all of them. It
+/// needs the lock.
 Block Pool::take_larger(Buffer& holder, const Worker* first_user) {
   const size_t wanted = size_class(holder.bytes());
   if (place_.kind != Place::Kind::device || wanted <= kLargestSlabBlock) return {};
-  const auto lock = locked(Lock::pools);
   if (usage_.active + usage_.cached < most_active_ + std::max(most_active_ / 2, kLeastSurplus) ||
       kMostOversize * (most_active_ + wanted) > memory_limit_) {
     return {};

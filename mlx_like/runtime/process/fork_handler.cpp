@@ -5,6 +5,7 @@
 #include "mlx_like/base/error.h"
 #include "mlx_like/runtime/host/fork.h"
 #include "mlx_like/runtime/host/lifecycle.h"
+#include "mlx_like/runtime/host/lock_waiters.h"
 #include "mlx_like/runtime/streams/worker.h"
 
 namespace mlx_like {
@@ -45,6 +46,7 @@ void ForkHandler::in_child() {
   unlock_all();
   BackendCall::forget_all();
   forget_spinners();
+  scheduling_waiters = 0;
   if (Fork::is_driver_open() && !Fork::lost_the_gpu()) {
     Fork::lose_the_gpu(failure<DeviceError>(
         "A forked process cannot use the GPU, or read values that were there, once its parent has "

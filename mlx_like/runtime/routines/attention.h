@@ -14,7 +14,8 @@
 // Routine::attention_gradients
 //   inputs   those above, and then the result, the totals, and the result's cotangent
 //   outputs  the cotangents of the queries (batch, length, heads, width), of the keys (batch, key
-//            count, key heads, width) and of the values (batch, key count, key heads, value width)
+//            count, key heads, width) and of the values (batch, key count, key heads, value width).
+//            Unlike other outputs they only lie in rows, and may be parts of one buffer
 //
 // Parameters of both: the bits of the scale as a double, which is positive, and the window.
 //

@@ -1,9 +1,9 @@
-// Routine::projection with one parameter: a float32 product that has a short side, and whose large
-// matrix is of halves. Only a backend that `fuses_products` is given one.
+// Routine::thin_product: a float32 product that has a short side, and whose large matrix is of
+// halves. Only a backend that `fuses_products` is given one. It has a projection's options.
 //
 //   out[i, j] = factor · Σ x[i, l] · weights[j, l], for i < m, j < n and l < k
 //
-// The parameter has the float32 factor in its low bytes. There are two forms:
+// Its one parameter has the float32 factor in its low bytes. There are two forms:
 //
 //   a contraction   x or the weights are halves, and the other has at most kMaxSide float32 rows.
 //                   The halves' lines in memory are whole, aligned vectors. The output is float32.
@@ -31,11 +31,6 @@ inline constexpr int64_t kMaxSide = 64;
 
 /// How rows find their weights.
 using projection::Selection;
-
-/// Whether the step is a thin product, and no other projection or routine.
-inline bool is_thin(const RoutineStep& step) {
-  return step.routine == Routine::projection && !step.parameters.empty();
-}
 
 /// Whether a thin product is an expansion.
 inline bool expands(const RoutineStep& step) { return step.outputs[0].dtype != float32; }

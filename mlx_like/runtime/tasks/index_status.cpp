@@ -20,6 +20,11 @@ FailureRef failure_of(const IndexCheck& check) {
     return std::make_shared<Failure>(std::make_exception_ptr(std::runtime_error(
         concat('[', check.op, "] The result has a NaN, and no input has one."))));
   }
+  if (check.extent == IndexCheck::kOfMembers) {
+    return std::make_shared<Failure>(std::make_exception_ptr(
+        IndexError(concat('[', check.op, "] The input of rank ", status.index,
+                          " depends on an index that is out of range."))));
+  }
   const std::string index =
       check.is_unsigned ? concat(static_cast<uint64_t>(status.index)) : concat(status.index);
   return std::make_shared<Failure>(std::make_exception_ptr(

@@ -11,6 +11,9 @@ namespace mlx_like {
 
 /// A kernel's check of the indices of one gather or scatter, which it reports in a StatusWord.
 struct IndexCheck {
+  /// The extent of a collective's check. Its word has the rank of a member that met a bad index.
+  static constexpr int64_t kOfMembers = -2;
+
   BufferRef word;
   FenceRef fence;
   /// It lives as long as the process.

@@ -2,6 +2,7 @@
 
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
+#include "mlx_like/runtime/communicator.h"
 #include "mlx_like/runtime/counters.h"
 #include "mlx_like/runtime/debug.h"
 #include "mlx_like/runtime/memory/spill_state.h"
@@ -67,6 +68,11 @@ void SegmentTask::bind(const BufferRef& buffer) {
   buffers_.push_back(buffer);
 }
 
+BufferRef SegmentTask::make_status_word() {
+  status_word_ = std::make_shared<Buffer>(Place{}, sizeof(StatusWord));
+  return status_word_;
+}
+
 std::string SegmentTask::describe() const {
   if (action_) return concat("the ", mlx_like::describe(*action_->action, worker().on_gpu()));
   return concat(segment_->steps.size(), segment_->steps.size() == 1 ? " kernel" : " kernels");
@@ -75,6 +81,7 @@ std::string SegmentTask::describe() const {
 // A GPU may be parked on a brief task.
 void SegmentTask::hold() {
   if (worker().on_gpu() || !is_brief()) await_consumers(*this);
+  if (status_word_ && index_status_) index_status_->wait();
 }
 
 void SegmentTask::run(const Run& run) {
@@ -91,6 +98,7 @@ void SegmentTask::run(const Run& run) {
 
 void SegmentTask::spoil(const FailureRef& failure) {
   if (action_) action_->action->skip();
+  if (status_word_) status_word_->spoil(failure);
   for (size_t i = 0; i < buffers_.size(); ++i) {
     if (segment_->uses[i] != Use::read) buffers_[i]->spoil(failure);
   }
@@ -199,7 +207,7 @@ void SegmentTask::run_steps(const Run& run) {
 
 void SegmentTask::run_action(const Run& run) {
   FailureRef failure = first_failure();
-  if (!failure && index_status_) failure = index_status_->wait();
+  if (!failure && index_status_ && !status_word_) failure = index_status_->wait();
   if (failure) {
     // It may have come from a transfer, whose own stream nobody synchronises.
     worker().unread_failures().add(failure);
@@ -239,7 +247,15 @@ void SegmentTask::call_action(Queue& queue) {
     tensor.owner = buffers_[step.out.buffer];
     tensor.data = buffers_[step.out.buffer]->memory() + action_->output_offsets[i];
   }
-  action_->action->run(queue, inputs, outputs);
+  if (status_word_) {
+    allocate_for({status_word_.get(), Use::status}, nullptr);
+    const int32_t fault =
+        static_cast<const ExchangingAction&>(*action_->action)
+            .exchange(queue, inputs, outputs, index_status_ && index_status_->failure());
+    *reinterpret_cast<StatusWord*>(status_word_->memory()) = {fault, fault - 1};
+  } else {
+    action_->action->run(queue, inputs, outputs);
+  }
   count(Counter::kernels);
 }
 

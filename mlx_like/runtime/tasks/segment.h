@@ -49,8 +49,11 @@ class SegmentTask : public Task {
   /// In the debug mode, the op that its failures name (debug.h).
   void set_site(const char* site) { site_ = site; }
 
-  /// For a host call, which must not act on values that a bad index has spoiled.
+  /// For a host call, which must not act on values that a bad index has spoiled, and for a
+  /// collective, which tells the other members.
   void depend_on(IndexStatusRef index_status) { index_status_ = std::move(index_status); }
+  /// For a collective: the word in which it reports what the members have told it.
+  BufferRef make_status_word();
 
   bool needs_marker() const override { return !segment_->serves_only_the_cpu || !is_brief(); }
   std::string describe() const override;
@@ -80,6 +83,7 @@ class SegmentTask : public Task {
   BufferRef arena_;
   BufferRef scratch_;
   IndexStatusRef index_status_;
+  BufferRef status_word_;
   const char* site_ = nullptr;
 };
 

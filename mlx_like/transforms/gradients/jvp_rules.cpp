@@ -1,5 +1,6 @@
 #include "mlx_like/transforms/gradients/jvp_rules.h"
 
+#include "mlx_like/graph/ties.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/nodes/nodes.h"
@@ -91,6 +92,7 @@ std::optional<array> output_tangent(const array& y, const Tangents& tangents) {
       return sum_of_terms(y, tangents,
                           [&](size_t i, const array& t) { return elementwise_term(y, i, t); });
     case Kind::alias:
+      return tangents[node.primitive == &primitives::with_slope_of ? 1 : 0];
     case Kind::contiguous:
       return tangents[0];
     case Kind::broadcast:

@@ -49,6 +49,12 @@ array add_slices(std::optional<array> sum, std::vector<SliceCotangent> parts) {
     return sum ? add(*sum, *all, parts[0].slice->stream) : *all;
   }
   for (auto& [slice, value] : parts) {
+    // One that keeps every element can only flip axes, and so undoes itself.
+    if (slice->shape == slice->inputs[0]->shape) {
+      const array flipped = same_slice(*slice, value, slice->shape);
+      sum = sum ? add(*sum, flipped, slice->stream) : flipped;
+      continue;
+    }
     if (sum) {
       value = add(same_slice(*slice, *sum, value.shape()), value, slice->stream);
     } else {

@@ -39,6 +39,13 @@ std::optional<array> elementwise_vjp(const array& y, size_t i, const array& g) {
                 x.dtype());
 }
 
+/// Its two terms are equal, so one will do. A half type has no room to double a scaled cotangent.
+bool is_wide_square(const Node& node) {
+  return node.primitive->kind == Kind::elementwise &&
+         static_cast<Op>(node.attributes[0]) == Op::multiply &&
+         node.inputs[0].get() == node.inputs[1].get() && !is_half(node.dtype);
+}
+
 array reduce_vjp(const array& y, const array& g) {
   const Node& node = *y.node();
   const auto reduction = static_cast<Reduction>(node.attributes[0]);
@@ -160,6 +167,10 @@ std::optional<array> input_cotangent(const array& y, size_t i, const array& g) {
 Tangents input_cotangents(const array& y, const array& g, const std::vector<bool>& wanted) {
   if (y.node()->primitive->kind == Kind::concatenate) return concatenate_vjp(*y.node(), g, wanted);
   Tangents cotangents(wanted.size());
+  if (is_wide_square(*y.node())) {
+    cotangents[0] = input_cotangent(y, 0, g + g);
+    return cotangents;
+  }
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i]) cotangents[i] = input_cotangent(y, i, g);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
 #include "mlx_like/base/hash.h"
 #include "mlx_like/graph/collectives.h"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr size_t kMaxRecordings = 128;
 /// In all the recordings of one function, unless the newest alone has more.
-constexpr size_t kMaxNodes = size_t{1} << 18;
+constexpr size_t kMaxNodes = size_t{1} << 21;
 
 uint64_t hash_of(const RecordingCache::Constants& key) {
   Hasher hasher;
@@ -141,6 +142,19 @@ std::vector<const void*> RecordingCache::notes() const {
     if (std::ranges::find(notes, note) == notes.end()) notes.push_back(note);
   }
   return notes;
+}
+
+std::vector<const void*> RecordingCache::attachments() const {
+  std::vector<const void*> all;
+  const std::scoped_lock lock(mutex_);
+  std::unordered_map<const CompiledGraph*, int64_t> uses;
+  for (const Entry& entry : entries_) {
+    // Each counts once, and only if nobody but the cache has it.
+    if (++uses[entry.recording.get()] != entry.recording.use_count()) continue;
+    for (const RecordedGraph::Attachment& attachment : entry.recording->recording.attachments())
+      all.insert(all.end(), {attachment.action.get(), attachment.rules.get()});
+  }
+  return all;
 }
 
 void RecordingCache::clear() {

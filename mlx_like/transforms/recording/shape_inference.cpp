@@ -163,25 +163,33 @@ std::optional<NodeForm> refit(const Primitive& primitive, Dtype dtype, NodeForm 
 
 std::optional<RecordedGraph> for_shapes_of(const RecordedGraph& recording,
                                            std::span<const NodeRef> arguments) {
-  GraphFunction::Body body = recording.body();
+  const GraphFunction& function = recording.function();
+  GraphFunction::Builder builder;
+  for (size_t i = 0; i < function.argument_count(); ++i) builder.add_argument();
+  for (const NodeRef& literal : function.literals()) builder.add_literal(literal);
   // Valueless nodes of the new shapes.
   std::vector<NodeRef> stand_ins;
-  stand_ins.reserve(body.operations.size());
-  const NodeRef* const tables[] = {arguments.data(), body.literals.data(), stand_ins.data()};
-  for (GraphFunction::Operation& operation : body.operations) {
+  stand_ins.reserve(function.size());
+  const NodeRef* const tables[] = {arguments.data(), function.literals().data(), stand_ins.data()};
+  while (stand_ins.size() < function.size()) {
+    GraphFunction::Operation operation = function.operation(stand_ins.size());
     Inputs inputs;
     for (const GraphFunction::Slot input : operation.inputs)
       inputs.push_back(tables[input.table][input.index]);
-    std::optional<NodeForm> form =
+    const std::optional<NodeForm> form =
         refit(*operation.primitive, operation.dtype,
-              {operation.shape, operation.attributes, operation.parameters}, inputs);
+              {list_of<Shape>(operation.shape), list_of<Integers>(operation.attributes),
+               list_of<Integers>(operation.parameters)},
+              inputs);
     if (!form) return std::nullopt;
-    operation.shape = std::move(form->shape);
-    operation.attributes = std::move(form->attributes);
-    operation.parameters = std::move(form->parameters);
-    stand_ins.push_back(make_node(primitives::input, operation.shape, operation.dtype, {}, {}));
+    operation.shape = form->shape;
+    operation.attributes = form->attributes;
+    operation.parameters = form->parameters;
+    builder.add_operation(operation);
+    stand_ins.push_back(make_node(primitives::input, form->shape, operation.dtype, {}, {}));
   }
-  return recording.with_body(std::move(body));
+  for (const GraphFunction::Slot output : function.outputs()) builder.add_output(output);
+  return recording.with_function(std::move(builder).finish());
 }
 
 }  // namespace mlx_like

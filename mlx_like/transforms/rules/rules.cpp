@@ -26,9 +26,10 @@ const RoutineRules& rules_of(Routine routine) {
       return kRecurrenceRules;
     case Routine::recurrence_gradients:
       return kRecurrenceGradientsRules;
+    case Routine::thin_product:
+      break;
   }
-  fail<std::logic_error>("transform", "There is no routine number ", static_cast<int>(routine),
-                         ".");
+  fail<std::logic_error>("transform", "No node can run the routine ", name_of(routine), ".");
 }
 
 }  // namespace mlx_like

@@ -1,5 +1,7 @@
 #include "mlx_like/transforms/sweep/subgraph.h"
 
+#include "mlx_like/base/prefetch.h"
+
 namespace mlx_like {
 
 Subgraph::Subgraph(const TransformScope& trace, std::span<const NodeRef> outputs,
@@ -7,10 +9,10 @@ Subgraph::Subgraph(const TransformScope& trace, std::span<const NodeRef> outputs
                    Follows follows)
     : follows_(follows) {
   for (const NodeRef& source : sources) {
-    if (positions_.emplace(source.get(), nodes_.size()).second) nodes_.push_back(source.get());
+    if (positions_.add(source.get(), nodes_.size())) nodes_.push_back(source.get());
   }
   source_count_ = nodes_.size();
-  for (const NodeRef& constant : constants) positions_.emplace(constant.get(), kAbsent);
+  for (const NodeRef& constant : constants) positions_.add(constant.get(), kAbsent);
 
   struct Visit {
     Node* node;
@@ -18,7 +20,8 @@ Subgraph::Subgraph(const TransformScope& trace, std::span<const NodeRef> outputs
   };
   std::vector<Visit> path;
   const auto enter = [&](const NodeRef& node) {
-    if (trace.may_reach(*node) && positions_.emplace(node.get(), kAbsent).second) {
+    if (trace.may_reach(*node) && positions_.add(node.get(), kAbsent)) {
+      for (const NodeRef& input : node->inputs) prefetch(*input);
       path.push_back({node.get(), 0});
     }
   };
@@ -37,15 +40,10 @@ Subgraph::Subgraph(const TransformScope& trace, std::span<const NodeRef> outputs
   }
 }
 
-uint32_t Subgraph::position(const NodeRef& node) const {
-  const auto found = positions_.find(node.get());
-  return found == positions_.end() ? kAbsent : found->second;
-}
-
 void Subgraph::add_if_dependent(Node* node) {
   for (size_t input = 0; input < node->inputs.size(); ++input) {
     if (position(*node, input) == kAbsent) continue;
-    positions_[node] = nodes_.size();
+    positions_.at(node) = nodes_.size();
     nodes_.push_back(node);
     return;
   }

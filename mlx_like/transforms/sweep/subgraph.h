@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
+#include "mlx_like/base/address_map.h"
 #include "mlx_like/graph/transform_scope.h"
 
 namespace mlx_like {
@@ -26,7 +26,10 @@ class Subgraph {
   size_t source_count() const { return source_count_; }
 
   /// A node's place in `nodes`, or kAbsent.
-  uint32_t position(const NodeRef& node) const;
+  uint32_t position(const NodeRef& node) const {
+    const uint32_t* found = positions_.find(node.get());
+    return found != nullptr ? *found : kAbsent;
+  }
   /// The same for a node's input, which is absent also if that edge is not followed.
   uint32_t position(const Node& node, size_t input) const {
     return follows_(node, input) ? position(node.inputs[input]) : kAbsent;
@@ -38,7 +41,7 @@ class Subgraph {
   Follows follows_;
   std::vector<Node*> nodes_;
   size_t source_count_ = 0;
-  std::unordered_map<const Node*, uint32_t> positions_;
+  AddressMap<uint32_t> positions_;
 };
 
 }  // namespace mlx_like

@@ -30,6 +30,7 @@ bool carries_derivative(const Node& node, size_t input) {
   switch (node.primitive->kind) {
     case Kind::alias:
       if (node.primitive == &primitives::stop_gradient) return false;
+      if (node.primitive == &primitives::with_slope_of) return input == 1;
       return input == 0 || node.primitive == &primitives::custom_output;
     case Kind::junction:
       return node.primitive != &primitives::barrier;

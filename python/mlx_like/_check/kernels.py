@@ -125,6 +125,7 @@ KERNELS = {
     "scan of columns": Kernel(lambda x: mx.cumsum(x, axis=0), lambda a: [a.floats(4096, 4096)]),
     "short sorts": Kernel(mx.sort, lambda a: [a.floats(1 << 15, 64)]),
     "long sort": Kernel(mx.argsort, lambda a: [a.floats(1 << 21)]),
+    "sorts of halves": Kernel(mx.sort, lambda a: [a(32, 1 << 16)]),
     "small steps": Kernel(_small_steps, lambda a: [a.indices(1024, 999)]),
     "matmul in bfloat16": Kernel(_linear, lambda a: [a(4096, 2048), a(4096, 2048)], _linear_flops),
     "matmul in float32": Kernel(_linear, lambda a: [a.floats(1024, 1024), a.floats(1024, 1024)]),

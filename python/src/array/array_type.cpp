@@ -42,14 +42,6 @@ PyObject* allocate(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keyw
   });
 }
 
-void deallocate(PyObject* self) {
-  if (as_object(self)->weak_references != nullptr) PyObject_ClearWeakRefs(self);
-  Py_XDECREF(as_object(self)->interface_loan);
-  as_object(self)->repeated.~NodeRef();
-  as_object(self)->value.~array();
-  free_instance(self);
-}
-
 /// A slot or a property's getter, from a function of the Python array.
 template <auto kFunction, class... Unused>
 PyObject* adapt(PyObject* self, Unused... /*unused*/) {
@@ -213,7 +205,7 @@ PyTypeObject* make_array_type() {
 
   Slots slots = {slot(Py_tp_doc, doc),
                  slot(Py_tp_new, allocate),
-                 slot(Py_tp_dealloc, deallocate),
+                 slot(Py_tp_dealloc, deallocate_array),
                  slot(Py_tp_members, members),
                  slot(Py_tp_getset, properties),
                  slot(Py_tp_hash, PyBaseObject_Type.tp_hash),

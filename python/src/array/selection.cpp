@@ -112,6 +112,10 @@ void Selection::add_range(int64_t start, int64_t count, int64_t step, int64_t ex
 
 void Selection::add_slice(Argument item, int64_t extent) {
   const auto* fields = reinterpret_cast<PySliceObject*>(item.object);
+  if (fields->start == Py_None && fields->stop == Py_None && fields->step == Py_None) {
+    add_range(0, extent, 1, extent);
+    return view_shape_.push_back(extent);
+  }
   for (PyObject* field : {fields->start, fields->stop, fields->step}) {
     if (field == Py_None) continue;
     if (!is_integer_like(field)) item.part(field).reject("sliced by ints or None");

@@ -1,6 +1,7 @@
 #include "python/src/binding/argument.h"
 
 #include <limits>
+#include <utility>
 
 #include "python/src/binding/array_object.h"
 #include "python/src/binding/scalar.h"
@@ -9,7 +10,7 @@ namespace mlx_like::python {
 namespace {
 
 template <class Integer>
-Integer integer_from(Argument argument) {
+[[gnu::noinline]] Integer checked_integer_from(Argument argument) {
   nb::object exact;
   PyObject* number = argument.object;
   if (!PyLong_Check(number)) {
@@ -27,6 +28,16 @@ Integer integer_from(Argument argument) {
   return static_cast<Integer>(scalar.integer);
 }
 
+template <class Integer>
+Integer integer_from(Argument argument) {
+  if (PyLong_CheckExact(argument.object)) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongAndOverflow(argument.object, &overflow);
+    if (overflow == 0 && std::in_range<Integer>(value)) return static_cast<Integer>(value);
+  }
+  return checked_integer_from<Integer>(argument);
+}
+
 }  // namespace
 
 void Argument::reject(std::string_view expected) const {
@@ -35,7 +46,7 @@ void Argument::reject(std::string_view expected) const {
 
 bool is_integer_like(nb::handle object) {
   if (PyLong_Check(object.ptr())) return true;
-  if (PyIndex_Check(object.ptr()) == 0) return false;
+  if (PyTuple_CheckExact(object.ptr()) || PyIndex_Check(object.ptr()) == 0) return false;
   if (is_array(object)) {
     const array& value = as_object(object)->value;
     return value.ndim() == 0 && is_integer(value.dtype());
@@ -66,6 +77,7 @@ int64_t Parameter<int64_t>::from(Argument argument) { return integer_from<int64_
 uint64_t Parameter<uint64_t>::from(Argument argument) { return integer_from<uint64_t>(argument); }
 
 double Parameter<double>::from(Argument argument) {
+  if (PyFloat_CheckExact(argument.object)) return PyFloat_AS_DOUBLE(argument.object);
   if (PyNumber_Check(argument.object) == 0 || PyComplex_Check(argument.object)) {
     argument.reject("a float");
   }

@@ -101,9 +101,12 @@ struct Parameter<Vector> {
   static Vector from(Argument argument) {
     using Integer = typename Vector::value_type;
     if (is_integer_like(argument.object)) return Vector{argument.as<Integer>()};
+    const nb::tuple items = items_of(argument, "an int or a sequence of ints");
+    const Py_ssize_t count = PyTuple_GET_SIZE(items.ptr());
     Vector values;
-    for (const nb::handle item : items_of(argument, "an int or a sequence of ints")) {
-      values.push_back(argument.part(item).as<Integer>());
+    values.reserve(count);
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      values.push_back(argument.part(PyTuple_GET_ITEM(items.ptr(), i)).as<Integer>());
     }
     return values;
   }

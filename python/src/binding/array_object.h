@@ -40,6 +40,9 @@ nb::object initialise(PyObject* allocated, array value);
 /// A new Python array.
 nb::object wrap(array value);
 
+/// The type's `tp_dealloc`.
+void deallocate_array(PyObject* self);
+
 /// A tuple of ints.
 nb::object shape_to_python(const Shape& shape);
 

@@ -95,7 +95,9 @@ nb::handle publish(nb::handle scope, Binding function) {
 
   const nb::object self = owned(PyType_GenericAlloc(is_method ? method_type : function_type, 0));
   as_function(self.ptr())->call = call;
-  as_function(self.ptr())->function = new Binding(std::move(function));
+  auto* binding = new Binding(std::move(function));
+  as_function(self.ptr())->function = binding;
+  binding->signature.prepare();
   self.attr("__name__") = name.c_str();
   self.attr("__qualname__") = (is_method ? concat(owner, '.', name) : name).c_str();
   self.attr("__module__") = scope.attr(is_method ? "__module__" : "__name__");

@@ -64,15 +64,22 @@ Signature::Signature(std::string_view text, nb::handle globals) : name(take_unti
   }
 }
 
+void Signature::prepare() {
+  defaults_.clear();
+  keywords_.clear();
+  for (const Entry& entry : parameters) {
+    defaults_.push_back({entry.default_value.ptr(), name.c_str(), entry.name.c_str()});
+    if (!entry.default_value.is_valid()) end_of_required_ = defaults_.size();
+    const bool has_keyword = entry.kind == Kind::ordinary || entry.kind == Kind::keyword_only;
+    keywords_.push_back(has_keyword ? entry.interned_name.ptr() : nullptr);
+  }
+}
+
 size_t Signature::index_of_keyword(PyObject* keyword) const {
-  auto found = std::ranges::find_if(
-      parameters, [&](const Entry& entry) { return entry.interned_name.ptr() == keyword; });
+  const auto text = Argument{keyword, name.c_str(), "keyword"}.as<std::string>();
+  const auto found = std::ranges::find(parameters, text, &Entry::name);
   if (found == parameters.end()) {
-    const auto text = Argument{keyword, name.c_str(), "keyword"}.as<std::string>();
-    found = std::ranges::find(parameters, text, &Entry::name);
-    if (found == parameters.end()) {
-      fail<TypeError>(name, "There is no parameter `", text, "` in ", *this, ".");
-    }
+    fail<TypeError>(name, "There is no parameter `", text, "` in ", *this, ".");
   }
   if (found->kind == Kind::positional_only || found->kind == Kind::variadic) {
     fail<TypeError>(name, "`", found->name, "` must be passed by position.");
@@ -82,11 +89,10 @@ size_t Signature::index_of_keyword(PyObject* keyword) const {
 
 nb::object Signature::match(PyObject* const* values, size_t positional, PyObject* keywords,
                             Argument* matched) const {
-  const size_t count = parameters.size();
+  const size_t count = keywords_.size();
   const size_t leading = std::min(positional, most_positional_);
-  for (size_t i = 0; i < count; ++i) {
-    matched[i] = {i < leading ? values[i] : nullptr, name.c_str(), parameters[i].name.c_str()};
-  }
+  std::ranges::copy(defaults_, matched);
+  for (size_t i = 0; i < leading; ++i) matched[i].object = values[i];
 
   nb::object rest;
   if (is_variadic_) {
@@ -101,13 +107,16 @@ nb::object Signature::match(PyObject* const* values, size_t positional, PyObject
 
   const size_t keyword_count = keywords == nullptr ? 0 : PyTuple_GET_SIZE(keywords);
   for (size_t i = 0; i < keyword_count; ++i) {
-    Argument& argument = matched[index_of_keyword(PyTuple_GET_ITEM(keywords, i))];
-    if (argument.object != nullptr) fail<TypeError>(name, "`", argument.name, "` is given twice.");
-    argument.object = values[positional + i];
+    PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
+    // Names that are written in a program are interned.
+    size_t place = leading;
+    while (place < count && keywords_[place] != keyword) ++place;
+    if (place == count) place = index_of_keyword(keyword);
+    if (place < leading) fail<TypeError>(name, "`", matched[place].name, "` is given twice.");
+    matched[place].object = values[positional + i];
   }
 
-  for (size_t i = leading; i < count; ++i) {
-    if (matched[i].object == nullptr) matched[i].object = parameters[i].default_value.ptr();
+  for (size_t i = leading; i < end_of_required_; ++i) {
     if (matched[i].object == nullptr) {
       fail<TypeError>(name, "`", matched[i].name, "` is missing from a call of ", *this, ".");
     }

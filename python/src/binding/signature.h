@@ -29,6 +29,9 @@ struct Signature {
   /// Reads "name(a, /, b: int = 1, *, c=None) -> result". Defaults are evaluated in `globals`.
   Signature(std::string_view text, nb::handle globals);
 
+  /// Must come before `match`, when the signature has its last form and address.
+  void prepare();
+
   /// Fills in one Argument for each parameter, from a vectorcall. The result owns the tuple of a
   /// variadic parameter.
   nb::object match(PyObject* const* values, size_t positional, PyObject* keywords,
@@ -44,6 +47,12 @@ struct Signature {
  private:
   size_t index_of_keyword(PyObject* keyword) const;
 
+  /// What `match` reads of the parameters, side by side: a call that passes nothing, and the names
+  /// of those that may be passed by name.
+  std::vector<Argument> defaults_;
+  std::vector<PyObject*> keywords_;
+  /// Every parameter from here on has a default.
+  size_t end_of_required_ = 0;
   size_t most_positional_ = 0;
   bool is_variadic_ = false;
 };

@@ -7,6 +7,7 @@
 #include "python/src/array/operands.h"
 #include "python/src/binding/function.h"
 #include "python/src/binding/gil.h"
+#include "python/src/binding/graph_callback.h"
 #include "python/src/binding/slots.h"
 #include "python/src/binding/stored_error.h"
 #include "python/src/runtime/observing.h"
@@ -72,7 +73,7 @@ class PythonFunction {
  public:
   PythonFunction(nb::handle function, const Arrays& inputs, std::vector<Dtype> output_dtypes,
                  int first_output_rank)
-      : function_(nb::borrow(function)),
+      : function_(function),
         output_dtypes_(std::move(output_dtypes)),
         first_output_rank_(first_output_rank) {
     const nb::object name = nb::getattr(function, "__qualname__", nb::none());
@@ -87,6 +88,7 @@ class PythonFunction {
   }
 
   const std::string& name() const { return name_; }
+  const GraphCallback& callback() const { return function_; }
 
   Arrays operator()(const Arrays& inputs) const {
     // Finding the elements takes the core's locks, so it comes before the GIL.
@@ -134,7 +136,7 @@ class PythonFunction {
     return is_for_the_core ? construct(value) : construct(value, output_dtypes_[position]);
   }
 
-  SharedObject function_;
+  GraphCallback function_;
   SharedObject ndarray_class_;
   SharedObject input_dtypes_;
   std::string name_;
@@ -161,7 +163,10 @@ Arrays call_on_host(Argument fn, Argument given_inputs, Argument output_shapes,
   const auto dtypes = vector_of<Dtype>(output_dtypes, "a sequence of dtypes");
   const int first_rank = shapes.empty() ? 0 : static_cast<int>(shapes[0].size());
   const PythonFunction function(fn.object, inputs, dtypes, first_rank);
-  return host_call(function, inputs, shapes, dtypes, s.value_or(StreamOrDevice()), function.name());
+  Arrays outputs =
+      host_call(function, inputs, shapes, dtypes, s.value_or(StreamOrDevice()), function.name());
+  function.callback().set_holder(outputs[0].node()->inputs[0]->action);
+  return outputs;
 }
 
 }  // namespace

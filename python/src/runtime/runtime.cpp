@@ -74,9 +74,14 @@ void bind_runtime(nb::module_& m) {
       "of evaluations behind makes the caller wait for it, unless an event holds that stream.",
       [](Argument trees) {
         const std::vector<array> arrays = arrays_in(trees.object);
-        std::optional<Backlog> backlog = queue_work_promptly(arrays);
-        if (!backlog) return without_gil([&] { async_eval(arrays); });
-        if (!backlog->empty()) without_gil([&] { backlog->wait(); });
+        std::optional<ReleasedGil> released;
+        const auto release = [&released] {
+          if (!released) released.emplace();
+        };
+        Backlog backlog = queue_work_promptly(arrays, release);
+        if (backlog.empty()) return;
+        release();
+        backlog.wait();
       });
   bind_event(m);
 

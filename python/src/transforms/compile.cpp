@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iterator>
 
 #include "mlx_like/transforms/compile.h"
 #include "python/src/binding/function.h"
@@ -56,6 +57,8 @@ class Compiled : public Transformed {
     return 0;
   }
 
+  std::vector<const void*> recorded_holders() const override { return cache_.attachments(); }
+
   void clear() override { cache_.clear(); }
 
  private:
@@ -92,7 +95,8 @@ class Compiled : public Transformed {
     if (note.state_count == 0 && is_place_of_array(note.skeleton)) {
       return wrap(array(std::move(outputs[0])));
     }
-    const Arrays arrays(outputs.begin(), outputs.end());
+    const Arrays arrays(std::make_move_iterator(outputs.begin()),
+                        std::make_move_iterator(outputs.end()));
     const TreeUpdate state(outputs_, std::span(arrays).last(note.state_count));
     return refilled(note.skeleton, arrays);
   }

@@ -6,6 +6,7 @@
 #include "mlx_like/transforms/sweep/custom_rules.h"
 #include "python/src/binding/function.h"
 #include "python/src/binding/gil.h"
+#include "python/src/binding/graph_callback.h"
 #include "python/src/binding/trees.h"
 #include "python/src/runtime/streams.h"
 #include "python/src/transforms/axes.h"
@@ -44,7 +45,7 @@ Tangents tangents_in(const char* transform, nb::handle result, nb::handle skelet
 /// One rule for one call. Only transforms that Python has called run it, so it has the GIL.
 class BoundRule {
  public:
-  BoundRule(nb::object rule, nb::object arguments, nb::object result, size_t positional_arrays)
+  BoundRule(GraphCallback rule, nb::object arguments, nb::object result, size_t positional_arrays)
       : rule_(std::move(rule)),
         arguments_(std::move(arguments)),
         result_(std::move(result)),
@@ -114,7 +115,7 @@ class BoundRule {
     }));
   }
 
-  SharedObject rule_;
+  GraphCallback rule_;
   /// Skeletons.
   SharedObject arguments_;
   SharedObject result_;
@@ -135,10 +136,12 @@ struct CustomFunction : Transformed {
     const nb::object result = call_with_tree(function, refilled(form, inputs));
     const nb::object result_form = skeleton_of(result);
 
-    const auto bound = [&](auto method, const nb::object& rule) {
-      return std::bind_front(method, BoundRule(rule, form, result_form, positional_arrays));
-    };
     auto rules = std::make_shared<CustomRules>();
+    const auto bound = [&](auto method, const nb::object& rule) {
+      const GraphCallback callback(rule);
+      callback.set_holder(rules);
+      return std::bind_front(method, BoundRule(callback, form, result_form, positional_arrays));
+    };
     if (vjp) rules->vjp = bound(&BoundRule::vjp, vjp);
     if (jvp) rules->jvp = bound(&BoundRule::jvp, jvp);
     if (vmap) rules->vmap = bound(&BoundRule::vmap, vmap);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "python/src/binding/argument.h"
 
@@ -35,6 +36,8 @@ class Transformed {
   virtual nb::object call(const Call& call) = 0;
   /// Shows the garbage collector the objects that it holds beside `function`.
   virtual int traverse(visitproc /*visit*/, void* /*arg*/) const { return 0; }
+  /// The actions and rules that its recordings hold, once for each reference.
+  virtual std::vector<const void*> recorded_holders() const { return {}; }
   /// Lets go of the objects that it has come to hold since it was made.
   virtual void clear() {}
 

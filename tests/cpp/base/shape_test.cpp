@@ -66,6 +66,19 @@ TEST_CASE("a small vector keeps its order as it outgrows its inline storage") {
   CHECK(values == SmallVector<int, 2>{2, 3, 1});
 }
 
+TEST_CASE("a small vector is copied and moved between inline and outside storage") {
+  const Shape given(GENERATE(0, 3, 4, 5, 20), 7);
+  Shape source(GENERATE(0, 9), 1);
+  Shape target(GENERATE(2, 9), 2);
+  source = given;
+  target = source;
+  CHECK(target == given);
+  target = std::move(source);
+  CHECK(target == given);
+  source = {1, 2, 3, 4, 5};
+  CHECK(source == Shape{1, 2, 3, 4, 5});
+}
+
 TEST_CASE("a small vector destroys each element once, through copies and moves") {
   const auto tracked = std::make_shared<int>();
   const long count = GENERATE(1, 9);

@@ -123,8 +123,11 @@ TEST_CASE("scatters compile in every dtype and with every combination") {
 TEST_CASE("each kernel of a sort compiles for the oldest devices") {
   constexpr Dtype kDtypes[] = {bfloat16, complex64, bool_};
   std::set<std::string> sources;
-  for (int kernel = 0; kernel <= static_cast<int>(SortKernel::search); ++kernel) {
-    sources.insert(sort_source(static_cast<SortKernel>(kernel), kDtypes[kernel % 3], true));
+  for (int number = 0; number <= static_cast<int>(SortKernel::search); ++number) {
+    const auto kernel = static_cast<SortKernel>(number);
+    // A tally is only for 16-bit values.
+    const Dtype dtype = kernel == SortKernel::tally ? bfloat16 : kDtypes[number % 3];
+    sources.insert(sort_source(kernel, dtype, true));
   }
   check_compiles(sources, 80);
 }

@@ -18,7 +18,7 @@ Choice choice_for(const ProductCase& c, const Machine& machine = kHopper) {
   const std::array<std::byte*, ProductBuilder::kBufferCount> buffers{};
   Arguments arguments = bound.unplaced_arguments();
   arguments.buffers = buffers.data();
-  return choose(Job(std::get<ProductStep>(bound.step).projections, c.is_gated, arguments), machine);
+  return choose(Job(std::get<ProductStep>(bound.step), arguments), machine);
 }
 
 std::vector<WeightFormat> all_formats() {
@@ -48,6 +48,20 @@ TEST_CASE("many rows that choose among experts are grouped, and a few are not") 
     CHECK(choice.kind.uses_warpgroups == machine.has_warpgroups());
     CHECK(choice.groups == 256);
   }
+}
+
+TEST_CASE("strips have a block for each multiprocessor, beside which the next kernel's fits") {
+  for (const WeightFormat format : all_formats()) {
+    for (const int64_t n : {600, 2880, 12289}) {
+      CAPTURE(format.bits, format.group_size, n);
+      const Grid grid = choice_for({.format = format, .n = n, .is_gated = true}).grid;
+      CHECK(grid.is_spread);
+      CHECK(grid.blocks_x == 132);
+      CHECK(2 * (grid.shared_bytes + 1024) < kHopper.card.shared_bytes_per_multiprocessor);
+    }
+  }
+  CHECK_FALSE(choice_for({.n = 128}).grid.is_spread);
+  CHECK_FALSE(choice_for({}, kAmpere).grid.is_spread);
 }
 
 TEST_CASE("packed weights that lie along n have tiles too") {
@@ -84,10 +98,8 @@ TEST_CASE("every format has a kernel with its neighbours that fits each card, at
     const Choice choice = choice_for(
         {.format = format, .rows = rows, .k = k, .experts = experts, .is_gated = true}, machine);
     if (choice.kind.family == Family::library) continue;
-    const int64_t prologue_bytes =
-        choice.kind.family == Family::strips ? 2 * mlx_like::projection::kMaxProloguePoints : 0;
     CHECK(choice.fuses());
-    CHECK(choice.grid.shared_bytes + prologue_bytes <= machine.card.shared_bytes_per_block);
+    CHECK(choice.grid.shared_bytes <= machine.card.shared_bytes_per_block);
   }
 }
 

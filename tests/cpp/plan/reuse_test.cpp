@@ -39,6 +39,22 @@ TEST_CASE("a failed guard selects another variant, and both stay") {
   CHECK(counted["plan_misses"] == 0);
 }
 
+TEST_CASE("a plan follows parameters that begin to change only after many runs") {
+  const auto run = [](int64_t rows, int64_t columns, int64_t start, float factor) {
+    const array x = counting({rows, columns});
+    const float total = sum(slice(x, {start, 0}, {rows, columns}) * factor).item<float>();
+    const int64_t first = start * columns;
+    const int64_t end = rows * columns;
+    CHECK(total == factor * static_cast<float>((end - first) * (first + end - 1)) / 2);
+  };
+  for (int round = 0; round < 2; ++round) {
+    for (const float factor : {2.0f, 2.0f, 3.0f, 4.0f}) run(6, 3, 1, factor);
+    for (const int64_t start : {2, 3, 5, 2}) run(6, 3, start, 4);
+    for (const int64_t columns : {5, 1, 4, 1, 3}) run(6, columns, 2, 4);
+    for (const int64_t rows : {9, 3, 7}) run(rows, 3, 2, 2);
+  }
+}
+
 TEST_CASE("a call's body is built only when a plan is made") {
   static int expansions = 0;
   static constexpr Primitive kScaledSum{

@@ -267,7 +267,8 @@ def test_a_rank_that_exits_without_a_collective_is_named():
 def test_a_failed_input_is_an_error_on_every_rank_and_shifts_no_later_collective():
     done = on_two_cpus("""
         rank = dist.init().rank()
-        first, second = dist.all_sum(mx.ones(2)[mx.array(9 * rank)]), dist.all_sum(mx.array(5.0))
+        (x,) = mx.host_call(lambda: [1.0][rank], [], [()], [mx.float32])
+        first, second = dist.all_sum(x), dist.all_sum(mx.array(5.0))
         attempt(first.item)
         attempt(second.item)
     """)

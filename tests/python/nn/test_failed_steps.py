@@ -367,6 +367,33 @@ def test_after_a_memory_error_everything_is_readable_and_training_goes_on(device
     assert_same(training.run(1).state, Training().run(3).state)
 
 
+@pytest.mark.parametrize("how", HOWS)
+def test_a_memory_error_in_the_backward_pass_leaves_each_value_old_or_new(device, how):
+    def with_scratch(rows):
+        training, marker = Training(how=how), mx.custom_function(lambda x: x)
+
+        @marker.vjp
+        def _(x, cotangent, output):
+            many = mx.broadcast_to(cotangent[0], (rows if len(x) < ROWS else 1, WIDTH))
+            return cotangent + 0 * mx.cumsum(many, 0)[-1]
+
+        training.model.activation = lambda x: marker(mx.tanh(x))
+        return training.run(2)
+
+    training, whole = with_scratch(1 << 20), with_scratch(1)
+    old = values(training.state)
+    mx.eval(whole.step(GOOD[1:], GOOD[1:]), whole.state)
+    with room_for(1 << 24):
+        with pytest.raises(MemoryError):
+            mx.eval(training.step(GOOD[1:], GOOD[1:]), training.state)
+        with contextlib.suppress(MemoryError):
+            mx.synchronize()
+    new = values(whole.state)
+    for path, value in values(training.state).items():
+        assert np.array_equal(value, old[path]) or np.array_equal(value, new[path]), path
+    assert training.run(1).optimizer.step.item() == 3
+
+
 def test_an_earlier_weight_goes_before_the_backward_pass_has_ended(device, gate):
     """The scatter of the embedding's gradient, which comes last, checks no new index."""
     size, side = 1 << 20, mx.new_stream(mx.cpu)
@@ -394,6 +421,21 @@ def test_a_bad_label_spoils_a_gradient_whose_loss_is_not_computed(device, label,
     np.testing.assert_allclose(gradient(logits, mx.array([0, -1]))[1], [1 / 3, 1 / 3, -2 / 3], 1e-6)
     with pytest.raises(IndexError, match=f"Index {label} is out of range for an axis of extent 3"):
         mx.eval(gradient(logits, mx.array([0, label])))
+
+
+@pytest.mark.parametrize("label", [1, 7])
+def test_a_host_call_on_a_gradient_may_come_before_the_loss(device, label):
+    def weighted_loss(logits):
+        loss_of = partial(nn.losses.cross_entropy, targets=mx.array([0, label]))
+        (losses,), (gradient,) = mx.vjp(loss_of, [logits], [mx.ones(2)])
+        return (through(abs, gradient, mx.new_stream(mx.cpu)).sum() * losses).sum()
+
+    # Its own stream, so that a deadlock holds up no other test.
+    with mx.stream(mx.new_stream(device)):
+        mx.async_eval(loss := weighted_loss(mx.zeros((2, 3))))
+    assert eventually(loss.is_ready)
+    with pytest.raises(IndexError) if label == 7 else contextlib.nullcontext():
+        assert loss.item() == pytest.approx(16 / 3 * np.log(3))
 
 
 def test_a_gradient_passes_through_a_step(device):

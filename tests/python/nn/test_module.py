@@ -71,6 +71,29 @@ def test_an_error_inside_a_property_names_what_is_really_missing():
         _ = Broken().layers
 
 
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("method", "use"),
+    [
+        ("__getattr__", lambda model: model.scale),
+        ("__getattribute__", lambda model: model.name),
+        ("__getitem__", lambda model: model["scale"]),
+        ("__contains__", lambda model: "absent" in model),
+        ("__missing__", lambda model: model.absent),
+    ],
+)
+def test_a_class_may_replace_how_members_are_read(method, use, is_late):
+    def replacement(self, key):
+        return True
+
+    parent = type("Parent", (Model,), {} if is_late else {method: replacement})
+    model = Model()
+    model.__class__ = type("Child", (parent,), {})
+    if is_late:
+        setattr(parent, method, replacement)
+    assert use(model) is True
+
+
 def test_a_module_is_freed_without_the_collector():
     model = Model()
     nn.value_and_grad(model, model.__class__.__call__)

@@ -83,6 +83,11 @@ def test_a_root_of_squares_has_the_range_of_its_dtype(size):
     assert slope(mx.linalg.norm, x) == near([0.6, -0.8], 1e-6)
 
 
+def test_a_mean_keeps_tiny_and_infinite_terms():
+    assert mx.full(1 << 20, 2.0**-126, bf16).mean().item() == 2.0**-126
+    assert mx.array([INF + 0j, 1, 2]).mean().item().real == INF
+
+
 class TestAScalarOutOfRange:
     def test_it_is_not_rounded_first(self):
         x = mx.array([4096], f16)
@@ -206,6 +211,90 @@ def test_a_variance_fits_although_its_sum_of_squares_does_not(dtype, large, coun
     deviations = mx.broadcast_to(mx.array([[root], [-root]], dtype), (2, count))
     assert mx.var(deviations).item() == large / 2
     assert mx.grad(mx.var)(deviations)[0, 0].item() == near(root / count)
+
+
+# The exponents of each dtype's largest power of two, and of its smallest normal one.
+ENDS = {bf16: (127, -126), mx.float32: (127, -126), mx.float64: (1023, -1022)}
+
+
+@pytest.mark.parametrize("dtype", ENDS, ids=str)
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_variance_reaches_both_ends_of_its_dtype(dtype, axis):
+    top, bottom = ENDS[dtype]
+    digits = 1 + mx.finfo(dtype).eps
+    for value in (digits * 2.0**top, digits * 2.0**bottom):
+        x = mx.full((2, 2), mx.array(value, dtype))
+        assert not mx.var(x, axis).any()
+    signs = mx.array((-1.0) ** np.add.outer(range(256), range(256)), dtype)
+    small = mx.array(1 + 2**-7, dtype) * 2.0 ** (bottom // 2)
+    assert (mx.var(signs * small, axis) == small * small).all()
+
+
+@pytest.mark.parametrize("dtype", ENDS, ids=str)
+@pytest.mark.parametrize("width", [4, 4096, 4100])
+def test_a_norm_without_eps_or_of_vast_rows_ignores_their_scale(dtype, width):
+    top, bottom = ENDS[dtype]
+    row = np.tile([1.5, -1.5, 1.5, 1], width // 4)
+    expected = row / np.sqrt(np.mean(row**2))
+    for eps, exponents in ((1e-5, range(30, top + 1)), (0, range(bottom, top + 1))):
+        scales = np.exp2(np.linspace(exponents[0], exponents[-1], 40).round())
+        result = mx.fast.rms_norm(mx.array(np.outer(scales, row), dtype), None, eps).astype(
+            mx.float64
+        )
+        np.testing.assert_allclose(result, np.tile(expected, (40, 1)), 8 * mx.finfo(dtype).eps)
+
+
+def test_a_float64_norm_takes_an_eps_that_float32_cannot_hold():
+    x = mx.array([1e-200, -1e-200], mx.float64)
+    for result in (mx.fast.rms_norm(x, None, 1e-50), mx.fast.layer_norm(x, None, None, 1e-50)):
+        np.testing.assert_allclose(result, [1e-175, -1e-175], 1e-14)
+
+
+def test_a_product_takes_the_norm_of_a_vast_row():
+    x, w = mx.random.normal((2, 256), bf16), mx.random.normal((64, 256), bf16)
+    mx.eval(vast := x * mx.array([[2.0**20], [2.0**120]], bf16), w)
+    assert mx.array_equal(*(mx.fast.rms_norm(a, None, 1e-30) @ w.T for a in (vast, x)))
+
+
+@pytest.mark.parametrize("dtype", [f16, bf16, mx.float32], ids=str)
+@pytest.mark.parametrize("length", [2, 200])
+@pytest.mark.parametrize("mask", [None, "causal", "array"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_attention_with_vast_logits_takes_the_value_of_the_best_key(dtype, length, mask, sign):
+    rng, size = np.random.default_rng(0), 2.0**11 if dtype == f16 else 2.0**30
+    # Every sum of their products is exact.
+    q, k, v, cotangent = (rng.integers(1, 30, (1, 2, n, 64)) for n in (length, 300, 300, length))
+    logits = sign * q @ k.swapaxes(-1, -2)
+    seen = np.arange(300) <= np.arange(300 - length, 300)[:, None] + 300 * (mask is None)
+    logits = np.where(seen, logits, -INF)
+    weights = logits == logits.max(-1, keepdims=True)
+    # A vast peak has no place left for the logarithm of a count of ties, which gradients need.
+    cotangent *= weights.sum(-1, keepdims=True) == 1
+
+    def attend(q, k, v):
+        given = mx.array(seen) if mask == "array" else mask
+        return mx.fast.scaled_dot_product_attention(q, k, v, scale=0.3, mask=given)
+
+    operands = [mx.array(x, dtype) for x in (sign * size * q, size * k, v)]
+    gradients = mx.vjp(attend, operands, [mx.array(cotangent, dtype)])[1]
+    expected = weights @ v / weights.sum(-1, keepdims=True)
+    np.testing.assert_allclose(attend(*operands).astype(mx.float32), expected, 1e-2)
+    wanted = weights.swapaxes(-1, -2) @ cotangent
+    np.testing.assert_allclose(gradients[2].astype(mx.float32), wanted, 1e-2)
+    assert all(mx.isfinite(gradient).all() for gradient in gradients)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "large"), [(mx.float32, 2.0**120), (mx.complex64, 2.0**120), (mx.float64, 2.0**1000)]
+)
+@pytest.mark.parametrize("half", [2, 12, 150])
+def test_a_determinant_fits_although_the_product_of_its_first_pivots_does_not(dtype, large, half):
+    pivots = np.repeat([large, 1 / large], half)
+    pivots[0] *= -3
+    assert [mx.linalg.det(mx.array(np.diag(p), dtype)).item() for p in (pivots, pivots[::-1])] == [
+        near(-3, 1e-6)
+    ] * 2
+    assert mx.linalg.det(mx.array(np.diag(pivots[half:]), dtype)).item() == 0
 
 
 @pytest.mark.parametrize("dtype", [f16, bf16, mx.float32, mx.float64])

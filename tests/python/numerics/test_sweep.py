@@ -31,8 +31,8 @@ pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.parametrize("dtype"
 
 # The limits of the arithmetic itself.
 
-# float32 must hold a sum, and in a norm layer the sum of the squares. Those span twice its range,
-# so no scale serves all rows, and a row's own would take a further reduction.
+# float32 must hold each partial result of a sum, and an optimizer's state each square. So must a
+# norm layer: squares span twice the range, and a row's own scale takes a further reduction.
 SUMMABLE = 2.0**124
 SQUARABLE = 2.0**60
 # The probabilities are summed to 1 in float32, so a logarithm of one is exact only to that.
@@ -102,7 +102,7 @@ REDUCTIONS = {
 
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_a_reduction(name, dtype):
-    x = rows(dtype, limit=SUMMABLE if name in ("sum", "mean", "var") else np.inf)
+    x = rows(dtype, limit=SUMMABLE if name in ("sum", "mean") else np.inf)
     if name == "prod":
         # So must a partial product.
         x = x[((abs(x) < 2.0**15) & (abs(x) > 2.0**-15) | (x == 0)).all(1)]
@@ -130,7 +130,7 @@ def test_a_norm_layer(name, dtype):
             return layer(x.T).T
         return layer(x[..., None])[..., 0] if name == "InstanceNorm" else layer(x)
 
-    x = rows(dtype, limit=SQUARABLE)
+    x = rows(dtype, limit=np.inf if name == "RMSNorm" else SQUARABLE)
     # A slope is a difference of terms, each of them a cotangent over the deviation.
     terms = 1 / np.sqrt(x.var(1, keepdims=True) + 1e-5)
     # The mean is rounded to float32, which shifts all the standardised values alike.
@@ -219,11 +219,5 @@ def test_an_optimizer(name, dtype):
 
 
 def test_clipping(dtype):
-    check(
-        Case(
-            mx.vmap(lambda g: optim.clip_grad_norm([g], 1.0)[0][0]),
-            [rows(dtype, limit=SUMMABLE)],
-            (),
-        ),
-        dtype,
-    )
+    clipped = mx.vmap(lambda g: optim.clip_grad_norm([g], 1.0)[0][0])
+    check(Case(clipped, [rows(dtype)], ()), dtype)

@@ -6,6 +6,8 @@ import mlx_like.core as mx
 import numpy as np
 import pytest
 
+from conftest import needs_cuda
+
 pytestmark = pytest.mark.usefixtures("device")
 attention = mx.fast.scaled_dot_product_attention
 TOLERANCES = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.5e-2}
@@ -145,6 +147,24 @@ def test_its_gradients_equal_theirs(problem):
     problem.check(result, problem.expected(*operands))
     for ours, theirs in zip(gradients, problem.expected(*operands, cotangent), strict=True):
         problem.check(ours, theirs)
+
+
+@needs_cuda
+@pytest.mark.parametrize("width", [64, 128])
+def test_gradients_that_are_large_enough_for_cudnn_repeat_bit_for_bit(device, width):
+    if device.type == mx.cpu:
+        pytest.skip("it tests a GPU's library")
+    operands = [mx.random.normal((2, heads, 2048, width), mx.bfloat16) for heads in (8, 2, 2)]
+
+    def gradients():
+        def attend(q, k, v):
+            return attention(q, k, v, scale=0.125, mask="causal")
+
+        return mx.vjp(attend, operands, operands[:1])[1]
+
+    mx.eval(first := gradients())
+    for _ in range(5):
+        assert all(map(mx.array_equal, first, gradients()))
 
 
 def test_keys_may_be_broadcast_and_values_reversed():

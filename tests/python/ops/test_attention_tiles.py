@@ -50,6 +50,7 @@ PATTERNS = [
     ),
     Patterned(384, 384, width=128, mask="triangle", form="infinite"),
     Patterned(40, 4500, width=128, mask="band for each head"),
+    *(Problem(100, 101, heads=4, batch=2, width=width, mask="bool") for width in (64, 128)),
     Patterned(4500, 40, width=128, mask="triangle"),
     Patterned(330, 330, batch=2, mask="left padding", sinks=True, dtype="float16"),
     Patterned(330, 330, width=32, mask="left padding", dtype="float32"),
@@ -67,6 +68,15 @@ WIDE = [
     Patterned(200, 200, width=64, value_width=512, mask="triangle", form="slopes"),
     Patterned(200, 200, width=256, mask="left padding"),
 ]
+
+
+@pytest.mark.parametrize("keys", [slice(3, 103), slice(0, 200, 2), slice(1)], ids=str)
+def test_a_mask_of_few_keys_may_start_anywhere_and_have_any_strides(keys):
+    problem = Problem(70, 100, width=128)
+    operands = problem.draw()
+    wider = mx.array(problem.random.random((70, 201)) < 0.7)
+    problem.options["mask"] = wider[:, keys]
+    problem.check(problem.attend(*operands), problem.expected(*operands))
 
 
 @pytest.mark.parametrize("problem", PATTERNS + CROWDS, ids=str, indirect=True)

@@ -27,8 +27,8 @@ def floats(x):
     return np.array(x.astype(mx.float32))
 
 
-def normal(*shape):
-    return mx.random.normal(shape, key=mx.random.key(sum(shape)))
+def normal(*shape, seed=0):
+    return mx.random.normal(shape, key=mx.random.key(sum(shape) + seed))
 
 
 class TestOddExtents:
@@ -156,7 +156,7 @@ def error_of(actual, exact):
 
 
 def check_sample(product, a, b, bias=0.0):
-    """Some rows and columns of each matrix, the last among them."""
+    """Some rows and columns of each matrix, the last among them. The factors are unrelated."""
     rows, columns = slice(None, None, -61), slice(None, None, -37)
     a, b = np.array(a[..., rows, :], np.float64), np.array(b[..., columns], np.float64)
     exact = a @ b + (bias if isinstance(bias, float) else np.array(bias[columns]))
@@ -229,7 +229,7 @@ class TestFloat32:
         [(2048, 2048, 1024), (2048, 2048, 24000), (1024, 90000, 1024), (90001, 1024, 1024)],
     )
     def test_a_product_of_any_size_takes_a_bias(self, m, n, k):
-        x, w, bias = normal(m, k), normal(n, k), normal(n)
+        x, w, bias = normal(m, k), normal(n, k, seed=1), normal(n)
         check_sample(x @ w.T + bias, x, w.T, bias)
 
 

@@ -6,6 +6,7 @@ import mlx_like.core as mx
 import numpy as np
 import pytest
 
+from conftest import needs_cuda
 from op_cases.case import DTYPES, FLOATS, VIEWS, WIDTHS, Random, our_dtype, to_numpy, to_ours
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -46,6 +47,18 @@ def test_many_rows_sort_stably(dtype):
     short = [(5000, n) for n in (1, 3, 4, 8, 33)] + [(301, n) for n in (128, 130, 512, 1021, 1024)]
     for shape in [*short, (9, 8192), (9, 8193)]:
         assert_sorts(*Random(shape, dtype, low=-100, high=100).make(rng))
+
+
+@needs_cuda
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16, mx.int16, mx.uint16], ids=str)
+def test_many_long_rows_of_16_bits_keep_every_bit(dtype):
+    rng = np.random.default_rng(4)
+    bits = rng.integers(0, 2**16, (9, 40_003), np.uint16)
+    bits[1:5] = rng.integers(0xC100, 0xC180, (4, 40_003))
+    bits[2, 7], bits[3], bits[4, ::3] = 0, 0x4000, np.resize([0, 0x8000, 0x8000], 13_335)
+    x = mx.array(bits).view(dtype)
+    order = np.array(mx.argsort(x, stream=mx.cpu))
+    np.testing.assert_array_equal(mx.sort(x).view(mx.uint16), np.take_along_axis(bits, order, 1))
 
 
 @pytest.mark.parametrize("view", VIEWS)

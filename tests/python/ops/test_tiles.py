@@ -123,3 +123,51 @@ def test_tiles_of_one_matrix_that_fill_a_gpu(gpu, rows, n, k):
     parts, w = quantized(normal(n, k), {})
     x = normal(rows, k)
     assert_product(mx.quantized_matmul(x, *parts), x, w.T)
+
+
+@pytest.mark.parametrize("transpose", [True, False])
+@pytest.mark.parametrize(
+    ("format", "n", "dtype"),
+    [
+        ("4-32", 16608, mx.bfloat16),
+        ("4-64", 16704, mx.bfloat16),
+        ("4-128", 16640, mx.float16),
+        ("mxfp4", 16608, mx.bfloat16),
+        ("nvfp4", 16736, mx.float16),
+    ],
+    ids=str,
+)
+def test_tall_tiles(gpu, format, n, dtype, transpose):
+    """Each block takes two. Blocks come in pairs where the columns make an even number of tiles."""
+    parts, w = quantized(
+        normal(*((n, 640) if transpose else (600, n)), dtype=dtype), FORMATS[format]
+    )
+    w = w.T if transpose else w
+    x = normal(500, len(w), dtype=dtype)
+    assert_product(mx.quantized_matmul(x, *parts, transpose=transpose, **FORMATS[format]), x, w)
+
+
+@pytest.mark.parametrize(("n", "k"), [(12288, 64), (12288, 1088), (12159, 576), (12162, 1600)])
+def test_scales_follow_each_other_from_tile_to_tile(gpu, n, k):
+    parts, w = quantized(normal(n, k), {})
+    x = normal(1000, k)
+    assert_product(mx.quantized_matmul(x, *parts), x, w.T)
+
+
+@pytest.mark.parametrize("n", [8192, 8190])
+def test_tall_tiles_with_siblings_and_epilogues(gpu, n):
+    x, residual = normal(1000, 320), normal(1000, n)
+    weights = [quantized(w, {}) for w in normal(2, n, 320)]
+
+    def products():
+        return [mx.quantized_matmul(x, *parts) for parts, _ in weights]
+
+    def gated(gate, up):
+        return mx.maximum(gate, 0) * up + residual
+
+    siblings = products()
+    mx.eval(siblings)
+    for product, (_, w) in zip(siblings, weights, strict=True):
+        assert_product(product, x, w.T)
+    assert mx.array_equal(gated(*products()), gated(*siblings))
+    assert mx.array_equal(products()[0] + residual, siblings[0] + residual)

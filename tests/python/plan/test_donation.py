@@ -41,6 +41,7 @@ IN_PLACE = {
     "another dtype": lambda x: (x * 100).astype(mx.int32),
     "a broadcast operand": lambda x: x + mx.arange(SIDE),
     "after a reduction": lambda x: x - x.max(),
+    "a softmax": lambda x: mx.softmax(x, axis=-1),
 }
 NOT_IN_PLACE = {
     "a transpose": lambda x: x.T * 2,
@@ -49,7 +50,6 @@ NOT_IN_PLACE = {
     "reversed": lambda x: x[::-1] * 2,
     "gathered": lambda x: x[mx.arange(SIDE)[::-1]] * 2,
     "shifted": lambda x: mx.concatenate([x[-1:], x[:-1] * 2]),
-    "a softmax": lambda x: mx.softmax(x, axis=-1),
 }
 
 
@@ -108,6 +108,30 @@ def test_a_sweep_beyond_the_caches_is_right_in_place():
     x = x * 3 + x
     assert growth_of(x) == 0
     np.testing.assert_array_equal(x, np.arange(5 << 20) * 4)
+
+
+@pytest.mark.parametrize("shape", [(4099, 9), (1001, 100), (2051, 1032), (131, 20001)], ids=str)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [mx.softmax(x, axis=-1)],
+        lambda x: [x * 2, mx.max(x * 2, axis=-1)],
+        lambda x: [x * 2, mx.max(x * 2, axis=0)],
+        lambda x: [x * 2, x - mx.max(x * 2, axis=-1, keepdims=True)],
+        lambda x: [y := x - mx.max(x, axis=-1, keepdims=True), y + x],
+        lambda x: [y := x - mx.max(x, axis=-1, keepdims=True), mx.max(y + x, axis=-1)],
+    ],
+)
+def test_every_row_of_a_reduction_is_right_in_place(function, shape):
+    def given():
+        return evaluated(mx.sin(mx.arange(shape[0] * shape[1]).reshape(shape)))
+
+    held = given()
+    expected, actual = function(held), function(given())
+    mx.eval(expected)
+    mx.eval(actual)
+    for one, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(one, wanted)
 
 
 def evaluated(x):

@@ -202,4 +202,4 @@ def test_the_plan_cache_counts_the_operations_inside_calls(counted):
 
     assert [misses(3), misses(3)] == [1, 0]
     # These two hold more operations than the cache keeps.
-    assert [misses(180), misses(181), misses(3)] == [1, 1, 1]
+    assert [misses(360), misses(361), misses(3)] == [1, 1, 1]

@@ -34,6 +34,13 @@ def peak_of(arrays):
     return mx.get_peak_memory() - before
 
 
+def test_the_gradient_of_a_flip_is_a_view(device, counted):
+    x, g = given(6, 50), given(6, 51)[:, 1:]
+    (gradient,) = mx.vjp(lambda x: x[::-1] * 3 + x[::-1, ::-1] + x * x, [x], [g])[1]
+    assert counted(gradient)["kernels"] == 1
+    assert mx.array_equal(gradient, g[::-1] * 3 + g[::-1, ::-1] + 2 * x * g)
+
+
 def test_results_of_the_same_inputs_share_a_kernel(device, counted):
     g, m, v = given(50, 7), given(50, 7) + 1, given(50, 7) + 2
     mx.eval(m, v)

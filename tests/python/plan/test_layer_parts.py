@@ -70,14 +70,14 @@ def test_sorts_of_short_rows_in_layers(gpu, dtype):
 
 
 @pytest.mark.parametrize("dims", [None, 32])
-@pytest.mark.parametrize("batch", [1, 5])
-def test_normed_and_rotated_heads_in_layers(gpu, batch, dims):
+@pytest.mark.parametrize(("batch", "length"), [(1, 1), (5, 1), (2, 8), (1, 70)])
+def test_normed_and_rotated_heads_in_layers(gpu, batch, length, dims):
     weight = normal(128)
 
     def part(x):
         return [rotated_heads(heads, weight, dims) for heads in (x[:, :, :8], x[:, :, 8:])]
 
-    check_in_layers(part, [normal(batch, 1, 10, 128, seed=seed) for seed in range(3)], 4e-2)
+    check_in_layers(part, [normal(batch, length, 10, 128, seed=i) for i in range(3)], 4e-2)
 
 
 @pytest.mark.parametrize(("batch", "length"), [(1, 1), (3, 1), (2, 2)])
@@ -197,6 +197,26 @@ def test_a_norm_and_its_rotation_are_one_kernel(gpu, counted):
     mx.eval(normed)
     apart = mx.fast.rope(normed, 128, traditional=False, base=1e4, scale=1.0, offset=7)
     np.testing.assert_allclose(on_cpu(fused), on_cpu(apart), rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 3, 16), (2, 4, 4, 16), (3, 3, 2, 8)], ids=str)
+def test_rows_that_are_normed_and_then_transposed_are_one_kernel(device, counted, shape):
+    x = normal(*shape, dtype=mx.float32)
+    rows = np.array(x) / np.sqrt((np.array(x) ** 2).mean(-1, keepdims=True))
+    for axes in (0, 2, 1, 3), (2, 0, 1, 3):
+        y = mx.contiguous(mx.fast.rms_norm(x, None, 0.0).transpose(axes))
+        assert counted(y)["kernels"] == 1
+        np.testing.assert_allclose(np.array(y), rows.transpose(axes), 1e-5)
+
+
+def test_rows_that_are_normed_and_then_transposed_may_feed_a_matmul(gpu):
+    weight = normal(64, 384) / 16
+    mx.eval(weight)
+
+    def part(x):
+        return [mx.fast.rms_norm(x, None, 1e-6).transpose(1, 0, 2).reshape(2, 384) @ weight.T]
+
+    check_in_layers(part, [normal(3, 2, 128, seed=seed) for seed in range(3)], 4e-2)
 
 
 def test_a_mirror_image_within_a_row_joins_the_row_kernel(device, counted):

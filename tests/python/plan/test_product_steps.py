@@ -97,6 +97,16 @@ def test_a_gated_mlp_with_its_norm_and_residual_is_two_steps(gpu, counted, forma
     assert counted(mlp(x, weight))["kernels"] == 2
 
 
+@pytest.mark.parametrize("format", ["dense", "4-64"])
+@pytest.mark.parametrize("rows", [9, 33, 64])
+def test_a_gate_and_a_residual_fuse_for_up_to_64_rows(gpu, counted, format, rows):
+    mlp = gated_mlp(512, 1024, format=format, dtype=mx.bfloat16)
+    x, weight = normal(1, rows, 512, dtype=mx.bfloat16), normal(512, dtype=mx.bfloat16)
+    mx.eval(x, weight)
+    assert counted(mlp(x, weight))["kernels"] <= 3
+    check(mlp, x, weight)
+
+
 @pytest.mark.parametrize("rows", [1, 2, 8, 16, 70, 300])
 @pytest.mark.parametrize("format", ["dense", "4-64"])
 def test_siblings_of_any_widths_share_their_norm(gpu, format, rows):
@@ -143,6 +153,58 @@ def test_gated_experts_with_uneven_shares(gpu, format, tokens):
         return [x]
 
     check(block, normal(tokens, 192, dtype=mx.bfloat16), normal(12, 320, dtype=mx.bfloat16))
+
+
+def expert_block(format, experts, width=192, hidden=320):
+    """As mlx-lm writes it, with a bias for each expert."""
+    kind = {"format": format, "dtype": mx.bfloat16}
+    gate, up = (Linear(experts, hidden, width, seed=seed, **kind) for seed in (1, 2))
+    down = Linear(experts, width, hidden, **kind)
+
+    def block(x, chosen, scores, biases):
+        rows = mx.expand_dims(x, (-2, -3))
+        g = gate(rows, chosen)
+        y = down(g * mx.sigmoid(g) * up(rows, chosen), chosen) + biases[chosen][..., None, :]
+        return x + (y.squeeze(-2) * scores[..., None]).sum(axis=-2)
+
+    return block
+
+
+@pytest.mark.parametrize(
+    ("format", "tokens", "count"),
+    [("4-64", 1, 8), ("mxfp4", 3, 4), ("dense", 2, 6), ("3-32", 1, 10), ("8-64", 1, 17)],
+)
+def test_a_tokens_experts_and_their_weighted_sum_are_two_steps(gpu, counted, format, tokens, count):
+    block = expert_block(format, experts=20)
+    choices = [
+        mx.array(np.random.default_rng(seed).integers(20, size=(1, tokens, count)), mx.uint32)
+        for seed in range(3)
+    ]
+    shapes = [(1, tokens, 192), (1, tokens, count), (20, 192)]
+    x, scores, biases = (normal(*shape, dtype=mx.bfloat16, scale=0.5) for shape in shapes)
+
+    def layers(x, scores, biases):
+        for chosen in choices:
+            x = block(x, chosen, scores, biases)
+        return [x]
+
+    check(layers, x, scores, biases)
+    # One more kernel checks the indices.
+    assert counted(block(x, choices[0], scores, biases))["kernels"] == 3
+
+
+@pytest.mark.parametrize("heads", [3, 32])
+def test_a_gated_norm_of_each_head_is_a_prologue(gpu, counted, heads):
+    layer = Linear(300, heads * 128, format="4-64", dtype=mx.bfloat16)
+
+    def block(x, gate, weight):
+        normed = mx.fast.rms_norm(x, weight, 1e-6) * gate * mx.sigmoid(gate)
+        return [layer(normed.reshape(1, -1))]
+
+    inputs = [normal(heads, 128, dtype=mx.bfloat16, seed=seed) for seed in (0, 1)]
+    inputs.append(normal(128, dtype=mx.bfloat16))
+    check(block, *inputs)
+    assert counted(*block(*inputs))["kernels"] == 1
 
 
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16], ids=str)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from conftest import needs_gpu
-from mlx_like import nn
+from mlx_like import nn, optimizers
 from peaks import peak_of
 
 pytestmark = [needs_gpu, pytest.mark.usefixtures("gpu")]
@@ -117,6 +117,27 @@ def test_a_plain_step_that_fits_recomputes_nothing():
     x = mx.ones((65536, 256), mx.bfloat16)
     step = nn.value_and_grad(model, lambda: model(x).astype(mx.float32).sum())
     assert recomputed_bytes(step()) == 0
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_only_weights_that_wait_for_the_backward_pass_are_all_cast_first(trains):
+    def loss(weights):
+        x = mx.ones((4096, WIDTH), mx.bfloat16)
+        for weight in weights.values():
+            x = mx.tanh(x @ weight.astype(mx.bfloat16))
+        return x.astype(mx.float32).sum()
+
+    weights = {name: mx.random.normal((WIDTH, WIDTH)) / 8 for name in "abcd"}
+    gradients = mx.grad(loss)(weights)
+    mx.eval(weights, gradients)
+    update = optimizers.SGD(0.5).apply_gradients
+    results = update(mx.grad(loss)(weights), weights) if trains else loss(weights)
+    first = explained(results).partition("matmul")[0]
+    assert first.count(f"({WIDTH * WIDTH},): cast") == (4 if trains else 1)
+    if trains:
+        mx.eval(results)
+        for name, expected in update(gradients, weights).items():
+            assert mx.allclose(results[name], expected, rtol=1e-2, atol=1e-2)
 
 
 def random_step(seed):

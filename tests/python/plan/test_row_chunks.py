@@ -220,6 +220,16 @@ def test_only_a_few_chunks_of_the_logits_exist_at_once():
     assert peak_of(results) < 2.5 * LOGITS_BYTES
 
 
+def test_both_passes_share_one_rounded_copy_of_the_weights():
+    def loss(x, w, labels):
+        return mean_loss(x, w.astype(mx.bfloat16), labels)
+
+    x, w, labels = problem((2 * ROWS,))
+    text = explained(mx.value_and_grad(loss)(x.astype(mx.bfloat16), w, labels))
+    assert "Splits" in text
+    assert len(re.findall(rf"\(({WIDTH}, {CLASSES}|{WIDTH * CLASSES},)\): cast", text)) == 1
+
+
 def test_a_new_length_needs_no_new_plan_and_one_plan_splits_each_length_rightly(counted):
     x, w, labels = problem((2, 1401), width=8)
     step = mx.value_and_grad(mean_loss)
@@ -238,6 +248,14 @@ def test_a_new_length_needs_no_new_plan_and_one_plan_splits_each_length_rightly(
     halves = [step(x[row], w, labels[row]) for row in range(2)]
     expected = [(halves[0][0] + halves[1][0]) / 2, mx.stack([g for _, g in halves]) / 2]
     assert_close(actual, expected, 2e-5)
+
+
+def test_a_length_that_fills_every_chunk_alike_needs_no_plan_of_its_own(counted):
+    def gradients(rows):
+        return mx.grad(mean_loss, argnums=(0, 1))(*problem((rows,), width=8))
+
+    mx.eval(gradients(ROWS + 8))
+    assert counted(gradients(ROWS))["plan_misses"] == 0
 
 
 def test_a_plan_for_few_rows_does_not_serve_many():

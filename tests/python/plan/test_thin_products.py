@@ -28,7 +28,7 @@ def steps(capsys):
     def listed(*arrays):
         mx.explain(*arrays)
         words = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-        return [word for word in words if word in ("kernel", "matmul", "projection")]
+        return [word for word in words if word in ("kernel", "matmul", "thin_product")]
 
     return listed
 
@@ -50,7 +50,7 @@ def test_widened_halves_are_read_as_they_are(steps, dtype, turned, lines, depth,
         x = normal(lines, depth, dtype=dtype, turned=turned)
         a = normal(depth, rank, turned=turns_floats)
         left, right = x @ a, a.T @ (x.astype(mx.float32) * 3).T
-        assert steps(left) == steps(right) == ["projection"]
+        assert steps(left) == steps(right) == ["thin_product"]
         assert_is_product(left, x, a)
         assert_is_product(right, a.T, x.T, 3)
 
@@ -61,7 +61,7 @@ def test_the_rows_may_be_of_any_number(steps, count):
     wide = x.astype(mx.float32)
     down, gradient = wide @ a, wide.T @ t
     del wide
-    assert steps(down, gradient) == ["projection"] * 2
+    assert steps(down, gradient) == ["thin_product"] * 2
     mx.eval(down, gradient)
     assert_is_product(down, x, a)
     assert_is_product(gradient, x.T, t)
@@ -150,7 +150,7 @@ def test_a_short_sum_is_rounded_and_added_as_the_ops_say(steps, dtype, turned, r
         expected = [update(), mx.cumsum(x, axis=0, stream=mx.gpu) + update()]
     actual = [update(), mx.cumsum(x, axis=0) + update()]
     for one, wanted in zip(actual, expected, strict=True):
-        assert steps(one) == ["projection"]
+        assert steps(one) == ["thin_product"]
         np.testing.assert_array_equal(exact(one), exact(wanted))
 
 

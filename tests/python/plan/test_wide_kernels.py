@@ -4,6 +4,8 @@ import mlx_like.core as mx
 import numpy as np
 import pytest
 
+from conftest import needs_cuda
+
 pytestmark = pytest.mark.usefixtures("gpu")
 DTYPES = pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float32], ids=str)
 WIDTHS = pytest.mark.parametrize("width", [257, 1002, 4097, 20003])
@@ -78,3 +80,22 @@ def test_gathered_rows_are_weighed_and_summed_in_one_kernel(counted, experts, dt
     ]
     assert counted(combine(*inputs))["kernels"] == 1
     check(combine, *inputs)
+
+
+@needs_cuda
+@DTYPES
+@pytest.mark.parametrize("width", [768, 3072, 6144])
+def test_weighed_rows_of_three_vectors_a_thread_are_swept_again(width, dtype):
+    def centre(x, weight):
+        total = x.astype(mx.float32).sum(-1, keepdims=True)
+        return [((x - total) * weight).astype(dtype)]
+
+    check(centre, integers(2051, width, dtype=dtype), integers(width, dtype=dtype))
+
+
+@needs_cuda
+def test_a_maximum_passes_on_a_nan_or_an_infinity_anywhere_in_a_row():
+    x = rows_of(4097, mx.float32)
+    x[0, 0], x[1, 4096], x[2, 2000], x[3], x[4, 77] = np.nan, np.nan, np.nan, -np.inf, np.inf
+    mx.eval(x)
+    check(lambda x: [x.max(-1), x.max(0), x[3:].max()], x)

@@ -33,7 +33,7 @@ def test_an_import_opens_no_driver_or_library_and_starts_no_thread(module):
 
 def test_the_core_imports_only_light_modules():
     packages = {name.partition(".")[0] for name in state_after("import mlx_like.core")["modules"]}
-    assert packages - {"atexit", "enum", "functools", "_functools"} == {"mlx_like"}
+    assert packages - {"atexit", "enum", "functools", "_functools", "gc"} == {"mlx_like"}
 
 
 def test_packages_are_sought_on_the_absolute_part_of_the_search_path(monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 import kernel_families
 import new_lengths
 from conftest import PATIENCE
+from libraries import build_library
 
 KIB = 1024
 # By compute capability: the shared memory of a block, and the threads of a multiprocessor.
@@ -50,11 +51,11 @@ def run_on(run_python, monkeypatch):
     if not driver.exists():
         pytest.skip("the stand-in driver was not built")
 
-    def run(capability, source, integrated=False, acts_as="", idle=False):
+    def run(capability, source, integrated=False, acts_as="", idle=False, preloaded=()):
         shared_bytes, threads = CARDS[capability]
         monkeypatch.setenv("STAND_IN_CARD", f"{capability} {shared_bytes} {threads} {integrated:d}")
         libraries = [driver, *(driver.with_name(name) for name in IDLE_LIBRARIES if idle)]
-        monkeypatch.setenv("LD_PRELOAD", " ".join(map(str, libraries)))
+        monkeypatch.setenv("LD_PRELOAD", " ".join(map(str, [*libraries, *preloaded])))
         monkeypatch.setenv("MLX_LIKE_ACT_AS", acts_as)
         monkeypatch.delenv("MLX_LIKE_PINNED_EVENTS", raising=False)
         return run_python(source).stdout
@@ -107,6 +108,23 @@ def test_an_integrated_card_uses_available_memory_and_never_spills(run_on, integ
     """
     report = run_on(121, source, integrated=integrated)
     assert report.endswith("full after 2\nspilled False\n" if integrated else "spilled True\n")
+
+
+A_SYSTEM = r"""
+    #include <fcntl.h>
+    #include <string.h>
+    #include <unistd.h>
+    int access(const char* path, int mode) {
+      return strcmp(path, "/dev/dxg") == 0 ? IS_WSL - 1 : faccessat(AT_FDCWD, path, mode, 0);
+    }
+"""
+
+
+@pytest.mark.parametrize("is_wsl", [False, True])
+def test_under_wsl_a_query_follows_the_launches(run_on, tmp_path, is_wsl):
+    system = build_library(tmp_path / "system.so", A_SYSTEM, f"-DIS_WSL={is_wsl:d}")
+    report = run_on(86, "mx.eval(mx.exp(mx.array([1.0] * 64)))", preloaded=[system])
+    assert "query" in report.rpartition("launch")[2] if is_wsl else "query" not in report
 
 
 def test_a_replayed_graph_has_the_scalars_of_its_own_run(run_on, monkeypatch):

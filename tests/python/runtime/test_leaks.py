@@ -95,6 +95,70 @@ def test_an_object_that_holds_the_failure_of_its_own_method_is_freed():
     assert eventually(lambda: gc.collect() >= 0 and alive() is None)
 
 
+class Loader:
+    """Each way leaves it with a pending graph, or a recording, that calls its own method."""
+
+    WAYS = ("result", "derived", "several", "recording", "shapeless", "rule")
+
+    def __init__(self, way):
+        self.value = 3
+        if way == "rule":
+            marker = mx.custom_function(lambda x: x)
+            marker.vjp(lambda x, cotangent, output: cotangent * self.value)
+            (self.batch,), _ = mx.vjp(marker, [mx.full(1, 3.0)], [mx.ones(1)])
+        elif way in ("recording", "shapeless"):
+            self.step = mx.compile(lambda: self.loaded()[0], shapeless=way == "shapeless")
+            self.batch = self.step()
+        elif way == "several":
+            self.batch, self.others = (both := self.loaded())[0], {"all": both}
+        else:
+            self.batch = self.loaded()[0] if way == "result" else sum(self.loaded())
+
+    def load(self):
+        return self.value, 0
+
+    def loaded(self):
+        return mx.host_call(self.load, [], [(), ()], [mx.int32] * 2)
+
+
+@pytest.mark.parametrize("way", Loader.WAYS)
+def test_an_object_that_holds_a_pending_call_of_its_own_method_is_freed(way):
+    alive = weakref.ref(Loader(way))
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("way", Loader.WAYS)
+@pytest.mark.parametrize("kept", [lambda x: x, lambda x: x.batch, lambda x: x.batch + 0])
+def test_a_pending_call_that_somebody_can_reach_survives_a_collection(way, kept):
+    held = kept(Loader(way))
+    gc.collect()
+    assert getattr(held, "batch", held).item() == 3
+
+
+@pytest.mark.parametrize("use", [mx.array.item, lambda batch: batch], ids=["reads", "keeps"])
+def test_a_finaliser_may_use_a_pending_call_of_its_own_object(use):
+    class Flushing(Loader):
+        def __del__(self):
+            seen.append(use(self.batch))
+
+    seen = []
+    Flushing("result")
+    gc.collect()
+    assert [int(batch) for batch in seen] == [3]
+
+
+def test_a_queued_call_survives_a_collection_of_its_owner(gate):
+    gate.wait(1, mx.cpu)
+    loader = Loader("result")
+    mx.async_eval(loader.batch)
+    batch = loader.batch
+    del loader
+    gc.collect()
+    gate.signal(1)
+    assert batch.item() == 3
+
+
 def test_a_parameter_that_nothing_uses_gains_no_chain_of_tracers():
     model = nn.Linear(2, 2)
     model.unused = mx.ones(3)

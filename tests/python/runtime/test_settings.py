@@ -167,20 +167,25 @@ def test_what_has_no_counterpart_says_so(function):
         function("file")
 
 
-@pytest.mark.usefixtures("gpu")
-def test_sizes_that_keep_changing_come_to_reuse_larger_blocks(run_python):
-    """What the pool lends depends on all that the process has done, so this takes a new one."""
-    run_python("""
-        def allocations(size):
-            mx.synchronize()
-            earlier = mx.counters()["driver_allocations"]
-            mx.eval(mx.zeros(size, mx.uint8) + 1)
-            return mx.counters()["driver_allocations"] - earlier
-
-        before = mx.get_active_memory()
-        counts = [allocations(size << 20) for size in range(128, 64, -8)]
-        assert counts[-3:] == [0] * 3, counts
+@pytest.mark.parametrize("beside_a_spill", [False, True])
+def test_sizes_that_keep_changing_come_to_reuse_larger_blocks(gpu, counted, beside_a_spill):
+    def allocations(size):
         mx.synchronize()
-        mx.clear_cache()
-        assert (mx.get_active_memory(), mx.get_cache_memory()) == (before, 0)
-    """)
+        return counted(mx.zeros(size, mx.uint8) + 1)["driver_allocations"]
+
+    mx.eval(idle := mx.arange(MIB))
+    if beside_a_spill:
+        limit = mx.set_memory_limit(5 * MIB)
+        try:
+            filled(4 * MIB)
+        finally:
+            mx.set_memory_limit(limit)
+        assert mx.get_spilled_memory() >= idle.nbytes
+    mx.synchronize()
+    mx.clear_cache()
+    before = mx.get_active_memory()
+    counts = [allocations(size * MIB) for size in range(128, 64, -8)]
+    assert counts[-3:] == [0] * 3
+    mx.synchronize()
+    mx.clear_cache()
+    assert (mx.get_active_memory(), mx.get_cache_memory()) == (before, 0)

@@ -413,6 +413,24 @@ def test_the_cache_is_bounded():
     assert f.traces == 201
 
 
+def test_a_large_step_keeps_its_recordings_for_every_length_of_a_data_set():
+    def step(x):
+        for _ in range(5000):
+            x = -x
+        return x
+
+    f = Counted(step)
+    for length in 2 * [*range(32, 2049, 32)]:
+        f(mx.zeros(length))
+    assert f.traces == 64
+
+
+def test_recordings_of_one_structure_keep_their_own_scalars():
+    f = mx.compile(lambda x: (x + 1) * len(x) + 2)
+    for length in (3, 5, 3, 1, 5):
+        assert f(mx.ones(length)).tolist() == [2 * length + 2] * length
+
+
 def test_a_model_that_holds_its_compiled_method_is_collected():
     class Model(dict):
         def run(self, x):

@@ -73,17 +73,18 @@ class Decoder {
     sweep_.load_queries();
     if constexpr (kHasMask<Form>) {
       for (Steps steps = steps_; steps.exist(); steps.advance(ShownSteps<Form>::kMaxCount)) {
+        sweep_.start(steps.key());
         take(ShownSteps<Form>(rows_, steps));
       }
     } else {
+      sweep_.start(steps_.key());
       take(steps_);
     }
   }
 
+  /// The first one has been started.
   template <class AnySteps>
   __forceinline__ void take(AnySteps steps) {
-    if (!steps.exist()) return;
-    sweep_.start(steps.key());
     do {
       const int key = steps.key();
       steps.advance();

@@ -7,6 +7,11 @@
 
 namespace mlx_like::cuda::attention {
 
+template <class T>
+__forceinline__ T* row_to_fill(const HeadRows& output, const Place& place, int position) {
+  return const_cast<T*>(output.at<T>(place.example, place.head, position));
+}
+
 /// The cotangent of a score, from that of its weight. A key that a bool mask hides has a weight
 /// only for a query that sees none, whose scores are constants.
 template <class Form>
@@ -52,7 +57,7 @@ struct QueryGradients {
 #pragma unroll
     for (int i = 0; i < Block::kOwnRows; ++i) {
       const int query = min(first_query + Block::row(i), p.length - 1);
-      peaks[i] = p.totals[first_total + query] * Scoring<Form>::kPeaksPerLogit;
+      peaks[i] = Scoring<Form>::peak_from(p.totals[first_total + query]);
       means[i] =
           dot_of_rows<Form::kValueWidth>(all.result.at<T>(place.example, place.head, query),
                                          all.own.values.at<T>(place.example, place.head, query));
@@ -97,8 +102,7 @@ struct QueryGradients {
       }
       const int query = first_query + Block::row(i);
       store_row<Form::kWidth>(sums, i, p.scale * correction,
-                              static_cast<T*>(all.cotangents.features) +
-                                  result_row(p, place.example, place.head, query) * Form::kWidth,
+                              row_to_fill<T>(all.cotangents.features, place, query),
                               query < p.length);
       if (query < p.length && warp::in_quad() == 0) {
         all.summaries[first_total + query] = {peaks[i], means[i], correction};
@@ -154,13 +158,11 @@ struct KeyGradients {
 #pragma unroll
     for (int i = 0; i < Block::kOwnRows; ++i) {
       const int key = place.first + Block::first_row() + Block::row(i);
-      const int64_t row = (int64_t{place.example} * p.key_count + key) * p.key_heads + place.head;
       store_row<Form::kWidth>(key_sums, i, p.scale,
-                              static_cast<T*>(all.cotangents.features) + row * Form::kWidth,
+                              row_to_fill<T>(all.cotangents.features, place, key),
                               key < p.key_count);
-      store_row<Form::kValueWidth>(value_sums, i, 1,
-                                   static_cast<T*>(all.cotangents.values) + row * Form::kValueWidth,
-                                   key < p.key_count);
+      store_row<Form::kValueWidth>(
+          value_sums, i, 1, row_to_fill<T>(all.cotangents.values, place, key), key < p.key_count);
     }
   }
 };

@@ -54,7 +54,6 @@ __forceinline__ float sink_of(const AttentionParameters& p, int head) {
   }
 }
 
-/// The row of the result, or of the queries' cotangents.
 __forceinline__ int64_t result_row(const AttentionParameters& p, int example, int head, int query) {
   return (int64_t{example} * p.length + query) * p.heads + head;
 }

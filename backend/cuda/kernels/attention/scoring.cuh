@@ -23,12 +23,17 @@ class Scoring {
         flags_(kIsPlain ? MaskSummary::kSeen : step.flags),
         factor_(flags_ == MaskSummary::kSeen ? p_.scale * kPeaksPerLogit : 1) {}
 
-  float peak_of(float score) const { return score * factor_; }
+  float peak_of(float score) const { return score * factor_for(score * factor_); }
   float weight(float score, float peak) const {
-    if (!kIsPlain) return exp_of_difference(peak_of(score), peak);
-    // Only a rounded product cancels a peak of any size. For halves, speed matters more.
-    return power_of_two(sizeof(typename Form::Element) == 2 ? fmaf(score, factor_, -peak)
-                                                            : peak_of(score) - peak);
+    if (!kIsPlain) return exp_of_difference(score * factor_, peak);
+    return power_of_two(fmaf(score, factor_for(peak), -peak));
+  }
+  /// What the gradients get of a query's peak and total. A vast peak stays as it is, exactly.
+  static float log_total(float peak, float total) {
+    return is_vast(peak) ? peak : fmaf(peak, 1 / kPeaksPerLogit, __logf(total));
+  }
+  static float peak_from(float log_total) {
+    return is_vast(log_total) ? log_total : log_total * kPeaksPerLogit;
   }
   static float ratio(float peak, float greater_peak) {
     return kIsPlain ? power_of_two(peak - greater_peak) : exp_of_difference(peak, greater_peak);
@@ -38,7 +43,11 @@ class Scoring {
   __forceinline__ void apply(Scores<Form>& scores) const {
     if constexpr (kHasMask<Form>) {
       if (kMayReadMask && (flags_ & MaskSummary::kBiased) != 0) {
-        read_mask(scores);
+        if constexpr (scalar::kSame<Mask, bool>) {
+          hide_by_bytes(scores);
+        } else {
+          read_mask(scores);
+        }
       } else if (flags_ != MaskSummary::kSeen) {
         hide_by_words(scores);
       }
@@ -57,6 +66,14 @@ class Scoring {
 
   static constexpr bool kMayReadMask =
       !scalar::kSame<Mask, bool> || Form::kPass == TilePass::result;
+
+  static bool is_vast(float peak) { return kIsPlain && fabsf(peak) >= 0x1p26F; }
+  /// A vast peak's rounding would be an exponent beyond the weights' range. The next power of two
+  /// rounds nothing, and a score's last place there outweighs the change of scale.
+  float factor_for(float peak) const {
+    const float exact = __uint_as_float((__float_as_uint(factor_) + 0x7FFFFF) & 0x7F800000);
+    return is_vast(peak) ? exact : factor_;
+  }
 
   int query(int i, int j) const {
     return first_query_ + (kKeysDown ? Block::column(j) : Block::row(i));
@@ -90,6 +107,34 @@ class Scoring {
     Block::for_each([&](int i, int j) {
       const int64_t column = min(key(i, j), p_.key_count - 1) * p_.mask_key_stride;
       scores(i, j) = score_of(scores(i, j), p_.scale, row(i, j)[column]);
+    });
+  }
+
+  /// For a mask with no summary, whose keys are adjacent. Each lane of a quad turns 32 bytes of its
+  /// row into bits, since single bytes take many loads.
+  __forceinline__ void hide_by_bytes(Block& scores) const {
+    static_assert(Form::kStep <= 4 * 32);
+    uint32_t own[Block::kOwnRows] = {};
+#pragma unroll
+    for (int i = 0; i < Block::kOwnRows; ++i) {
+      const uint8_t* const row =
+          p_.mask.at<uint8_t>(example_, head_, min(query(i, 0), p_.length - 1));
+      const int skipped = reinterpret_cast<uint64_t>(row) % 4;
+      const auto word = [&](int n) {
+        const int last = (skipped + p_.key_count - 1) / 4;
+        const int number = min(first_key_ / 4 + 8 * warp::in_quad() + n, last);
+        return reinterpret_cast<const uint32_t*>(row - skipped)[number];
+      };
+#pragma unroll
+      for (int n = 0; n < 8; ++n) {
+        const uint32_t bytes = __vsetne4(__funnelshift_r(word(n), word(n + 1), 8 * skipped), 0);
+        // The product gathers each byte's lowest bit in its own highest four.
+        own[i] |= bytes * 0x10204080 >> 28 << 4 * n;
+      }
+    }
+    Block::for_each([&](int i, int j) {
+      const uint32_t bits = __shfl_sync(warp::kAllLanes, own[i], j / 8, 4) >> Block::column(0);
+      scores(i, j) = score_of(scores(i, j), p_.scale, (bits & 1U << (j / 2 % 4 * 8 + j % 2)) != 0);
     });
   }
 

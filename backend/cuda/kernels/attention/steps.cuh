@@ -23,9 +23,10 @@ struct Steps {
   int begin, stride, first;
 };
 
-/// Of the next 32 steps, those that a mask does not hide from all of a block's rows. A query that
-/// sees no key at all weighs the hidden ones, so none is left out unless each row is known to see
-/// one. The warp's lanes all make the same object.
+/// Of the next 32 steps, the first, which is loaded while the mask is read, and those that the mask
+/// does not hide from all of a block's rows. A query that sees no key at all weighs the hidden
+/// ones, so none is left out unless each row is known to see one. The warp's lanes all make the
+/// same object.
 template <class Form>
 class ShownSteps {
   static constexpr int kStep = Form::kStep;
@@ -40,7 +41,6 @@ class ShownSteps {
     left_ =
         __ballot_sync(warp::kAllLanes, steps.first - warp::lane() * steps.stride >= steps.begin);
     const int count = __popc(left_);
-    // Reading the mask first would take as long as the step.
     if (count == 1) return;
     uint32_t shown = shown_to<1>(rows, count);
     if (shown != left_ && (p.mask.head_stride | p.mask.stride) != 0) {
@@ -60,14 +60,14 @@ class ShownSteps {
     return !(static_cast<float>(mask) <= limit);
   }
 
-  /// A bit for each step in which any of the first kRows rows sees a key.
+  /// A bit for the first step, and for each in which any of the first kRows rows sees a key.
   template <int kRows>
   __forceinline__ uint32_t shown_to(const DecodeRows<Form>& rows, int count) const {
     constexpr int kLanes = kWarpSize / kRows;
     const DecodeRow<Form> row(rows, warp::lane() / kLanes);
     const uint32_t keys = count * kStep;
-    uint32_t shown = 0;
-    for (uint32_t first = warp::lane() % kLanes; first < keys; first += kLoads * kLanes) {
+    uint32_t shown = 1;
+    for (uint32_t first = kStep + warp::lane() % kLanes; first < keys; first += kLoads * kLanes) {
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         const uint32_t number = min(first + i * kLanes, keys - 1);

@@ -70,7 +70,7 @@ struct TileParameters {
   /// As the totals lie.
   QuerySummary* summaries;
   /// Of the operands that the blocks own.
-  Paired<void*> cotangents;
+  Paired<HeadRows> cotangents;
 };
 
 /// For compute capability 9.0, where a block takes one tile after another.

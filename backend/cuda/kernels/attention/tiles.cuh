@@ -61,7 +61,7 @@ class RunningSoftmax {
                                   query < p.length);
       if (p.totals != nullptr && query < p.length && warp::in_quad() == 0) {
         p.totals[(int64_t{place_.example} * p.heads + place_.head) * p.length + query] =
-            fmaf(peak, 1 / Units::kPeaksPerLogit, __logf(total));
+            Units::log_total(peak, total);
       }
     }
   }

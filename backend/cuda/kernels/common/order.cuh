@@ -16,10 +16,17 @@ __forceinline__ void drop_stale_lines() {
 /// A kernel's first statement.
 __forceinline__ void begin([[maybe_unused]] Order order) {
 #if __CUDA_ARCH__ >= 900
-  if (order == Order::after || order == Order::beside)
-    asm volatile("griddepcontrol.launch_dependents;");
+  if (order != Order::beside) return;
+  asm volatile("griddepcontrol.launch_dependents;");
   // As a wait would. Later, it would wait for loads.
-  if (order == Order::beside) drop_stale_lines();
+  drop_stale_lines();
+#endif
+}
+
+/// The next kernel starts once all threads have called this, or ended.
+__forceinline__ void let_next_start([[maybe_unused]] Order order) {
+#if __CUDA_ARCH__ >= 900
+  if (order == Order::after) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -31,6 +31,7 @@ class Team {
     number_ = wanted < count ? wanted : count - 1;
     writes_ = wanted < count && block_.thread.y == 0;
     origin_.template unravel<0, Variant::kKeptRank>(p.axes, number_ * kRows);
+    origin_.is_spare = wanted >= count;
   }
 
   /// Where per-row instructions run. Every member computes them, and one stores.
@@ -114,10 +115,26 @@ class Team {
     block_.sync();  // An earlier reduction may still be reading.
     if (lane < block_.size.x) shared[thread / kWarpSize * block_.size.x + lane] = state;
     block_.sync();
-    state = State::empty();
-#pragma unroll 1
-    for (uint32_t i = lane; i < count; i += kWarpSize) state.merge(shared[i]);
-    merge_in_warp(state);
+    if (!Variant::kAcross && block_.size.x == 1) {
+      // A team of few warps needs few exchanges.
+      state = shared[lane & (count - 1)];
+#pragma unroll
+      for (uint32_t bit = 1; bit < kWarpSize && bit < count; bit *= 2)
+        state.merge(state.of_partner(bit));
+      return;
+    }
+    // Vectors of rows are many bytes, so one warp merges them for all.
+    if (kRows == 1 || thread < kWarpSize) {
+      state = State::empty();
+#pragma unroll(kRows == 1 ? 1 : 4)
+      for (uint32_t i = lane; i < count; i += kWarpSize) state.merge(shared[i]);
+      merge_in_warp(state);
+      if (kRows > 1 && lane < block_.size.x) shared[lane] = state;
+    }
+    if constexpr (kRows > 1) {
+      block_.sync();
+      state = shared[block_.thread.x];
+    }
   }
 
   const typename Variant::Parameters& p_;

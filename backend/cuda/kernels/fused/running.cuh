@@ -17,6 +17,12 @@ struct Partial {
   T value;
 };
 
+/// One instruction in place of three.
+template <>
+inline void Partial<scalar::Max, float>::merge(const Partial& other) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(other.value));
+}
+
 template <bool kLargest, class T>
 struct Partial<scalar::ArgExtreme<kLargest>, T> {
   using Reduction = scalar::ArgExtreme<kLargest>;
@@ -72,6 +78,24 @@ struct Running {
     }
   }
 
+  /// For a sum, in one instruction for each element.
+  template <class At, int N>
+  __forceinline__ void add_products(const At& at, const Pack<float, N>& a,
+                                    const Pack<float, N>& b) {
+#pragma unroll
+    for (int v = 0; v < At::kVectors + At::kEdges; ++v) {
+      Running next = *this;
+#pragma unroll
+      for (int i = v * At::kWidth; i < (v + 1) * At::kWidth && i < N; ++i) {
+        float& sum = next.rows[i % kRows].value;
+        sum = fmaf(a[i], b[i], kRows == 1 && i % At::kWidth == 0 ? -0.0F : sum);
+      }
+      if constexpr (kRows == 1) next.merge(*this);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) rows[r] = at.live[v] ? next.rows[r] : rows[r];
+    }
+  }
+
   __forceinline__ void merge(const Running& other) {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) rows[r].merge(other.rows[r]);
@@ -94,5 +118,30 @@ struct Running {
 
   Row rows[kRows];
 };
+
+/// Two Runnings as one, so that they share their barriers and wait for their shuffles together.
+template <class A, class B>
+struct Both {
+  __forceinline__ static Both empty() { return {A::empty(), B::empty()}; }
+  __forceinline__ void merge(const Both& other) {
+    a.merge(other.a);
+    b.merge(other.b);
+  }
+  __forceinline__ Both of_partner(uint32_t bit) const {
+    return {a.of_partner(bit), b.of_partner(bit)};
+  }
+
+  A a;
+  B b;
+};
+
+/// For a team that has its whole row.
+template <class A, class B>
+__forceinline__ void finish_both(const auto& team, A& a, B& b) {
+  Both<A, B> both{a, b};
+  team.finish(both, 0);
+  a = both.a;
+  b = both.b;
+}
 
 }  // namespace mlx_like::cuda

@@ -28,6 +28,8 @@ struct Point {
   }
 
   Index coordinates[Variant::kRank];
+  /// Another thread has this point too, and may have stored over what this one loads.
+  bool is_spare = false;
 };
 
 /// Several vectors of adjacent points. A vector that is not live repeats one that exists, so it is
@@ -140,21 +142,22 @@ __forceinline__ void store(const At& at, int slot, const Pack<T, N>& pack, Desti
   const auto address = [&](int lane) {
     return to.place(at.template address<T, kLayout>(slot, lane));
   };
+  const bool stores = to.stores && !at.points[0].is_spare;
   if constexpr (kLayout == kContiguous && At::kWidth > 1) {
 #pragma unroll
     for (int v = 0; v < At::kVectors; ++v) {
       Word<At::kWidth * sizeof(T)> word;
       memcpy(&word, reinterpret_cast<const char*>(&pack) + v * sizeof(word), sizeof(word));
       auto* const place = reinterpret_cast<decltype(word)*>(address(v * At::kWidth));
-      if (at.live[v] && to.stores) *place = word;
+      if (at.live[v] && stores) *place = word;
     }
     if constexpr (At::kEdges == 1) {
-      if (at.live[At::kVectors] && to.stores) *reinterpret_cast<T*>(address(N - 1)) = pack[N - 1];
+      if (at.live[At::kVectors] && stores) *reinterpret_cast<T*>(address(N - 1)) = pack[N - 1];
     }
   } else {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (at.live[i / At::kWidth] && to.stores) *reinterpret_cast<T*>(address(i)) = pack[i];
+      if (at.live[i / At::kWidth] && stores) *reinterpret_cast<T*>(address(i)) = pack[i];
     }
   }
 }

@@ -12,11 +12,13 @@ namespace mlx_like::cuda::projection {
 struct Nothing {
   struct Variant {
     using Parameters = uint64_t;
+    static constexpr int kMembers = 1;
   };
 
-  /// Asks the caches for what `run` will load.
-  static void warm(const auto&...) {}
-  static void run(const auto&...) {}
+  /// Makes the program's first loads, and returns a function that does the rest.
+  static __forceinline__ auto start(const auto&...) {
+    return [](const auto&...) {};
+  }
 };
 
 template <class T, Layout kLayout, class At>
@@ -27,20 +29,24 @@ __forceinline__ void warm_operand(const At& at, int slot) {
   }
 }
 
-/// As `Team` in fused/rows.cuh, where one block holds all the rows. Every block of the grid runs
-/// the whole program, and keeps x in its shared memory.
+/// As `Team` in fused/rows.cuh, for neighbouring threads of a block that hold a row.
 template <class Variant>
 class BlockTeam {
  public:
   using Index = typename Variant::Index;
   static constexpr int kMembers = Variant::kMembers;
 
-  /// A team past the last row repeats the first, and stores the same values again.
-  __forceinline__ explicit BlockTeam(const typename Variant::Parameters& p)
-      : p_(p), exists_(threadIdx.x / kMembers < p.frame.row_count) {
-    if constexpr (Variant::kKeptRank > 0) {
-      origin_.template unravel<0, Variant::kKeptRank>(p.axes, exists_ ? threadIdx.x / kMembers : 0);
-    }
+  /// A team that does not exist repeats the row of one that does, and stores the same values again.
+  __forceinline__ BlockTeam(const typename Variant::Parameters& p, Index row, bool exists)
+      : p_(p), exists_(exists) {
+    if constexpr (Variant::kKeptRank > 0)
+      origin_.template unravel<0, Variant::kKeptRank>(p.axes, row);
+  }
+
+  /// Every block runs the whole of a prologue, and keeps x in its shared memory.
+  static __forceinline__ BlockTeam of_prologue(const typename Variant::Parameters& p) {
+    const bool exists = threadIdx.x / kMembers < p.frame.row_count;
+    return {p, exists ? threadIdx.x / kMembers : 0, exists};
   }
 
   __forceinline__ Tile<Variant, 1, 1> row() const {
@@ -62,7 +68,7 @@ class BlockTeam {
 
   template <class State>
   __forceinline__ void finish(State& state, int /*number*/) const {
-    merge_lanes<kWarpSize>(state);
+    merge_lanes<(kWarps > 0 ? kWarpSize : kMembers)>(state);
     if constexpr (kWarps > 1) {
       // The reduction before this one may still be reading, but none before that.
       __shared__ alignas(16) char rooms[2][kWarpSize * sizeof(State)];
@@ -92,7 +98,7 @@ class BlockTeam {
 };
 
 /// For the prologue's stores to global memory, which one block makes for all.
-__forceinline__ InPlace once() { return {.stores = (blockIdx.x | blockIdx.y) == 0}; }
+__forceinline__ InPlace once() { return {.stores = blockIdx.x == 0}; }
 
 /// For its stores of x, which go to the block's copy.
 struct InCopy {
@@ -119,14 +125,39 @@ struct Ending {
   static constexpr int kOutputs = kOutputCount;
   static constexpr int kVector = kWidth;
   static constexpr bool kHasEpilogue = !kSame<Epilogue, Nothing>;
+  /// The lanes that share a row of an epilogue that reduces.
+  static constexpr int kMembers = Epilogue::Variant::kMembers;
 
   /// Each pack holds the runs in turn, all equally long. `which` is the first matrix.
   template <int kRuns, int kLanes>
   static __forceinline__ void write(const auto& p, int which, const Run (&runs)[kRuns],
                                     const Pack<float, kLanes> (&sums)[kOutputs]) {
+    finish(p, which, runs, sums, start<kLanes>(p, runs));
+  }
+
+  /// The part of `write` that needs no sums: the epilogue's loads. It returns the rest of that.
+  template <int kLanes, int kRuns>
+  static __forceinline__ auto start(const auto& p, const Run (&runs)[kRuns]) {
+    if constexpr (kHasEpilogue) {
+      return Epilogue::start(tile_of<kLanes>(p, runs));
+    } else {
+      return Nothing::start();
+    }
+  }
+
+  /// The same for an epilogue that reduces.
+  static __forceinline__ auto start_row(const auto& p, int64_t row, bool exists) {
+    using Team = BlockTeam<typename Epilogue::Variant>;
+    return Epilogue::start(Team(p.epilogue, static_cast<typename Team::Index>(row), exists));
+  }
+
+  template <int kRuns, int kLanes>
+  static __forceinline__ void finish(const auto& p, int which, const Run (&runs)[kRuns],
+                                     const Pack<float, kLanes> (&sums)[kOutputs],
+                                     const auto& started) {
     const Pack<Out, kLanes> first = narrow<Out>(sums[0]);
     const Pack<Out, kLanes> second = narrow<Out>(sums[kOutputs - 1]);
-    if constexpr (kHasEpilogue) Epilogue::run(tile_of<kLanes>(p, runs), first, second);
+    started(first, second);
     if constexpr (kStores) store_all(p.weights[which].out, runs, first);
     if constexpr (kStores && kOutputs == 2) store_all(p.weights[1].out, runs, second);
   }

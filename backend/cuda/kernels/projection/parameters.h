@@ -17,8 +17,6 @@ inline constexpr int kDotThreads = 128;
 /// A strip of strips.cuh has this many lines of weights, and meets up to this many rows.
 inline constexpr int kStripLines = 16;
 inline constexpr int kStripRows = 8;
-/// Of a unit.
-inline constexpr int kMaxStripSteps = 4;
 
 inline constexpr int kGroupingThreads = 1024;
 inline constexpr int kUnpackingThreads = 256;
@@ -35,19 +33,48 @@ constexpr int lane_chunk(int bits, int group_size) {
   return bits == 16 ? 8 : bits == 8 || group_size == 16 ? 16 : 32;
 }
 
-/// What CodeSums keeps in shared memory for each chunk: x, and its sum.
-constexpr int staged_chunk_bytes(int chunk, int rows) { return rows * (2 * chunk + 4); }
+/// A block of strips.cuh.
+struct StripShape {
+  /// Each team has a product of its own, and so many warps.
+  int teams = 1, warps = 0;
+  /// Of a unit, and the units that a warp has on their way.
+  int steps = 0, depth = 0;
+  /// Whether k ends within a unit.
+  bool is_ragged = false;
+  /// The bytes that one copy of codes can take, as the lines are aligned.
+  int grain = 16;
+  /// Whether x is in shared memory, even if no prologue makes it there.
+  bool copies_x = false;
+  /// Whether a warp has the same unit of every strip, and so always the same part of x.
+  bool keeps_unit = false;
 
-/// And once, a unit's worth of zeros for the lanes that have no part in x.
-inline constexpr int kStagedZeroBytes = kMaxStripSteps * 512 + 128;
+  constexpr int threads() const { return teams * warps * kWarpSize; }
+
+  bool operator==(const StripShape&) const = default;
+};
+
+/// A unit in shared memory.
+struct UnitLayout {
+  /// Of a line. Each has scales or biases in so many arrays.
+  int code_bytes, scale_arrays, scale_bytes;
+  bool is_ragged;
+
+  constexpr int pitch() const { return code_bytes + 16; }
+  /// The words that hold a line's scales, wherever those may start.
+  constexpr int window() const { return scale_bytes + (is_ragged ? 4 : 0); }
+  constexpr int bytes() const { return kStripLines * (pitch() + scale_arrays * window()); }
+};
 
 /// What a line of a tile has in shared memory for its scales, and again for its biases.
 inline constexpr int kScaleRingBytes = 64;
 
 /// A block of hopper/tiles.cuh has these besides the warps of its shape.
-inline constexpr int kCopyingThreads = 128;
+inline constexpr int kServingThreads = 128;
 
-/// A block of hopper/tiles.cuh prepares one tile while it multiplies and writes the two before it.
+/// Of a tile of gathered rows.
+inline constexpr int kMaxGatheredHeight = 128;
+
+/// A block of hopper/tiles.cuh prepares tiles of gathered rows up to two ahead of its products.
 inline constexpr int kTileSlots = 3;
 
 /// How the weights of tiles are stored.
@@ -71,7 +98,14 @@ struct TileShape {
   int height, depth;
   int stages;
   TileWeights weights;
+  /// For hopper/tiles.cuh: whether x comes by the copy engine, how many blocks share it then, and
+  /// whether results leave through shared memory.
+  bool is_mapped = false;
+  int cluster = 1;
+  bool has_outbox = false;
 
+  constexpr int writing_threads() const { return has_outbox ? kServingThreads / 2 : 0; }
+  constexpr int copying_threads() const { return kServingThreads - writing_threads(); }
   constexpr int lines() const { return 16 * slabs * warps; }
   /// The lines of a tile that lie along n are in spans, each within one group.
   constexpr int span() const {
@@ -79,8 +113,10 @@ struct TileShape {
     return aligned < weights.group_size ? aligned : weights.group_size;
   }
   /// An odd number of vectors, so that eight rows of a stage in turn start in different banks.
+  /// Two vectors along k do as well, since half a warp reads only four lines of codes.
   constexpr int pitch() const {
-    return 16 * ((weights.along_k ? depth : lines()) * weights.bits / 128 | 1);
+    const int vectors = (weights.along_k ? depth : lines()) * weights.bits / 128;
+    return 16 * (weights.along_k && vectors == 2 ? 2 : vectors | 1);
   }
 
   // Of one stage.
@@ -90,12 +126,17 @@ struct TileShape {
     return depth * (pitch() + 4 * weights.scale_arrays * lines() / span());
   }
 
-  /// After the stages come two barriers for each, the slots with each row's place in the output,
-  /// and the rings.
+  constexpr int outbox_bytes() const { return has_outbox ? 2 * height * lines() : 0; }
+  constexpr int slot_rows() const {
+    return height < kMaxGatheredHeight ? height : kMaxGatheredHeight;
+  }
+
+  /// After the stages come the outbox, two barriers for it and for each stage, the slots with each
+  /// row's place in the output, and the rings.
   constexpr int shared_bytes() const {
     const int rings = weights.along_k ? weights.scale_arrays * lines() : 0;
-    return stages * (input_bytes() + weight_bytes() + 16) + kTileSlots * (4 * height + 16) +
-           rings * kScaleRingBytes;
+    return stages * (input_bytes() + weight_bytes() + 16) + outbox_bytes() + 16 +
+           kTileSlots * (4 * slot_rows() + 32) + rings * kScaleRingBytes;
   }
 
   bool operator==(const TileShape&) const = default;
@@ -134,7 +175,6 @@ struct Parameters {
   uint32_t group_height = 0;
   /// Whether the weights may be loaded before the wait.
   uint32_t is_settled = 0;
-  uint32_t strips_per_block = 0;
   /// Tiles along m and along n, and how many along m run side by side.
   uint32_t row_tiles = 0, column_tiles = 0, band = 0;
   /// If blocks share out k, each leaves float32 sums, so many elements after the last one's.

@@ -20,10 +20,14 @@ class TileLayout {
   /// A lane's lines, and how many of them are of one matrix.
   static constexpr int kOwn = 2 * kShape.slabs;
   static constexpr int kRun = kOwn / kOutputs;
+  /// Whether two warps in turn share each 16 bits of a row of codes along n.
+  static constexpr bool kIsInterleaved =
+      !kShape.weights.along_k && kOwn * F::kBits == 8 && kShape.has_outbox;
 
-  /// `slot` is the place in shared memory for the tile's targets.
-  __forceinline__ TileLayout(const Parameters& p, uint32_t number, int slot = 0)
+  /// The block has taken `round` tiles before this one.
+  __forceinline__ TileLayout(const Parameters& p, uint32_t number, uint32_t round = 0)
       : p(p),
+        round(round),
         position(find_tile(p, number)),
         owner(p, position.column),
         first_column(int64_t{owner.block} * kColumns),
@@ -31,7 +35,7 @@ class TileLayout {
         first_k(blockIdx.y * p.split_depth),
         depth(min(static_cast<uint32_t>(p.k) - first_k, p.split_depth)),
         group_(find_rows()),
-        targets_(slots()[slot].targets) {}
+        targets_(slot_of(round).targets) {}
 
   /// Waits for earlier kernels if the weights cannot be found or read before.
   static __forceinline__ const Parameters& once_readable(const Parameters& p, Order order) {
@@ -48,6 +52,12 @@ class TileLayout {
       if (row >= rows()) return;
       targets_[row] = p.order != nullptr ? p.order[group_.first + row] : group_.first + row;
     }
+  }
+
+  /// The lane's first, within the tile.
+  static uint32_t own_column() {
+    if constexpr (!kIsInterleaved) return threadIdx.x / 4 * kRun;
+    return (warp::number() / 2 * 16 + 2 * warp::quad() + warp::number() % 2) * kRun;
   }
 
   /// A tile of grouped rows may have none.
@@ -72,15 +82,19 @@ class TileLayout {
   static char* weights_at(int stage) {
     return inputs_at(kShape.stages) + stage * kShape.weight_bytes();
   }
-  static uint64_t* barriers() { return reinterpret_cast<uint64_t*>(weights_at(kShape.stages)); }
+  static char* outbox() { return weights_at(kShape.stages); }
+  static uint64_t* barriers() {
+    return reinterpret_cast<uint64_t*>(outbox() + kShape.outbox_bytes());
+  }
 
   /// What the threads that prepare a tile tell the others.
   struct alignas(16) Slot {
-    uint32_t targets[kShape.height];
+    uint64_t barriers[2];
+    uint32_t targets[kShape.slot_rows()];
     uint32_t number;
   };
 
-  static Slot* slots() { return reinterpret_cast<Slot*>(barriers() + 2 * kShape.stages); }
+  static Slot& slot_of(uint32_t round) { return slots()[round % kTileSlots]; }
   static char* rings() { return reinterpret_cast<char*>(slots() + kTileSlots); }
 
   struct Position {
@@ -88,6 +102,7 @@ class TileLayout {
   };
 
   const Parameters& p;
+  const uint32_t round;
   const Position position;
   const Owner<kOutputs> owner;
   const int64_t first_column;
@@ -96,13 +111,16 @@ class TileLayout {
   const uint32_t first_k, depth;
 
  private:
-  /// A band's tiles of x stay in the second-level cache while the weights pass.
+  static Slot* slots() { return reinterpret_cast<Slot*>(barriers() + 2 * kShape.stages + 2); }
+
+  /// A band's tiles of x stay in the second-level cache while the weights pass. The blocks of a
+  /// cluster are side by side.
   static __forceinline__ Position find_tile(const Parameters& p, uint32_t number) {
     if constexpr (kIsGathered) return {number / p.column_tiles, number % p.column_tiles};
-    const uint32_t in_band = number % (p.band * p.column_tiles);
+    const uint32_t in_band = number % (p.band * p.column_tiles) / kShape.cluster;
     const uint32_t first = number / (p.band * p.column_tiles) * p.band;
     const uint32_t band = min(p.band, p.row_tiles - first);
-    return {first + in_band % band, in_band / band};
+    return {first + in_band % band, in_band / band * kShape.cluster + number % kShape.cluster};
   }
 
   __forceinline__ RowGroup find_rows() const {

@@ -19,7 +19,7 @@ class TileSums {
   template <class Ending>
   __forceinline__ void write(const auto& p) const {
     constexpr int kEights = kShape.height % 16 == 0 ? 2 : 1;
-    const int own_column = threadIdx.x / 4 * kRun;
+    const int own_column = Layout::own_column();
 #pragma unroll 1
     for (int first = 0; first < tile_.rows(); first += 8 * kEights) {
       Pack<float, 2 * kEights * kRun> results[Layout::kOutputs];

@@ -31,7 +31,20 @@ class WeightsAlongK {
   /// Rings are turned against each other, so that eight lines in turn use different banks.
   static uint32_t turn_of(uint32_t line) { return line % 8 / 2 * 16; }
 
+  /// How much of k a vector of scales serves.
+  static constexpr uint32_t kSpan = 16 / sizeof(Scale) * F::kGroupSize;
+
+  /// A block's tiles follow each other in the rings.
+  static uint32_t start_in_rings(const Layout& tile) {
+    return 16 * tile.round * ((tile.depth + kSpan - 1) / kSpan + 1);
+  }
+
  public:
+  /// Whether the stage that starts at `k` brings scales.
+  static bool turns_rings_at(uint32_t k) { return !F::kIsDense && k % kSpan == 0; }
+  /// Whether those replace an earlier tile's, which stages before the last turn still need.
+  static bool overwrites_last_tile_at(uint32_t k) { return k <= kSpan; }
+
   /// kThreads threads share the work. What lies past the end of k becomes zeros.
   template <int kThreads>
   class Copies {
@@ -39,6 +52,7 @@ class WeightsAlongK {
     /// Comes before any copy.
     __forceinline__ void find(const Layout& tile) {
       depth_ = tile.depth;
+      start_ = start_in_rings(tile);
 #pragma unroll
       for (int i = 0; i < kCopies; ++i) {
         codes_[i] = line_at(tile, line_of(i)).codes + byte_of();
@@ -67,9 +81,8 @@ class WeightsAlongK {
     __forceinline__ void start(int stage, uint32_t k) const {
       if (k >= depth_) return;
       if constexpr (!F::kIsDense) {
-        constexpr uint32_t kSpan = 16 / sizeof(Scale) * F::kGroupSize;
         if (k == 0) copy_scales(0);
-        if (k % kSpan == 0) copy_scales(k / kSpan + 1);
+        if (turns_rings_at(k)) copy_scales(k / kSpan + 1);
       }
 #pragma unroll
       for (int i = 0; i < kCopies; ++i) {
@@ -101,7 +114,7 @@ class WeightsAlongK {
         const uint32_t line = ring_line_of(i);
         if (kLines % kThreads != 0 && line >= kLines) continue;
         const int first = 16 * vector - reinterpret_cast<uint64_t>(scales_[i][0]) % 16;
-        char* const to = ring_of(line) + (16 * vector + turn_of(line)) % kScaleRingBytes;
+        char* const to = ring_of(line) + (start_ + 16 * vector + turn_of(line)) % kScaleRingBytes;
 #pragma unroll
         for (int array = 0; array < kShape.weights.scale_arrays; ++array) {
           copy_async_from_line(to + array * kBiasOffset, scales_[i][array] + first,
@@ -110,7 +123,7 @@ class WeightsAlongK {
       }
     }
 
-    uint32_t depth_;
+    uint32_t depth_, start_;
     /// The place of the thread's first copy in the first stage.
     char* to_;
     const char* codes_[kCopies];
@@ -171,7 +184,7 @@ class WeightsAlongK {
 #pragma unroll
         for (int j = 0; j < kOwn; ++j) {
           const auto start = reinterpret_cast<uint64_t>(line_at(tile, own + 8 * j).scales);
-          starts_[j] = start % 16 + turn_of(own);
+          starts_[j] = kept(start % 16 + turn_of(own) + start_in_rings(tile));
         }
       }
     }

@@ -37,6 +37,10 @@ class WeightsAlongN {
   }
 
  public:
+  /// Each stage holds its own scales.
+  static bool turns_rings_at(uint32_t /*k*/) { return false; }
+  static bool overwrites_last_tile_at(uint32_t /*k*/) { return false; }
+
   template <int kThreads>
   class Copies {
    public:
@@ -112,7 +116,7 @@ class WeightsAlongN {
     static constexpr int kOwnBits = kOwn * F::kBits;
     using Row = Words<(kOwnBits + 31) / 32>;
     /// Then a transposing load joins the rows.
-    static constexpr bool kLoadsPairs = kOwnBits == 16;
+    static constexpr bool kLoadsPairs = kOwnBits == 16 || Layout::kIsInterleaved;
 
    public:
     struct Part {
@@ -131,7 +135,7 @@ class WeightsAlongN {
       /// The two halves start with the codes of the lane's j-th column.
       __forceinline__ uint32_t codes_of(int j, int eight) const {
         const int bit = j * F::kBits;
-        if constexpr (kLoadsPairs) return pairs[eight] >> bit;
+        if constexpr (kLoadsPairs) return pairs[eight] >> (skipped + bit);
         const int first = bit % 16 + F::kBits <= 16 ? bit / 16 * 16 : bit / 8 * 8;
         const uint32_t both_rows =
             __byte_perm(rows[eight][0].at[bit / 32], rows[eight][1].at[bit / 32],
@@ -145,6 +149,8 @@ class WeightsAlongN {
       }
 
       uint32_t pairs[4];
+      /// The bits of another warp at the start of each half.
+      uint32_t skipped;
       Row rows[4][2];
       /// And the biases, by 16 of k.
       Words<4> scales[2][2];
@@ -153,10 +159,10 @@ class WeightsAlongN {
 
     __forceinline__ explicit Reader(const Layout& tile) {
       const uint32_t k = 2 * warp::in_quad();
-      const uint32_t column = threadIdx.x / 4 * kOwn;
-      rows_ = kept_shared(Layout::weights_at(0) + (kLoadsPairs
-                                                       ? warp::lane() * kPitch + 16 * warp::number()
-                                                       : k * kPitch + column * F::kBits / 32 * 4));
+      const uint32_t column = Layout::own_column();
+      rows_ = kept_shared(Layout::weights_at(0) +
+                          (kLoadsPairs ? warp::lane() * kPitch + column * F::kBits / 128 * 16
+                                       : k * kPitch + column * F::kBits / 32 * 4));
       shift_ = column * F::kBits % 32;
       if constexpr (!F::kIsDense) {
         scales_ = kept_shared(Layout::weights_at(0) + place_of_scale(0, column / kSpan, k));
@@ -172,6 +178,7 @@ class WeightsAlongN {
       const char* const rows = rows_ + stage * kShape.weight_bytes() + 32 * part * kPitch;
       if constexpr (kLoadsPairs) {
         warp::load_matrices<true>(loaded.pairs, rows);
+        loaded.skipped = Layout::kIsInterleaved ? shift_ % 16 : 0;
       } else {
 #pragma unroll
         for (int i = 0; i < 8; ++i) {

@@ -169,7 +169,7 @@ struct Format {
       }
     }
 
-    /// Pair i of the codes, each as (code + kBareOffset) / kBareFactor. x must be
+    /// Pair i of the codes, each as code / kBareFactor + kBareOffset. x must be
     /// `in_order_of_codes`.
     __forceinline__ uint32_t bare_pair(int i) const {
       if constexpr (kBits == 4 && !kIsAffine && kMantissaBits == 7) {
@@ -177,6 +177,14 @@ struct Format {
         const uint32_t word = words.at[i / 4] >> i % 4 / 2 * 8;
         const uint32_t moved = (word & both(kMask << i % 2 * 4)) * (0x1040 >> i % 2 * 4);
         return multiply_add<T>(moved & both(0x81C0), power_of_two(kExponentBias - 1), 0);
+      } else if constexpr (kBits == 4 && kIsAffine) {
+        // A byte's upper code is scaled as a subnormal number, which spares the busier unit a
+        // shift.
+        const uint32_t word = words.at[i / 4] >> i % 4 / 2 * 8;
+        constexpr uint32_t kOffsets = kBareOffset == 0 ? 0 : power_of_two(5);
+        if (i % 2 == 0) return masked_or(word, both(kMask), kOffsets);
+        return multiply_add<T>(word & both(kMask << 4), power_of_two(kOffsets == 0 ? -4 : 127),
+                               kOffsets);
       } else {
         const uint32_t codes = kBits == 4 ? words.at[i / 4] >> i % 4 * 4 : codes_of_pair(i);
         if constexpr (!kIsAffine) return small_floats(codes);
@@ -227,8 +235,11 @@ struct Format {
 
   /// An offset costs the sums precision, so in float16 a code stays a subnormal number. In bfloat16
   /// the products of those would underflow.
-  static constexpr float kBareOffset = kIsAffine && kSame<T, bfloat16_t> ? 128 : 0;
-  static constexpr float kBareFactor = kIsAffine && kSame<T, float16_t> ? 0x1p24f : 1;
+  static constexpr float kBareOffset =
+      kIsAffine && kSame<T, bfloat16_t> ? (kBits == 4 ? 32 : 128) : 0;
+  static constexpr float kBareFactor = !kIsAffine         ? 1
+                                       : kBareOffset == 0 ? 0x1p24f
+                                                          : 128 / kBareOffset;
 
   /// The two halves of a word of 4-bit codes hold weights that are four apart.
   static __forceinline__ Words<4> in_order_of_codes(const Words<4>& x) {

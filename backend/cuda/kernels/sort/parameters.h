@@ -28,6 +28,11 @@ constexpr int radix_shared_bytes(int element_size, bool with_positions) {
          max_radix_items(element_size) * kRadixThreads * (element_size + (with_positions ? 4 : 0));
 }
 
+/// Rows of 16-bit values may be sorted by a tally, of which each block keeps a part.
+inline constexpr int kTallyBlocks = 4;
+inline constexpr int kTalliedKeys = (1 << 16) / kTallyBlocks;
+inline constexpr int kTallyThreads = 1024;
+
 struct RowSortParameters {
   const void* from;
   // Either result may be null.

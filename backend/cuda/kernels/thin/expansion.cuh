@@ -16,23 +16,36 @@ inline constexpr int kSide = 8;
 template <int kCount>
 class Panel {
  public:
+  /// So many threads share a line, and take turns along k.
+  static constexpr int kAbreast = kExpansionThreads / kCount;
+  using Share = Pack<float, kSide / kAbreast>;
+
   /// The line that this thread copies from.
   static int own_line() { return threadIdx.x % kCount; }
 
   /// Zeros stand for the terms that do not exist.
-  __forceinline__ void fill(const Factor& f, int64_t start, uint32_t k, uint32_t depth) {
-    constexpr int kAbreast = kExpansionThreads / kCount;
-    const int line = own_line(), first = kAbreast == 1 ? 0 : threadIdx.x / kCount;
-    const int count = static_cast<int>(depth - k) - first;
-    const float* from = static_cast<const float*>(f.elements) + start + (k + first) * f.k_stride;
-    float values[kSide / kAbreast];
+  static __forceinline__ Share load(const Factor& f, int64_t start, uint32_t k, uint32_t depth) {
+    const int count = static_cast<int>(depth - k) - first_term();
+    const float* from =
+        static_cast<const float*>(f.elements) + start + (k + first_term()) * f.k_stride;
+    Share share;
+    if (kAbreast == 1 && f.k_stride == 1 && count >= kSide &&
+        reinterpret_cast<uint64_t>(from) % sizeof(uint4) == 0) {
+      load_vector<kSide / kAbreast>(share, 0, from);
+      return share;
+    }
 #pragma unroll
     for (int i = 0; i < kSide; i += kAbreast, from += kAbreast * f.k_stride)
-      values[i / kAbreast] = i < count ? *from : 0.0F;
+      share.set(i / kAbreast, i < count ? *from : 0.0F);
+    return share;
+  }
+
+  __forceinline__ void fill(const Share& share) {
+    const int line = own_line();
 #pragma unroll
     for (int i = 0; i < kSide; i += kAbreast) {
-      float4& four = fours_[first + i][line / 4 % 2][line / kSide];
-      reinterpret_cast<float*>(&four)[line % 4] = values[i / kAbreast];
+      float4& four = fours_[first_term() + i][line / 4 % 2][line / kSide];
+      reinterpret_cast<float*>(&four)[line % 4] = share[i / kAbreast];
     }
   }
 
@@ -43,6 +56,8 @@ class Panel {
   }
 
  private:
+  static int first_term() { return kAbreast == 1 ? 0 : threadIdx.x / kCount; }
+
   float4 fours_[kSide][2][kCount / kSide];
 };
 
@@ -71,9 +86,11 @@ __forceinline__ void expand(const ExpansionParameters& p) {
 
   float sums[kSide][kSide] = {};
   for (uint32_t k = 0; k < p.depth; k += kSide) {
+    const auto of_x = x.load(p.x, own_row * p.x.line_stride, k, p.depth);
+    const auto of_weights = weights.load(p.weights, start_of_weights, k, p.depth);
     if (k > 0) __syncthreads();
-    x.fill(p.x, own_row * p.x.line_stride, k, p.depth);
-    weights.fill(p.weights, start_of_weights, k, p.depth);
+    x.fill(of_x);
+    weights.fill(of_weights);
     __syncthreads();
     if (own_rows <= 0) continue;
     if (k == 0 && p.addend != nullptr) {

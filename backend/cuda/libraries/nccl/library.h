@@ -54,6 +54,8 @@ struct Config {
   X(CommInitRankConfig, Comm*, int, Id, int, Config*)                    \
   X(CommSplit, Comm, int, int, Comm*, Config*)                           \
   X(GetUniqueId, Id*)                                                    \
+  X(GroupEnd)                                                            \
+  X(GroupStart)                                                          \
   X(Recv, void*, size_t, Type, int, Comm, CUstream)                      \
   X(ReduceScatter, const void*, void*, size_t, Type, Op, Comm, CUstream) \
   X(Send, const void*, size_t, Type, int, Comm, CUstream)

@@ -152,10 +152,10 @@ class TiledLauncher final : public Launcher {
     p.own.values = rows_by_position(run.result_cotangent());
     p.result = rows_by_position(run.result());
     p.summaries = reinterpret_cast<QuerySummary*>(rest);
-    p.cotangents.features = run.query_cotangent().data;
+    p.cotangents.features = rows_by_position(run.query_cotangent());
     first_->launch(launch, run, p, counters);
     std::swap(p.own, p.swept);
-    p.cotangents = {run.key_cotangent().data, run.value_cotangent().data};
+    p.cotangents = {rows_by_position(run.key_cotangent()), rows_by_position(run.value_cotangent())};
     second_->launch(launch, run, p, counters + 1);
     return false;
   }
@@ -167,7 +167,8 @@ class TiledLauncher final : public Launcher {
     return first_->counts_tiles(run) || (second_ && second_->counts_tiles(run)) ? kAlignment : 0;
   }
   size_t mask_bytes(const AttentionRun& run) const {
-    if (!summariser_ || (is_forward() && run.key_count() <= kFewKeys)) return 0;
+    if (!summariser_) return 0;
+    if (is_forward() && run.key_count() <= kFewKeys && run.mask_stride(3) == 1) return 0;
     return round_up(MaskSummariser::scratch_bytes(run), kAlignment);
   }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "backend/cuda/routines/projection/strip_shapes.h"
 #include "backend/cuda/routines/projection/tiling.h"
 #include "mlx_like/base/integers.h"
 
@@ -13,7 +14,6 @@ namespace {
 constexpr int64_t kMaxBlocksY = 65535;
 /// So few products leave multiprocessors idle if they share tiles.
 constexpr int64_t kFewProducts = 32;
-constexpr int64_t kMaxRowsOfWarpgroups = 1024;
 
 /// Whether few products share a matrix, so that each may as well read its own.
 bool has_few_products(const Problem& p, int64_t most) {
@@ -30,80 +30,27 @@ bool can_unpack(const Options& options) {
 
 /// With enough rows it pays to unpack the weights once, for a product that does nothing else.
 std::optional<Choice> library(const Job& job, const Machine& machine) {
-  const Problem& p = job.first();
-  const int64_t of_warpgroups = p.options.along_k ? kMaxRowsOfWarpgroups : 256;
-  const int64_t most_tiled = machine.has_warpgroups() ? of_warpgroups : 128;
-  if (can_unpack(p.options) && (p.m > most_tiled || !can_tile(job))) {
-    return Choice{.kind = {Family::library}};
-  }
-  return {};
-}
-
-Kind strips_kind(const Job& job, int chunk) {
-  const Problem& p = job.first();
-  // Dense weights need many loads in flight, and packed ones many warps to unpack them.
-  if (p.options.format.is_dense())
-    return {.family = Family::strips, .resident = 1, .warps = 16, .steps = kMaxStripSteps};
-  // Bare codes need little unpacking. Then what counts is the code that every warp runs once.
-  if (job.bits() <= 4 && p.m == 1 && !job.is_gathered() &&
-      p.k % (int64_t{4} * kMaxStripSteps * chunk) == 0)
-    return {.family = Family::strips, .resident = 2, .warps = 8, .steps = kMaxStripSteps};
-  return {.family = Family::strips,
-          .resident = 2,
-          .warps = 16,
-          .steps = chunk * job.bits() <= 64 ? 2 : 1};
+  if (!can_unpack(job.first().options) || (can_tile(job) && are_tiles_faster(job, machine)))
+    return {};
+  return Choice{.kind = {Family::library}};
 }
 
 std::optional<Choice> strips(const Job& job, const Machine& machine) {
-  // With a prologue's x, these stay within any card's shared memory.
-  constexpr int64_t kMaxSumBytes = 32 << 10;
-  constexpr int64_t kMaxStagedBytes = 32 << 10;
   const Problem& p = job.first();
   if (!is_half(p.dtype) || !job.has_whole_lines || p.m > kStripRows ||
       !has_few_products(p, p.matrices)) {
     return {};
   }
-  const bool is_dense = p.options.format.is_dense();
   // Each strip reads all of x. Tiles do not, and are faster once they need not share out k.
-  if (!is_dense && p.m > 2 && !job.is_gathered() && can_tile(job) &&
+  if (!p.options.format.is_dense() && p.m > 2 && !job.is_gathered() && can_tile(job) &&
       job.blocks_of(kLeastTileLines) >= int64_t{2} * machine.multiprocessors) {
     return {};
   }
-  const int chunk = lane_chunk(job.bits(), p.options.format.group_size);
-  Kind kind = strips_kind(job, chunk);
-  const int64_t unit = int64_t{4} * kind.steps * chunk;
-  const int64_t units = ceil_div(p.k, unit);
-  kind.is_ragged = p.k % unit != 0;
-  const auto rows = static_cast<int>(p.m);
-  int64_t staged_bytes = units * 4 * kind.steps * staged_chunk_bytes(chunk, rows);
-  if (job.bits() < 8 && rows <= 2 && staged_bytes <= kMaxStagedBytes) {
-    kind.code_rows = rows;
-    staged_bytes += kStagedZeroBytes;
-  } else {
-    staged_bytes = 0;
-  }
-
-  // Each block takes as few strips as fill whole waves of blocks.
-  const int64_t sum_bytes =
-      std::min<int64_t>(units, kind.warps) * rows * kStripLines * int64_t{sizeof(float)};
-  const auto blocks = [&](int64_t count) { return job.blocks_of(count * kStripLines) * p.batch; };
-  const int64_t most = kMaxSumBytes / sum_bytes;
-  const int64_t slots = round_up(blocks(most), int64_t{machine.multiprocessors} * kind.resident);
-  int64_t count = std::min(most, ceil_div(blocks(1), slots));
-  while (count < most && blocks(count) > slots) ++count;
-
-  Choice choice{.kind = kind,
-                .grid = {.blocks_x = checked_blocks(blocks(count) / p.batch),
-                         .blocks_y = static_cast<uint32_t>(p.batch),
-                         .threads_x = static_cast<uint32_t>(kind.warps * kWarpSize),
-                         .shared_bytes = static_cast<uint32_t>(count * sum_bytes + staged_bytes)},
-                .parameters = job.parameters(count * kStripLines)};
-  choice.parameters.strips_per_block = static_cast<uint32_t>(count);
-  return choice;
+  return choose_strips(job, machine);
 }
 
 std::optional<Choice> tiles(const Job& job, const Machine& machine) {
-  if (!can_tile(job)) return {};
+  if (!can_tile(job) || job.reduced_products > 0) return {};
   return choose_tiles(job, machine);
 }
 
@@ -152,11 +99,11 @@ bool may_use_library(const RoutineStep& projection) {
 
 std::vector<Job> jobs_of_other_sizes(const Job& job) {
   // The planner gives more rows of one dense matrix to a matmul.
-  constexpr int64_t kMaxDenseRows = 32;
   const bool is_plain = !job.is_gathered() && job.first().options.format.is_dense();
-  const int64_t most = is_plain ? kMaxDenseRows : kMaxRowsOfWarpgroups + 32;
+  const int64_t many = job.is_gathered() ? 1024 : 8192;
+  const int64_t most = is_plain ? mlx_like::projection::kFewRows : many;
   std::vector<Job> jobs;
-  for (int64_t rows = 8; rows <= most; rows += rows < 128 ? 8 : 32) {
+  for (int64_t rows = 8; rows <= most; rows += rows < 128 ? 8 : rows < 512 ? 32 : 128) {
     for (Problem& p : jobs.emplace_back(job).products) {
       if (job.is_gathered()) {
         // Tiles are sized for three times a matrix's even share.

@@ -15,7 +15,7 @@ enum class Family : uint8_t { strips, library, tiles, dots, any_layout };
 /// What a kernel's source assumes about a job, beyond its types and its neighbours.
 struct Kind {
   int tile_threads() const {
-    return shape.warps * kWarpSize + (uses_warpgroups ? kCopyingThreads : 0);
+    return shape.warps * kWarpSize + (uses_warpgroups ? kServingThreads : 0);
   }
 
   bool operator==(const Kind&) const = default;
@@ -26,8 +26,8 @@ struct Kind {
   /// For any_layout.
   bool along_k = true;
   /// For strips. With `code_rows` they use CodeSums.
-  int warps = 0, steps = 0, code_rows = 0;
-  bool is_ragged = false;
+  StripShape strips = {};
+  int code_rows = 0;
   /// For tiles.
   TileShape shape = {};
   bool uses_warpgroups = false;

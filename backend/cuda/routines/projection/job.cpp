@@ -15,9 +15,13 @@ static_assert(kMaxMatrices == mlx_like::projection::kMaxSiblings);
 
 }  // namespace
 
-Job::Job(std::span<const RoutineStep> projections, bool has_epilogue, const Arguments& arguments)
-    : is_pair(has_epilogue && projections.size() == 2) {
-  for (const RoutineStep& step : projections) {
+Job::Job(const ProductStep& whole, const Arguments& arguments)
+    : has_epilogue(whole.epilogue.has_value()),
+      is_pair(whole.epilogue && whole.projections.size() == 2),
+      has_prologue(whole.prologue.has_value()) {
+  if (whole.epilogue && whole.epilogue->program->reduced_rank > 0)
+    reduced_products = arguments[whole.epilogue->extents.back()];
+  for (const RoutineStep& step : whole.projections) {
     products.push_back(Problem(RoutineRun(step, arguments)));
     const Problem& p = products.back();
     const auto is_aligned = [&](const RoutineStep::Operand& input) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "backend/cuda/kernels/projection/parameters.h"
 #include "backend/cuda/launch/launcher.h"
 #include "mlx_like/runtime/routines/projection.h"
@@ -14,7 +12,7 @@ using mlx_like::projection::Selection;
 
 /// Projections that share x, with their parameters bound. Kernels are chosen before buffers are.
 struct Job {
-  Job(std::span<const RoutineStep> projections, bool has_epilogue, const Arguments& arguments);
+  Job(const ProductStep& whole, const Arguments& arguments);
 
   /// It has all that they have in common.
   const Problem& first() const { return products[0]; }
@@ -33,8 +31,12 @@ struct Job {
   Parameters parameters(int64_t lines) const;
 
   SmallVector<Problem, kMaxMatrices> products;
+  bool has_epilogue;
   /// Whether an epilogue needs the same element of two outputs.
   bool is_pair;
+  bool has_prologue;
+  /// If the epilogue reduces over products, as over a token's experts, how many. Otherwise zero.
+  int64_t reduced_products = 0;
   /// Whether all weights lie along k from an aligned start, in lines of whole vectors when
   /// unpacked.
   bool has_whole_lines = true;

@@ -3,17 +3,33 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cuda/driver/tensor_map.h"
+#include "backend/cuda/jit/replay.h"
 #include "mlx_like/base/integers.h"
 
 namespace mlx_like::cuda::projection {
 namespace {
 
 constexpr int kMergedWidth = 4;
+constexpr int kOutboxWidth = 8;
 
 int64_t output_elements(const Job& job) {
   int64_t count = 0;
   for (const Problem& p : job.products) count += p.m * p.n;
   return count;
+}
+
+/// Makes a WithMap of a product's parameter, if its kernel takes one.
+std::span<const uint64_t> with_map(const Choice& choice, std::vector<uint64_t>& words) {
+  if (const TileShape& shape = choice.kind.shape; shape.is_mapped) {
+    const Parameters& p = choice.parameters;
+    const TensorMap map =
+        map_panels({.data = p.x, .width = p.k, .extents = {p.m, 1, 1}, .strides = {p.k, p.k, p.k}},
+                   shape.height / shape.cluster);
+    words.resize(round_up(words.size(), alignof(TensorMap) / sizeof(uint64_t)));
+    words.insert(words.end(), std::begin(map.words), std::end(map.words));
+  }
+  return words;
 }
 
 }  // namespace
@@ -25,7 +41,7 @@ Kernels::Kernels(Gpu& gpu, const ProductStep& step) : gpu_(gpu), step_(step) {
 
 std::optional<Fit> Kernels::fit_prologue(const Choice& choice, const Arguments& arguments) const {
   if (!prologue_ || choice.kind.family != Family::strips) return {};
-  return prologue_->fit_as_prologue(arguments, choice.kind.warps);
+  return prologue_->fit_as_prologue(arguments, choice.kind.strips.threads());
 }
 
 bool Kernels::takes_prologue(const Choice& choice, const Arguments& arguments) const {
@@ -46,7 +62,8 @@ Kernels::Key Kernels::key_of(const Job& job, const Choice& choice,
   if (choice.kind.family == Family::tiles) {
     const int lines = 2 * choice.kind.shape.slabs;
     const bool is_split = choice.parameters.splits > 1;
-    key.width = job.output_width(is_split ? kMergedWidth : lines / job.outputs());
+    const int width = choice.kind.shape.has_outbox ? kOutboxWidth : lines / job.outputs();
+    key.width = job.output_width(is_split ? kMergedWidth : width);
     if (is_split) key.partial_width = job.output_width(lines / job.outputs());
   }
   if (epilogue_) {
@@ -93,9 +110,9 @@ void Kernels::warm(const Job& job, const Choice& choice, const Arguments& argume
   find(job, choice, arguments);
 }
 
-bool Kernels::are_weights_settled(const Launch& launch) const {
+bool Kernels::are_weights_settled(const Job& job, const Launch& launch) const {
   return std::ranges::all_of(step_.projections, [&](const RoutineStep& projection) {
-    return std::all_of(projection.inputs.begin() + 1, projection.inputs.end(),
+    return std::all_of(projection.inputs.begin() + 1, projection.inputs.begin() + 1 + job.arrays(),
                        [&](const auto& input) { return launch.is_settled(input.access); });
   });
 }
@@ -104,7 +121,7 @@ void Kernels::launch(const Job& job, const Choice& choice, const Launch& launch)
   const Known& known = find(job, choice, launch.arguments);
   const Problem& p = job.first();
   Parameters parameters = choice.parameters;
-  parameters.is_settled = are_weights_settled(launch) ? 1 : 0;
+  parameters.is_settled = are_weights_settled(job, launch) ? 1 : 0;
   if (choice.groups > 0) {
     parameters.groups = reinterpret_cast<RowGroup*>(launch.arguments.scratch);
     parameters.order = reinterpret_cast<int64_t*>(parameters.groups + choice.groups);
@@ -121,11 +138,11 @@ void Kernels::launch(const Job& job, const Choice& choice, const Launch& launch)
 
   Grid grid = choice.grid;
   const bool has_prologue = known.key.prologue.has_value();
-  if (has_prologue)
-    grid.shared_bytes += static_cast<uint32_t>(p.batch / p.repeats * p.m * p.k * size_of(p.dtype));
+  if (grid.is_spread && launch.replay != nullptr)
+    grid.shared_bytes = std::max(grid.shared_bytes, launch.replay->shared_bytes_to_spread());
   known.product->launch(
       launch, grid,
-      with_neighbours(parameters, has_prologue, epilogue_.has_value(), launch.arguments));
+      with_map(choice, with_neighbours(parameters, has_prologue, epilogue_.has_value(), launch)));
 }
 
 void Kernels::launch_split(const Job& job, const Choice& choice, const Known& known,
@@ -141,22 +158,22 @@ void Kernels::launch_split(const Job& job, const Choice& choice, const Known& kn
     largest = std::max(largest, size);
   }
   known.product->launch(launch, choice.grid,
-                        with_neighbours(into_scratch, false, false, launch.arguments));
+                        with_map(choice, with_neighbours(into_scratch, false, false, launch)));
   known.merging->launch(
       launch,
       {.blocks_x = checked_blocks(ceil_div(largest, int64_t{kMergingThreads} * known.key.width)),
        .blocks_y = static_cast<uint32_t>(job.products.size() / job.outputs()),
        .threads_x = kMergingThreads},
-      with_neighbours(parameters, false, epilogue_.has_value(), launch.arguments));
+      with_neighbours(parameters, false, epilogue_.has_value(), launch));
 }
 
-std::span<const uint64_t> Kernels::with_neighbours(const Parameters& parameters, bool has_prologue,
-                                                   bool has_epilogue, const Arguments& arguments) {
+std::vector<uint64_t>& Kernels::with_neighbours(const Parameters& parameters, bool has_prologue,
+                                                bool has_epilogue, const Launch& launch) {
   words_.resize(sizeof(parameters) / sizeof(uint64_t));
   std::memcpy(words_.data(), &parameters, sizeof(parameters));
   const auto append = [&](std::optional<Neighbour>& neighbour, bool is_taken) {
     if (!neighbour || !is_taken) return words_.push_back(0);
-    const std::span<const uint64_t> own = neighbour->words(arguments);
+    const std::span<const uint64_t> own = neighbour->words(launch);
     words_.insert(words_.end(), own.begin(), own.end());
   };
   append(prologue_, has_prologue);

@@ -8,11 +8,9 @@
 #include "backend/cuda/launch/size_watch.h"
 #include "backend/cuda/routines/projection/kernels.h"
 #include "backend/cuda/routines/projection/library.h"
-#include "backend/cuda/routines/projection/thin.h"
 #include "backend/cuda/routines/projection/tiling.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/hash.h"
-#include "mlx_like/runtime/routines/thin_product.h"
 
 namespace mlx_like::cuda {
 namespace projection {
@@ -66,13 +64,14 @@ class ProductLauncher final : public Launcher {
   }
 
   void speculate(const Arguments& arguments) override {
-    const Job present(step_.projections, step_.epilogue.has_value(), arguments);
-    if (!can_tile(present)) return;
+    const Job present(step_, arguments);
+    if (!can_tile(present) || present.reduced_products > 0) return;
     if (step_.prologue) launcher_for(*step_.prologue, prologue_).speculate(arguments);
-    bool is_first = true;
+    bool is_first = true, meets_library = false;
     for (const Job& job : jobs_of_other_sizes(present)) {
       const Choice choice = choose(job, machine_);
-      if (choice.kind.family == Family::library) return speculate_on_library(job, arguments);
+      if (choice.kind.family == Family::library && !std::exchange(meets_library, true))
+        speculate_on_library(job, arguments);
       if (choice.kind.family != Family::tiles) continue;
       const std::vector<std::string> sources = kernels_.sources(job, choice, arguments);
       if (std::exchange(is_first, false) &&
@@ -94,7 +93,7 @@ class ProductLauncher final : public Launcher {
   template <class VisitPart, class VisitJob>
   void in_order(const Arguments& arguments, const VisitPart& visit_part,
                 const VisitJob& visit_job) {
-    const Job job(step_.projections, step_.epilogue.has_value(), arguments);
+    const Job job(step_, arguments);
     const Choice choice = choose(job, machine_);
     if (step_.prologue && !kernels_.takes_prologue(choice, arguments))
       visit_part(launcher_for(*step_.prologue, prologue_));
@@ -133,7 +132,6 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep&
 }
 
 std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
-  if (thin::is_thin(step)) return make_thin_launcher(target, step);
   if (projection::needs_library(step)) return projection::make_library_launcher(target, step);
   return make_launcher(target, ProductStep{{}, {step}, {}});
 }

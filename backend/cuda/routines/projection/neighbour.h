@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cuda/jit/variant.h"
+#include "backend/cuda/launch/launcher.h"
 #include "mlx_like/runtime/step.h"
 
 namespace mlx_like::cuda::projection {
@@ -13,7 +14,7 @@ namespace mlx_like::cuda::projection {
 /// How a block's threads run a prologue or an epilogue.
 struct Fit {
   Variant variant;
-  /// The threads that share one of a prologue's rows.
+  /// The threads that share a row.
   int members = 0;
 
   bool operator==(const Fit&) const = default;
@@ -25,7 +26,7 @@ class Neighbour {
   Neighbour(const ProductStep& step, const FusedStep& own);
 
   /// Nothing, unless a block of strips can hold all its points at once.
-  std::optional<Fit> fit_as_prologue(const Arguments& arguments, int warps) const;
+  std::optional<Fit> fit_as_prologue(const Arguments& arguments, int threads) const;
   /// With vectors of at most this width.
   Fit fit_as_epilogue(const Arguments& arguments, int width) const;
 
@@ -34,7 +35,7 @@ class Neighbour {
   std::string epilogue_text(const Fit& fit) const;
 
   /// Its FusedParameters, until the next call.
-  std::span<const uint64_t> words(const Arguments& arguments);
+  std::span<const uint64_t> words(const Launch& launch);
 
  private:
   const ProductStep& step_;

@@ -32,14 +32,20 @@ KernelText surrounded_text(const char* header, std::string bounds, const Surroun
 
 KernelText strips_text(const std::string& format, bool is_gathered, const Kind& kind,
                        const Surroundings& around) {
+  const StripShape& shape = kind.strips;
   KernelText text = surrounded_text("projection/strips.cuh",
-                                    concat(kind.warps * kWarpSize, ", ", kind.resident), around);
-  const std::string sums = kind.code_rows > 0
-                               ? concat("CodeSums<", format, ", ", kind.code_rows, ">")
-                               : concat("WeightSums<", format, ">");
-  text.early = concat("  projection::Strips<", format, ", projection::", sums,
-                      ", Prologue, Ending, ", kind.warps, ", ", kind.steps, ", ", is_gathered, ", ",
-                      kind.is_ragged, "> product(p, order);\n");
+                                    concat(shape.threads(), ", ", kind.resident), around);
+  const std::string sums =
+      kind.code_rows > 0 ? concat("CodeSums<", format, ", ", shape.steps, ", ", kind.code_rows, ">")
+                         : concat("WeightSums<", format, ", ", shape.steps, ">");
+  text.early =
+      concat("  projection::Strips<", format, ", projection::", sums,
+             ", Prologue, Ending, projection::StripShape{", shape.teams, ", ", shape.warps, ", ",
+             shape.steps, ", ", shape.depth, ", ", shape.is_ragged, ", ", shape.grain, ", ",
+             shape.copies_x, ", ", shape.keeps_unit, "}, ", is_gathered, "> product(p, order);\n",
+             "  const auto prologue = Prologue::start(p.prologue, order);\n");
+  text.body = "  product.run(p, prologue);\n";
+  text.holds_next_back = true;
   return text;
 }
 
@@ -47,7 +53,8 @@ std::string text_of(const TileShape& shape) {
   const TileWeights& w = shape.weights;
   return concat("projection::TileShape{", shape.warps, ", ", shape.slabs, ", ", shape.height, ", ",
                 shape.depth, ", ", shape.stages, ", {", w.bits, ", ", w.group_size, ", ",
-                w.scale_arrays, ", ", w.along_k, ", ", w.scale_run, "}}");
+                w.scale_arrays, ", ", w.along_k, ", ", w.scale_run, "}, ", shape.is_mapped, ", ",
+                shape.cluster, ", ", shape.has_outbox, "}");
 }
 
 KernelText tiles_text(const std::string& format, bool is_gathered, const Kind& kind,
@@ -62,6 +69,8 @@ KernelText tiles_text(const std::string& format, bool is_gathered, const Kind& k
     text.early = concat("  projection::HopperTiles<TileLayout, Ending, ", kind.resident,
                         ">::run(p, order);\n");
     text.body = {};
+    if (shape.is_mapped) text.parameters = concat("projection::WithMap<", text.parameters, ">");
+    if (shape.cluster > 1) text.attributes = concat("__cluster_dims__(", shape.cluster, ", 1, 1)");
   } else {
     text.early = "  projection::Tiles<TileLayout, Ending> product(p, order);\n";
   }

@@ -1,5 +1,3 @@
-#include "backend/cuda/routines/projection/thin.h"
-
 #include <algorithm>
 #include <bit>
 #include <string>
@@ -8,6 +6,7 @@
 #include "backend/cuda/jit/kernel_text.h"
 #include "backend/cuda/kernels/thin/parameters.h"
 #include "backend/cuda/routines/projection/source.h"
+#include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/error.h"
 #include "mlx_like/base/integers.h"
 #include "mlx_like/runtime/routines/thin_product.h"

@@ -13,10 +13,12 @@ namespace {
 
 /// Grouping compares every index with every matrix's number.
 constexpr int64_t kMaxComparisons = int64_t{1} << 28;
-constexpr int64_t kMaxHeight = 128;
+/// Tall tiles unpack each weight for twice as many rows as the highest others.
+constexpr int kTallHeight = 256;
+constexpr int64_t kMaxHeight = kMaxGatheredHeight;
 constexpr int kMaxStages = 8;
-/// So many tiles of rows run side by side.
-constexpr int64_t kBand = 16;
+/// The tiles of so many rows run side by side.
+constexpr int64_t kBandRows = 2048;
 /// A part of k is a multiple of every group size.
 constexpr int64_t kSplitMultiple = 128;
 constexpr int64_t kMinSplitDepth = 512;
@@ -26,9 +28,18 @@ constexpr int64_t kMaxSplits = 16;
 struct Outline {
   int warps, slabs, resident, depth;
   bool uses_warpgroups = false;
+  bool is_tall = false;
 };
 
-int height_for(const Job& job) {
+/// Whether two blocks of the greatest height would not share a multiprocessor. One matrix with
+/// rings of scales then has too few warps at work.
+bool is_cramped(const Job& job, const Machine& machine) {
+  return machine.card.shared_bytes_per_multiprocessor < 128 << 10 && !job.is_gathered() &&
+         !job.lies_along_n && job.first().m > kMaxHeight / 2;
+}
+
+int height_for(const Job& job, const Machine& machine) {
+  if (is_cramped(job, machine)) return kMaxHeight / 2;
   const Problem& p = job.first();
   // Some matrices get several times their share of the rows.
   const int64_t busy = job.is_gathered() ? 3 * p.batch * p.m / p.matrices : 0;
@@ -61,6 +72,12 @@ std::optional<Kind> fit(const Job& job, const Machine& machine, Outline outline,
   const int least_depth = weights.along_k && weights.bits % 2 != 0 ? 128 : 64;
   TileShape shape{outline.warps,        outline.slabs, height, std::max(outline.depth, least_depth),
                   height <= 32 ? 2 : 3, weights};
+  shape.is_mapped = outline.uses_warpgroups && !job.is_gathered() && height > 32;
+  if (outline.is_tall) {
+    shape.height = kTallHeight;
+    shape.cluster = job.blocks_of(shape.lines()) % 2 == 0 && machine.multiprocessors > 1 ? 2 : 1;
+    shape.has_outbox = true;
+  }
   while (shape.depth > least_depth && shape.shared_bytes() > room) shape.depth /= 2;
   // A ring of scales serves copies that are up to two of its vectors ahead.
   const bool has_rings = weights.along_k && weights.scale_arrays > 0;
@@ -108,9 +125,21 @@ double estimate(const Job& job, const Machine& machine, const Kind& kind, int64_
   // Narrow tiles read x more often, which decides between equals.
   const double reading =
       2e-6 * static_cast<double>(tiles * shape.height * p.k) / machine.multiprocessors;
+  const double ending = shape.has_outbox ? 1 : 4;
   return each * work + reading + (kind.uses_warpgroups ? 2.5 : 0) +
-         4.0 * (job.is_gathered() ? each / kind.resident : std::ceil(each / kind.resident)) +
+         ending * (job.is_gathered() ? each / kind.resident : std::ceil(each / kind.resident)) +
          (splits > 1 ? 2.5 + 3e-6 * sums : 0);
+}
+
+/// On the same scale. The epilogue is a kernel of its own then.
+double estimate_with_library(const Job& job, const Machine& machine) {
+  double work = 0;
+  for (const Problem& p : job.products) {
+    const auto weights = static_cast<double>(p.n * p.k);
+    work += weights * (95e-6 + 0.365e-6 * static_cast<double>(p.m));
+  }
+  if (job.has_epilogue) work += 120e-6 * static_cast<double>(job.first().m * job.first().n);
+  return work / machine.multiprocessors + 5.0 * static_cast<double>(job.products.size());
 }
 
 /// The few rows of an expert make short blocks, of which many must hide each other's start.
@@ -121,14 +150,23 @@ int resident_for_few_rows(const Job& job, const Machine& machine, int height) {
   return height == 8 ? 6 : 5;
 }
 
+/// Wider codes leave room for too few stages. An outbox holds halves.
+bool can_be_tall(const Job& job) {
+  return !job.is_gathered() && job.bits() == 4 && job.first().out_dtype == job.first().dtype;
+}
+
 /// Those that are worth a look. Warpgroups take as long for 8 rows as for 32. Along n, two slabs
 /// share their scales, and make each row of a stage whole vectors.
 SmallVector<Outline> outlines_for(const Job& job, const Machine& machine, int height) {
   const bool has_warpgroups = machine.has_warpgroups();
+  if (is_cramped(job, machine)) return {{4, 1, 2, 128}};
   if (height > 64) {
     if (!has_warpgroups) return {{4, 2, 2, 64}};
-    if (job.lies_along_n) return {{8, 2, 1, 128, true}};
-    return {{8, 1, 1, 128, true}, {12, 1, 1, 128, true}, {8, 2, 1, 128, true}};
+    SmallVector<Outline> outlines;
+    if (!job.lies_along_n) outlines = {{8, 1, 1, 128, true}, {12, 1, 1, 128, true}};
+    outlines.push_back({8, 2, 1, 128, true});
+    if (can_be_tall(job)) outlines.push_back({8, 1, 1, 64, true, true});
+    return outlines;
   }
   if (job.lies_along_n)
     return {height > 32 ? Outline{4, 2, 2, 128, has_warpgroups} : Outline{4, 2, 3, 128}};
@@ -140,7 +178,7 @@ SmallVector<Outline> outlines_for(const Job& job, const Machine& machine, int he
 }
 
 Tiling best_tiling(const Job& job, const Machine& machine) {
-  const int height = height_for(job);
+  const int height = height_for(job, machine);
   const int64_t most_splits =
       job.is_gathered() ? 1 : std::clamp(job.first().k / kMinSplitDepth, int64_t{1}, kMaxSplits);
   Tiling best;
@@ -149,7 +187,7 @@ Tiling best_tiling(const Job& job, const Machine& machine) {
     std::optional<Kind> kind = fit(job, machine, outline, height);
     while (!kind && --outline.resident > 0) kind = fit(job, machine, outline, height);
     if (!kind) kind = fit(job, machine, {4, job.lies_along_n ? 2 : 1, 1, 64}, height);
-    for (int64_t splits = 1; kind && splits <= most_splits; ++splits) {
+    for (int64_t splits = 1; kind && splits <= (outline.is_tall ? 1 : most_splits); ++splits) {
       const double microseconds = estimate(job, machine, *kind, splits);
       if (microseconds < best.microseconds) best = {*kind, splits, microseconds};
     }
@@ -178,6 +216,15 @@ bool can_tile(const Job& job) {
          p.batch * p.m <= std::numeric_limits<int32_t>::max() / (p.k / 8);
 }
 
+bool are_tiles_faster(const Job& job, const Machine& machine) {
+  if (!machine.has_warpgroups()) return job.first().m <= 128;
+  if (job.first().m <= (job.lies_along_n ? 256 : 1024)) return true;
+  if (!can_be_tall(job)) return false;
+  // In long products, what unpacking costs is power, and so the clock's rate.
+  const double factor = (job.lies_along_n ? 1.15 : 1.04) * (job.arrays() == 2 ? 1.05 : 1);
+  return factor * best_tiling(job, machine).microseconds < estimate_with_library(job, machine);
+}
+
 Choice choose_tiles(const Job& job, const Machine& machine) {
   const Tiling tiling = best_tiling(job, machine);
   const TileShape& shape = tiling.kind.shape;
@@ -187,20 +234,24 @@ Choice choose_tiles(const Job& job, const Machine& machine) {
   const int64_t splits = ceil_div(job.first().k, depth);
   uint32_t blocks = checked_blocks(rows.count * columns);
   // A block of warpgroups goes on to further tiles.
-  if (tiling.kind.uses_warpgroups && splits == 1)
-    blocks = std::min<uint32_t>(blocks, machine.multiprocessors * tiling.kind.resident);
+  if (tiling.kind.uses_warpgroups && splits == 1) {
+    const int usable = machine.multiprocessors / shape.cluster * shape.cluster;
+    blocks = std::min<uint32_t>(blocks, usable * tiling.kind.resident);
+  }
   Choice choice{.kind = tiling.kind,
                 .grid = {.blocks_x = blocks,
                          .blocks_y = static_cast<uint32_t>(splits),
                          .threads_x = static_cast<uint32_t>(tiling.kind.tile_threads()),
-                         .shared_bytes = static_cast<uint32_t>(shape.shared_bytes())},
+                         .shared_bytes = static_cast<uint32_t>(shape.shared_bytes()),
+                         .blocks_in_cluster = static_cast<uint32_t>(shape.cluster)},
                 .parameters = job.parameters(shape.lines()),
                 .groups = rows.are_grouped ? rows.count : 0};
   Parameters& parameters = choice.parameters;
   parameters.group_height = shape.height;
   parameters.row_tiles = static_cast<uint32_t>(rows.count);
   parameters.column_tiles = static_cast<uint32_t>(columns);
-  parameters.band = static_cast<uint32_t>(std::min(rows.count, kBand));
+  const int64_t band = kBandRows / std::max<int64_t>(shape.height, kMaxHeight);
+  parameters.band = static_cast<uint32_t>(std::min(rows.count, band));
   parameters.split_depth = static_cast<uint32_t>(depth);
   parameters.splits = choice.grid.blocks_y;
   return choice;

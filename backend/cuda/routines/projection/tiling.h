@@ -17,7 +17,10 @@ struct RowTiles {
 
 bool can_tile(const Job& job);
 
-/// For a job that `can_tile`.
+// These are for a job that `can_tile`.
+
+/// Whether tiles take less time than unpacking shared weights for the library, and its product.
+bool are_tiles_faster(const Job& job, const Machine& machine);
 Choice choose_tiles(const Job& job, const Machine& machine);
 
 }  // namespace mlx_like::cuda::projection

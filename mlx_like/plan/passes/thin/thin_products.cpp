@@ -12,7 +12,7 @@ using thin::Selection;
 std::optional<RoutineStep> as_thin(const MatmulStep& step) {
   if (step.dtype != float32 || !step.batch.empty()) return {};
   const Access weights{step.b.buffer, step.b.offset, {step.b.strides[1], step.b.strides[0]}};
-  return RoutineStep{Routine::projection,
+  return RoutineStep{Routine::thin_product,
                      words_of(projection::Options{}),
                      {},
                      {{float32, {step.m, step.k}, step.a}, {float32, {step.n, step.k}, weights}},
@@ -31,6 +31,7 @@ std::optional<RoutineStep> as_thin(Symbols& symbols, const RoutineStep& projecti
     return {};
   }
   RoutineStep step = projection;
+  step.routine = Routine::thin_product;
   if (thin::selection_of(step) == Selection::segments) return step;
   merge_rows(symbols, step.inputs[0]);
   merge_rows(symbols, step.outputs[0]);

@@ -1,10 +1,12 @@
 """Activations, as functions and as layers. Each is a few ops, which fuse with those around them."""
 
+import functools
 import math
 from collections.abc import Callable
+from typing import cast
 
 import mlx_like.core as mx
-from mlx_like._precision import rounded_once
+from mlx_like._precision import P, rounded_once
 from mlx_like.core import array
 from mlx_like.nn.layers._shared import floating_dtype, split_logsumexp
 from mlx_like.nn.layers.base import Module
@@ -15,6 +17,18 @@ _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 # From here on every gate is exactly 0 or 1, even in float64.
 _SATURATED = 1024.0
+
+
+def _recorded(formula: Callable[P, array]) -> Callable[P, array]:
+    """`rounded_once`, and compiled, so that its many ops cost a model's token as much as one."""
+    activation: Callable[..., array] = rounded_once(formula)
+    compiled = mx.compile(activation, shapeless=True)
+
+    @functools.wraps(formula)
+    def call(x: array) -> array:
+        return compiled(x) if type(x) is array else activation(x)
+
+    return cast(Callable[P, array], call)
 
 
 def _gated(x: array, gate: Callable[[array], array]) -> array:
@@ -75,31 +89,31 @@ def celu(x: array, alpha: float = 1.0) -> array:
     return mx.where(positive, x, alpha * mx.expm1(mx.where(positive, 0, x) / alpha))
 
 
-@rounded_once
+@_recorded
 def selu(x: array) -> array:
     """1.0507 * elu(x, 1.67326)."""
     return elu(x, 1.67326) * 1.0507
 
 
-@rounded_once
+@_recorded
 def silu(x: array) -> array:
     """x * sigmoid(x)."""
     return _gated(x, mx.sigmoid)
 
 
-@rounded_once
+@_recorded
 def gelu(x: array) -> array:
     """x times the standard normal distribution function at x."""
     return _gated(x, lambda x: 0.5 * mx.erfc(x * -_SQRT_HALF))
 
 
-@rounded_once
+@_recorded
 def gelu_approx(x: array) -> array:
     """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))), within 0.0005 of `gelu`."""
     return _gated(x, lambda x: mx.sigmoid(x * (_GELU_CUBIC * x * x + _GELU_LINEAR)))
 
 
-@rounded_once
+@_recorded
 def gelu_fast_approx(x: array) -> array:
     """x * sigmoid(1.702 * x), within 0.021 of `gelu`."""
     return _gated(x, lambda x: mx.sigmoid(1.702 * x))
@@ -122,13 +136,13 @@ def log_sigmoid(x: array) -> array:
     return -mx.logaddexp(-x, 0)
 
 
-@rounded_once
+@_recorded
 def mish(x: array) -> array:
     """x * tanh(softplus(x))."""
     return _gated(x, lambda x: mx.tanh(mx.logaddexp(x, 0)))
 
 
-@rounded_once
+@_recorded
 def softsign(x: array) -> array:
     """x / (1 + |x|)."""
     size = mx.abs(x)
@@ -152,7 +166,7 @@ def hard_tanh(x: array, min_val: float = -1.0, max_val: float = 1.0) -> array:
     return mx.minimum(mx.maximum(x, min_val), max_val)
 
 
-@rounded_once
+@_recorded
 def hardswish(x: array) -> array:
     """x * relu6(x + 3) / 6."""
     return _gated(x, lambda x: relu6(x + 3) / 6)

@@ -42,6 +42,10 @@ class Module(dict[str, Any]):
         self._no_grad: set[str] = set()
         self._training = True
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        mx._shorten_slots(cls)
+
     if TYPE_CHECKING:
 
         def __getattr__(self, key: str) -> Any: ...

@@ -89,7 +89,7 @@ class _Quantized(Module):
             x,
             self["weight"],
             self["scales"],
-            self.get("biases"),
+            dict.get(self, "biases"),
             True,
             self.group_size,
             self.bits,

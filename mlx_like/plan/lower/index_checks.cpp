@@ -1,7 +1,10 @@
-#include "mlx_like/plan/lower/index_bounds.h"
+#include "mlx_like/plan/lower/index_checks.h"
 
+#include <algorithm>
 #include <limits>
 
+#include "mlx_like/graph/action_kind.h"
+#include "mlx_like/graph/ties.h"
 #include "mlx_like/runtime/routines/sort.h"
 
 namespace mlx_like::plan {
@@ -56,6 +59,14 @@ std::optional<Sym> bound_of_count(Symbols& symbols, const Expr& iota, const Syms
   return bound;
 }
 
+bool is_pending(const Item& item, const Primitive& primitive) {
+  return !item.is(Walk::kLeaf) && item.node->primitive == &primitive;
+}
+
+bool is_waiting_action(const Item& item) {
+  return !item.is(Walk::kLeaf) && action_kind_of(*item.node) != ActionKind::plain;
+}
+
 }  // namespace
 
 bool are_in_range(Draft& draft, ExprId indices, const Syms& shape, Sym extent) {
@@ -75,6 +86,38 @@ std::optional<BufferId> source_of_positions(const Draft& draft, BufferId id) {
     value = &draft.expressions[value->inputs[0]];
   if (!holds_any_int32(value->dtype) || !value->reads_memory()) return {};
   return value->buffer;
+}
+
+AwaitedChecks::AwaitedChecks(Draft& draft, Values& values, const std::vector<Item>& items)
+    : draft_(draft), values_(values), items_(items) {
+  const bool has_actions = std::ranges::any_of(items, is_waiting_action);
+  const Ancestry& ancestry = draft.ancestry;
+  for (const Item& item : items) {
+    has_commits_ |= is_pending(item, primitives::commit);
+    if (has_actions && is_pending(item, primitives::witnessed))
+      witnesses_.insert(ancestry.inputs_of(ancestry.values[item.position])[1]);
+  }
+}
+
+void AwaitedChecks::prepare_for(const Item& item) {
+  const bool is_commit = is_pending(item, primitives::commit);
+  if (!is_commit && !is_waiting_action(item)) return;
+  for (const ItemId id : std::exchange(is_commit ? for_commits_ : for_actions_, {})) {
+    if (is_unchecked(id)) values_.in_memory(id, item.node->stream);
+  }
+}
+
+void AwaitedChecks::note_defined(ItemId id) {
+  if ((!has_commits_ && witnesses_.empty()) || !is_unchecked(id)) return;
+  for_commits_.push_back(id);
+  const auto is_witness = [&](ItemId any) { return witnesses_.contains(items_[any].position); };
+  if (!is_witness(id) && std::ranges::none_of(items_[id].inputs, is_witness)) return;
+  witnesses_.insert(items_[id].position);
+  for_actions_.push_back(id);
+}
+
+bool AwaitedChecks::is_unchecked(ItemId id) {
+  return values_.has_uses_left(id) && draft_.expressions.cost({values_[id].expr}).has_index;
 }
 
 }  // namespace mlx_like::plan
