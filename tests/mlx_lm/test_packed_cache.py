@@ -1,4 +1,4 @@
-"""Attention on mlx-lm's quantized cache, with its adapter and without it."""
+"""mlx-lm's quantized cache and attention on it, with their adapters and without them."""
 
 import inspect
 from types import ModuleType
@@ -49,3 +49,17 @@ def test_a_function_that_has_changed_is_left_alone_with_one_warning():
         _adapters.ADAPTERS[base.__name__][0].apply(module)
     assert len(seen) == 1
     assert module.quantized_scaled_dot_product_attention is original
+
+
+def test_a_cache_holds_what_the_original_does_as_it_fills_grows_and_is_trimmed(tmp_path):
+    caches = mlx_lm.models.cache
+    ours, theirs = caches.QuantizedKVCache(32, 4), caches.QuantizedKVCache.__wrapped__(32, 4)
+    for count in (250, 1, 4, 1, 1, 300, 2):
+        rows = mx.random.normal((2, 2, count, 64)), mx.random.normal((2, 2, count, 32))
+        found, expected = (sum(c.update_and_fetch(*rows), ()) for c in (ours, theirs))
+        assert all(mx.array_equal(a, b) for a, b in zip(found, expected, strict=True))
+        if count == 300:
+            assert ours.trim(7) == theirs.trim(7)
+    caches.save_prompt_cache(str(tmp_path / "cache.safetensors"), [ours])
+    (loaded,) = caches.load_prompt_cache(str(tmp_path / "cache.safetensors"))
+    assert (type(loaded), loaded.offset) == (type(ours), theirs.offset)

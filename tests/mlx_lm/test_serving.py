@@ -365,6 +365,20 @@ def test_a_running_batch_waits_for_a_prompt_only_while_it_is_timed():
         gate.signal()
 
 
+def test_the_padding_of_unequal_prompts_is_known_before_they_are_read():
+    model, gate = model_of("qwen3"), mx.Event()
+    generator = after_a_departure(model)
+    generator._prompt_batch.model = lambda tokens, cache: gate.wait() or model(tokens, cache=cache)
+    generator.insert([[8] * 20, [9] * 5])
+    try:
+        generator.next()
+        layer = generator._prompt_batch.prompt_cache[-1]
+        assert layer.left_padding.is_ready()
+        assert (layer.left_padding.tolist(), layer.offset.tolist()) == ([0, 15], [19, 4])
+    finally:
+        gate.signal()
+
+
 @pytest.mark.parametrize("is_chosen", [False, True])
 def test_prompts_get_a_gpu_stream_of_their_own_unless_the_caller_chose_one(is_chosen):
     model, device, streams = model_of("qwen3"), mx.default_device(), {}

@@ -21,14 +21,13 @@ def _with_room(used: mx.array, rows: int, before: int, after: int, step: int = _
 
 
 @functools.lru_cache(maxsize=4)
-def _shared_array(numbers: tuple[int, ...]) -> mx.array:
-    """One array for all the layers, so that it is uploaded once."""
+def _array_of(numbers: tuple[int, ...]) -> mx.array:
     return mx.array(numbers, mx.int32)
 
 
-def share_padding(cache: Any, padding: list[int]) -> None:
-    cache.left_padding = mx.array(_shared_array(tuple(padding)))
-    cache.offset = cache._idx - cache.left_padding
+def shared_array(numbers: list[int]) -> mx.array:
+    """Its memory is the same for all the layers, so that it is uploaded once."""
+    return mx.array(_array_of(tuple(numbers)))
 
 
 def _plain_member(name: str) -> property:
@@ -81,8 +80,8 @@ class _Roomy:
         return sum(buffer.nbytes for buffer in self.buffers)
 
     def _set_padding(self, padding: list[int]) -> None:
-        self._padding = padding
-        share_padding(self, padding)
+        self._padding, self.left_padding = padding, shared_array(padding)
+        self.offset = self._idx - self.left_padding
 
     def _used(self, rows: slice, padding: int = 0) -> list[mx.array]:
         first, end = self._start + padding, self._start + self._idx

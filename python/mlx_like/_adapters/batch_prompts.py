@@ -5,7 +5,7 @@ from typing import Any
 
 import mlx_like.core as mx
 from mlx_like._adapters.adapter import Function, view_of
-from mlx_like._adapters.batch_caches import share_padding
+from mlx_like._adapters.batch_caches import shared_array
 
 
 def _clear_large_cache() -> None:
@@ -20,6 +20,11 @@ def evaluating_with(evaluate: Function, function: Any) -> Function:
         raise ValueError(f"{function.__name__} does not evaluate and clear the cache itself.")
     core = view_of(mx, eval=evaluate, clear_cache=_clear_large_cache)
     return types.FunctionType(function.__code__, function.__globals__ | {"mx": core})
+
+
+def _set_padding(cache: Any, padding: list[int]) -> None:
+    cache.left_padding = shared_array(padding)
+    cache.offset = shared_array([cache._idx - each for each in padding])
 
 
 class Prompts:
@@ -42,9 +47,8 @@ class Prompts:
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        for cache in self.prompt_cache:
-            if type(cache) is self.plain_cache:
-                share_padding(cache, cache.left_padding.tolist())
+        for cache, padding in self._known_paddings():
+            _set_padding(cache, padding)
 
     @property
     def prompt_cache(self) -> list[Any]:
@@ -70,6 +74,7 @@ class Prompts:
         return finished
 
     def prompt(self, tokens: list[list[int]]) -> None:
+        earlier = self._known_paddings()
         if not self.may_return_early:
             self.prompt_and_wait(tokens)
         elif tokens and self.side_stream is not None:
@@ -79,3 +84,12 @@ class Prompts:
                 self.prompt_and_return(tokens)
         else:
             self.prompt_and_return(tokens)
+        # Reading the new padding back would wait for the whole prompt.
+        longest = max(map(len, tokens), default=0)
+        for cache, padding in earlier:
+            rows = zip(padding, tokens, strict=True)
+            _set_padding(cache, [each + longest - len(row) for each, row in rows])
+
+    def _known_paddings(self) -> list[tuple[Any, list[int]]]:
+        plain = (cache for cache in self.prompt_cache if type(cache) is self.plain_cache)
+        return [(c, c.left_padding.tolist()) for c in plain if c.left_padding.is_ready()]

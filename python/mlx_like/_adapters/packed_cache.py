@@ -1,5 +1,6 @@
-"""Attention on a quantized cache, which a package computes as two matmuls around a softmax."""
+"""A quantized cache: its updates, and attention on it, which a package computes in three steps."""
 
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -12,8 +13,11 @@ from mlx_like._adapters.adapter import (
     private_stream,
     waves,
 )
+from mlx_like._adapters.classes import ClassAdapter, check_names
 
 Packed = tuple[mx.array, mx.array, mx.array]
+
+_ALL = slice(None)
 
 
 def _attend(
@@ -28,8 +32,8 @@ def _attend(
     """Few queries read the packed arrays in place, and nothing is unpacked to memory."""
     # The fallback may broadcast what the op refuses, and else has its own error.
     try:
-        keys = mx.dequantize(*q_keys, group_size=group_size, bits=bits)
-        values = mx.dequantize(*q_values, group_size=group_size, bits=bits)
+        keys = mx.dequantize(*q_keys, group_size, bits)
+        values = mx.dequantize(*q_values, group_size, bits)
         return mx.fast.scaled_dot_product_attention(
             queries, keys, values, scale=scale, mask=mask, force_fused=True
         )
@@ -60,11 +64,54 @@ class _PackedAttentionAdapter(FunctionAdapter):
         return _attend
 
 
+class _Cache:
+    """Mixed into QuantizedKVCache. The same ops take less time in Python."""
+
+    keys: Any
+    values: Any
+    offset: int
+    group_size: int
+    bits: int
+
+    def update_and_fetch(self, keys: mx.array, values: mx.array) -> Any:
+        end = self.offset + keys.shape[2]
+        if self.keys is None or end >= self.keys[0].shape[2]:
+            return super().update_and_fetch(keys, values)  # type: ignore[misc]
+        new, used = (..., slice(self.offset, end), _ALL), (..., slice(end), _ALL)
+        self.offset, views = end, []
+        for (codes, scales, biases), rows in (self.keys, keys), (self.values, values):
+            codes[new], scales[new], biases[new] = mx.quantize(rows, self.group_size, self.bits)
+            views.append((codes[used], scales[used], biases[used]))
+        return tuple(views)
+
+
+@dataclass(frozen=True)
+class _CacheAdapter(ClassAdapter):
+    def _members(self, module: Any, original: type[Any]) -> dict[str, Any]:
+        known = """
+            bits concatenate dtype group_size keys keys_and_values len mx offset quantize range
+            shape size step tree_map uint32 values zeros
+        """
+        check_names(known, original.update_and_fetch, original.keys_and_values)
+        return {}
+
+    def _rehearse(self, module: Any, cls: type[Any]) -> list[float]:
+        cache = cls(group_size=32, bits=4)
+        for length in (2, 1):
+            shape = (1, 2, length, 32)
+            fetched: tuple[Packed, Packed] = cache.update_and_fetch(
+                **waves(keys=shape, values=shape)
+            )
+        rows: Any = mx.stack([mx.dequantize(*each, 32, 4) for each in fetched])
+        return [cache.offset, *rows.flatten().tolist()]
+
+
 ADAPTERS: dict[str, list[Adapter]] = {
+    "mlx_lm.models.cache": [_CacheAdapter("QuantizedKVCache", _Cache)],
     "mlx_lm.models.base": [
         _PackedAttentionAdapter(
             function="quantized_scaled_dot_product_attention",
             parameters=("queries", "q_keys", "q_values", "scale", "mask", "group_size", "bits"),
         )
-    ]
+    ],
 }
