@@ -24,7 +24,8 @@ SEQUENCES = 24
 WIDTH, LAYERS = 1280, 36
 # As in a warm-up. At the smaller model's rate, the loss jumps in the fourth step on any device.
 RATE = 2e-5
-ROUNDS, TIMED_STEPS = 3, 4
+# A round ends with updates that no forward pass overlaps, so it takes many steps.
+ROUNDS, TIMED_STEPS, STEPS_IN_ROUND = 3, 4, 10
 Spans = list[tuple[float, float]]
 
 
@@ -54,7 +55,7 @@ def finish(trainer: Trainer) -> None:
 
 
 def step_time(trainer: Trainer) -> float:
-    return timed(trainer.step, TIMED_STEPS, lambda: finish(trainer))
+    return timed(trainer.step, STEPS_IN_ROUND, lambda: finish(trainer))
 
 
 def gradients_of(trainer: Trainer) -> Any:
@@ -222,7 +223,7 @@ def step(report: Report) -> None:
     ours = statistics.median(rounds)
     report_side(report, OURS, trainer, ours)
     report.line("its first round", duration(rounds[0]), "while host memory is being pinned")
-    copied = counts["bytes_copied"] / ROUNDS / (TIMED_STEPS + 1)
+    copied = counts["bytes_copied"] / ROUNDS / (STEPS_IN_ROUND + 1)
     report.line("copied in a step", f"{copied / GIB:.2f} GiB")
     report_overlap(report, trainer)
     alone = times_alone(trainer)
