@@ -1,6 +1,7 @@
 """Projects that see only the installed package."""
 
 import re
+import runpy
 
 import pytest
 from user import ROOT
@@ -47,6 +48,27 @@ def test_a_program_finds_the_cuda_plugin_with_no_setting(user, outside):
     # Without a GPU, the plugin itself says why.
     output = user.attempt(outside / "outside", "gpu").stdout
     assert "on Device(gpu, 0) sums to 20" in output or "[cuda]" in output
+
+
+def test_gpt2_that_python_exported_gives_the_same_logits_in_cpp(user, outside, tmp_path):
+    mx = pytest.importorskip("mlx_like.core")
+    gpt2 = runpy.run_path(ROOT / "examples/gpt2.py")
+    config = gpt2["Config"](vocab_size=50, n_positions=32, n_embd=16, n_layer=2, n_head=2)
+    weights = {name: mx.random.normal(shape) for name, shape in config.weight_shapes().items()}
+    model = gpt2["GPT2"](config, weights)
+
+    def logits(tokens):
+        return model.logits(model(tokens, model.new_cache()))
+
+    prompts = [mx.random.randint(0, 50, (1, length)) for length in (1, 19)]
+    function, given, result = (tmp_path / name for name in ("gpt2.mlxfn", "in.npy", "out.npy"))
+    with mx.exporter(function, logits) as record:
+        for prompt in prompts:
+            record(prompt)
+    for prompt in prompts:
+        mx.save(given, prompt)
+        user.run(outside / "run_exported", function, given, result)
+        assert mx.allclose(mx.load(result), logits(prompt), atol=1e-4)
 
 
 def test_the_package_names_neither_the_checkout_nor_its_first_prefix(user, prefix):
