@@ -223,7 +223,8 @@ LoopProgram lower(const Program& program, const Loops& loops, bool keep_values) 
 
   size_t widest = 1;
   for (const Operation& operation : loop_program.operations) {
-    widest = std::max<size_t>(widest, operation.size);
+    // A scalar fills a register only beside another value of its size.
+    if (operation.kind != Kind::scalar) widest = std::max<size_t>(widest, operation.size);
   }
   loop_program.tile_capacity = static_cast<int64_t>(kBlockBytes / widest);
   for (const Instruction& instruction : program.instructions) {
