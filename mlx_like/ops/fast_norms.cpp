@@ -27,11 +27,22 @@ class Rows {
         x_(astype(input(call, 0), accumulator_of(call.dtype), s_)),
         eps_(input(call, 2)) {
     // Otherwise eps outweighs every square that underflows.
-    if (call.attributes[2] == 0) scale(roots::balancing_factor(x_, last_axis(), s_));
+    if (is_balanced()) scale(roots::balancing_factor(x_, last_axis(), s_));
   }
 
   array standardised() {
-    x_ = subtract(x_, mean(x_), s_);
+    array mean = nodes::average(x_, last_axis(), s_);
+    if (may_be_vast() && !is_balanced()) {
+      // The size shares the mean's sweep, and its square bounds the sum of the squares.
+      const array size = sum(abs(stop_gradient(x_, s_), s_));
+      const array factor =
+          where(less(power_of_two(62), size, s_), power_of_two(-80), power_of_two(0), s_);
+      mean = multiply(mean, factor, s_);
+      scale(factor);
+      // A constant row has nothing but eps to divide by.
+      eps_ = maximum(eps_, literal(x_.dtype() == float64 ? DBL_MIN : FLT_MIN, x_.dtype()), s_);
+    }
+    x_ = subtract(x_, mean, s_);
     return multiply(x_, inverse_root(sum(square(x_, s_))), s_);
   }
 
@@ -56,11 +67,11 @@ class Rows {
   }
 
  private:
+  bool is_balanced() const { return call_.attributes[2] == 0; }
   bool may_be_vast() const { return call_.inputs[0]->dtype != float16; }
   AxisMask last_axis() const { return nodes::axis_bit(x_.ndim() - 1); }
   array length() const { return input(call_, 1); }
   array sum(const array& a) const { return reduce_rows(Reduction::sum, a, s_); }
-  array mean(const array& a) const { return divide(sum(a), length(), s_); }
 
   /// The exponent is for float32. That for float64 lies at the same place in its range.
   array power_of_two(int exponent) const {

@@ -30,6 +30,7 @@ struct Rows {
         x(astype(input(call, 0), accumulator_of(call.inputs[0]->dtype), s)) {}
 
   array sum(const array& a) const { return nodes::reduce(Reduction::sum, a, axes, a.dtype(), s); }
+  array mean(const array& a) const { return nodes::average(a, axes, s); }
 
   /// Only shifts exponents into range, which changes no result and so has no gradient.
   array peak() const {
@@ -47,34 +48,27 @@ struct Rows {
   array x;
 };
 
-/// Inputs: (x, count).
 NodeRef mean_body(const Node& call) {
   const Rows rows(call);
-  return rows.result(divide(rows.sum(rows.x), input(call, 1), rows.s));
+  return rows.result(rows.mean(rows.x));
 }
 
-/// A mean that cannot overflow. It loses only digits whose squares would underflow. Input 2 is each
-/// term's share, and input 1 the sum of the shares.
-array mean_of(const Node& call, const Rows& rows, const array& x) {
-  return divide(rows.sum(multiply(x, input(call, 2), rows.s)), input(call, 1), rows.s);
-}
-
-/// Input 3 is the divisor.
+/// Input 1 is the divisor.
 array mean_square(const Node& call, const Rows& rows, const array& x) {
   const Stream s = rows.s;
-  return divide(rows.sum(real(multiply(x, conjugate(x, s), s), s)), input(call, 3), s);
+  return divide(rows.sum(real(multiply(x, conjugate(x, s), s), s)), input(call, 1), s);
 }
 
-/// Inputs: those of `mean_of`, the degrees of freedom, and a factor that keeps the sum of the
-/// squares below the variance.
+/// Inputs: x, the degrees of freedom, and a factor that keeps the sum of the squares below the
+/// variance.
 NodeRef var_body(const Node& call) {
   const Rows rows(call);
   const Stream s = rows.s;
-  const array deviations = subtract(rows.x, mean_of(call, rows, rows.x), s);
+  const array deviations = subtract(rows.x, rows.mean(rows.x), s);
   // Small deviations have no need of the factor, and would lose digits to it.
   const array size = rows.sum(abs(stop_gradient(rows.x, s), s));
   const array one = literal(1, size.dtype());
-  const array factor = where(less(size, one, s), one, input(call, 4), s);
+  const array factor = where(less(size, one, s), one, input(call, 2), s);
   const array scaled = mean_square(call, rows, multiply(deviations, factor, s));
   return rows.result(divide(scaled, square(factor, s), s));
 }
@@ -85,7 +79,7 @@ NodeRef std_body(const Node& call) {
   const Stream s = rows.s;
   const array factor = roots::balancing_factor(rows.x, rows.axes, s);
   const array x = multiply(rows.x, factor, s);
-  const array balanced = mean_square(call, rows, subtract(x, mean_of(call, rows, x), s));
+  const array balanced = mean_square(call, rows, subtract(x, rows.mean(x), s));
   return rows.result(divide(roots::root(balanced, 2, s), factor, s));
 }
 
@@ -122,17 +116,8 @@ array reducing_call(const Primitive& primitive, Inputs inputs, Dtype dtype, Axis
 
 Dtype real_of(Dtype dtype) { return is_complex(dtype) ? float32 : dtype; }
 
-Inputs inputs_of_mean(const array& a, int64_t count) {
-  const Dtype wide = accumulator_of(a.dtype());
-  const double share = roots::share_of(count);
-  return nodes::inputs_of(a, literal(static_cast<double>(count) * share, wide),
-                          literal(share, wide));
-}
-
 array mean_over(const array& a, AxisMask axes, bool keepdims, StreamOrDevice s) {
-  const array count = literal(nodes::reduced_count(a.shape(), axes), accumulator_of(a.dtype()));
-  return reducing_call(kMean, nodes::inputs_of(a, count), floating_of(a.dtype()), axes, keepdims,
-                       s);
+  return reducing_call(kMean, nodes::inputs_of(a), floating_of(a.dtype()), axes, keepdims, s);
 }
 
 array spread_over(const Primitive& primitive, const array& a, AxisMask axes, bool keepdims,
@@ -141,9 +126,8 @@ array spread_over(const Primitive& primitive, const array& a, AxisMask axes, boo
   const Dtype wide = real_of(accumulator_of(a.dtype()));
   const auto freedom = static_cast<uint64_t>(std::max<int64_t>(count - ddof, 0));
   const int halvings = static_cast<int>(std::bit_width(freedom) + 1) / 2;
-  Inputs inputs = inputs_of_mean(a, count);
-  inputs.push_back(literal(freedom, wide).node());
-  inputs.push_back(literal(std::ldexp(1.0, -halvings), wide).node());
+  Inputs inputs =
+      nodes::inputs_of(a, literal(freedom, wide), literal(std::ldexp(1.0, -halvings), wide));
   return reducing_call(primitive, std::move(inputs), real_of(floating_of(a.dtype())), axes,
                        keepdims, s);
 }

@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "mlx_like/graph/function_call.h"
+#include "mlx_like/graph/mean.h"
 #include "mlx_like/graph/routine_node.h"
 #include "mlx_like/ops/nodes/nodes.h"
 #include "mlx_like/plan/lower/debugging.h"
@@ -42,6 +43,7 @@ std::string title_of(const array& a) {
     case Kind::elementwise:
       return std::string(info(static_cast<Op>(node.attributes[0])).name);
     case Kind::reduce:
+      if (node.primitive == &primitives::mean) return "mean";
       return std::string(plan::name_of(static_cast<Reduction>(node.attributes[0])));
     case Kind::routine:
       return std::string(name_of(RoutineForm::of(node).routine));

@@ -1,4 +1,5 @@
 #include "mlx_like/io/functions/node_names.h"
+#include "mlx_like/graph/mean.h"
 #include "mlx_like/graph/ties.h"
 
 #include <cmath>
@@ -154,15 +155,10 @@ void name_routine(const RoutineUse& use, NamedNode& named) {
   }
 }
 
-/// These calls have an extent among their inputs. By name, they serve any.
+/// A norm has an extent among its inputs. By name, it serves any.
 void name_call(const Node& call, NamedNode& named) {
   const std::string_view name = call.primitive->name;
-  if (name == "mean") {
-    named = {"mean",
-             {{"axes", axes_in(call.attributes[0])}, {"keepdims", call.attributes[1] != 0}},
-             {call.inputs[0]},
-             named.outputs};
-  } else if (name == "rms_norm" || name == "layer_norm") {
+  if (name == "rms_norm" || name == "layer_norm") {
     const std::optional<double> eps = nodes::literal_value(nodes::input(call, 2));
     if (!eps || !std::isfinite(*eps)) return;
     named.name = name;
@@ -233,6 +229,10 @@ NamedNode name_node(const Node& node) {
       named.options = {{"axis", node.attributes[0]}};
       break;
     case Kind::reduce:
+      if (node.primitive == &primitives::mean) {
+        named.options = {{"axes", axes_in(node.attributes[1])}, {"keepdims", true}};
+        break;
+      }
       named.options = {{"kind", word(kReductions, node.attributes[0])},
                        {"axes", axes_in(node.attributes[1])}};
       break;

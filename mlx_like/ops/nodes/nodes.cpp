@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "mlx_like/graph/mean.h"
 #include "mlx_like/graph/transform_scope.h"
 #include "mlx_like/ops/cast.h"
 #include "mlx_like/ops/nodes/weak_literal.h"
@@ -80,6 +81,13 @@ array reduce(Reduction reduction, const array& a, AxisMask axes, Dtype dtype, St
   return array(make_node(primitives::reduce, reduced_shape(a.shape(), axes, /*keepdims=*/true),
                          dtype, to_stream(s), inputs_of(a),
                          {static_cast<int64_t>(reduction), axes}));
+}
+
+array average(const array& a, AxisMask axes, StreamOrDevice s) {
+  if (axes == 0) return a;
+  return array(make_node(primitives::mean, reduced_shape(a.shape(), axes, /*keepdims=*/true),
+                         a.dtype(), to_stream(s), inputs_of(a),
+                         {static_cast<int64_t>(Reduction::sum), axes}));
 }
 
 array reduce_rows(Reduction reduction, const array& a, StreamOrDevice s) {

@@ -52,6 +52,8 @@ array apply(std::string_view op, Op function, Dtype dtype, const array& a, const
 array reduce(Reduction reduction, const array& a, AxisMask axes, Dtype dtype, StreamOrDevice s);
 /// The same over the last axis, in the dtype of `a`.
 array reduce_rows(Reduction reduction, const array& a, StreamOrDevice s);
+/// The mean of values that have been widened to their accumulator. The axes stay.
+array average(const array& a, AxisMask axes, StreamOrDevice s);
 Shape reduced_shape(const Shape& shape, AxisMask axes, bool keepdims);
 /// The number of elements that a reduction over these axes combines.
 int64_t reduced_count(const Shape& shape, AxisMask axes);

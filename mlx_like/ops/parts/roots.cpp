@@ -1,7 +1,5 @@
 #include "mlx_like/ops/parts/roots.h"
 
-#include <bit>
-
 #include "mlx_like/ops/elementwise.h"
 #include "mlx_like/ops/logic.h"
 #include "mlx_like/ops/nodes/nodes.h"
@@ -9,10 +7,6 @@
 namespace mlx_like::roots {
 
 using nodes::literal;
-
-double share_of(int64_t count) {
-  return 1 / static_cast<double>(std::bit_ceil(static_cast<uint64_t>(count)));
-}
 
 array balancing_factor(const array& x, AxisMask axes, StreamOrDevice s) {
   const array sizes = abs(stop_gradient(x, s), s);

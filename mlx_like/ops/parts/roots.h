@@ -1,12 +1,9 @@
-// What a mean, or the root of a sum of squares, needs to be right wherever its dtype can hold it.
+// What the root of a sum of squares needs to be right wherever its dtype can hold it.
 #pragma once
 
 #include "mlx_like/array/array.h"
 
 namespace mlx_like::roots {
-
-/// The power of two that keeps a sum of so many terms no larger than the largest.
-double share_of(int64_t count);
 
 /// A power of two that brings the magnitudes along these axes, which stay, to a sum near 1. Scaling
 /// by it is exact, and keeps the squares in range. It is real, and has no gradient.

@@ -4,8 +4,10 @@
 #include <unordered_map>
 
 #include "mlx_like/base/elementwise.h"
+#include "mlx_like/graph/mean.h"
 #include "mlx_like/plan/chunks/item_shapes.h"
 #include "mlx_like/plan/chunks/row_chains.h"
+#include "mlx_like/plan/lower/lowering.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -209,6 +211,10 @@ class Rewriter {
     if (form.kind == RowForm::Kind::sum) {
       copy =
           new_node(*node.primitive, node.shape.size(), accumulator_of(node.dtype), node.attributes);
+      if (node.primitive == &primitives::mean) {
+        parameters = {reduced_count(symbols_, form.operands[0].shape,
+                                    static_cast<AxisMask>(node.attributes[1]))};
+      }
     }
     return add_for_member(copy, std::move(inputs), std::move(parameters));
   }

@@ -1,6 +1,7 @@
 #include "mlx_like/plan/lower/debugging.h"
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/graph/mean.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -12,6 +13,7 @@ std::string_view op_of(const Node& node) {
     case Kind::elementwise:
       return info(static_cast<Op>(node.attributes[0])).name;
     case Kind::reduce:
+      if (node.primitive == &primitives::mean) return "mean";
       return name_of(static_cast<Reduction>(node.attributes[0]));
     case Kind::routine:
       return mlx_like::name_of(RoutineForm::of(node).routine);

@@ -7,6 +7,8 @@ namespace mlx_like::plan {
 namespace {
 
 constexpr int kStoreSize = 3;
+/// What is done once a row takes little time and few registers, so this much of it is not counted.
+constexpr int kMaxFreeRowWork = 32;
 /// One block sweeps a row that is revisited, so longer rows must be many enough to fill a GPU.
 constexpr int64_t kMaxLoneRow = 16384;
 constexpr int64_t kManyRows = 128;
@@ -221,12 +223,33 @@ bool can_revisit_rows(Symbols& symbols, const Kernel& kernel) {
          !symbols.less(symbols.product(kept_extents(symbols, kernel)), symbols.constant(kManyRows));
 }
 
-bool needs_another_pass(Draft& draft, ExprId value, const Kernel& guest) {
-  const Parts parts = draft.expressions.parts({value});
-  const auto reductions = std::count_if(parts.begin(), parts.end(), [&](ExprId id) {
-    return draft.expressions[id].code == Expr::Code::reduce;
-  });
-  return reductions > (guest.reduced != 0 ? 1 : 0);
+ptrdiff_t reductions_in(Expressions& expressions, ExprId value) {
+  return std::ranges::count(expressions.parts({value}), Expr::Code::reduce,
+                            [&](ExprId id) { return expressions[id].code; });
+}
+
+/// How many of a reducing kernel's scalars and ops are the same all along a row.
+int size_of_row_work(Expressions& expressions, const Kernel& kernel) {
+  SmallVector<ExprId> values;
+  for (const Store& store : kernel.stores) values.push_back(store.value);
+  Parts per_row;
+  int size = 0;
+  const auto is_per_row = [&](ExprId id) { return std::ranges::count(per_row, id) > 0; };
+  for (const ExprId id : expressions.parts(values)) {
+    const Expr& part = expressions[id];
+    const bool is_work =
+        part.code == Expr::Code::scalar ||
+        (part.code == Expr::Code::apply && std::ranges::all_of(part.inputs, is_per_row));
+    if (is_work || part.code == Expr::Code::reduce) per_row.push_back(id);
+    size += is_work ? 1 : 0;
+  }
+  return size;
+}
+
+bool is_too_large(Draft& draft, const Kernel& kernel) {
+  const int excess = kernel_size(draft, kernel.stores) - kMaxKernelSize;
+  return excess > 0 && (kernel.reduced == 0 || excess > kMaxFreeRowWork ||
+                        excess > size_of_row_work(draft.expressions, kernel));
 }
 
 }  // namespace
@@ -244,14 +267,13 @@ bool fuse(Draft& draft, Kernel& host, const Kernel& guest, FusionKind fusion_kin
   Store& store = moved.stores[0];
   const std::optional<ExprId> value = forward_stores(draft, fused, store.value);
   if (!value) return false;
+  const bool needs_another_pass = sweeps && reductions_in(draft.expressions, *value) >
+                                                reductions_in(draft.expressions, store.value);
   store.value = *value;
   fused.stores.push_back(std::move(store));
   fused.reduced |= moved.reduced;
-  if (kernel_size(draft, fused.stores) > kMaxKernelSize) return false;
-  if (sweeps && needs_another_pass(draft, *value, moved) &&
-      !can_revisit_rows(draft.symbols, fused)) {
-    return false;
-  }
+  if (is_too_large(draft, fused)) return false;
+  if (needs_another_pass && !can_revisit_rows(draft.symbols, fused)) return false;
   host = std::move(fused);
   return true;
 }

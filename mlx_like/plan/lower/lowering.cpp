@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mlx_like/base/error.h"
+#include "mlx_like/graph/mean.h"
 #include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/plan/lower/index_checks.h"
 #include "mlx_like/plan/lower/lower_commits.h"
@@ -69,7 +70,7 @@ Value lower_item(const Lowering& l) {
     case Kind::concatenate:
       return lower_concatenate(l);
     case Kind::reduce:
-      return lower_reduce(l);
+      return l.node.primitive == &primitives::mean ? lower_mean(l) : lower_reduce(l);
     case Kind::gather:
       return lower_gather(l);
     case Kind::scatter:

@@ -43,6 +43,9 @@ Value lower_contiguous(const Lowering& l);
 // lower_arithmetic.cpp
 Value lower_elementwise(const Lowering& l);
 Value lower_reduce(const Lowering& l);
+/// An item that is one part of a mean has the whole's count as its parameter.
+Value lower_mean(const Lowering& l);
+Sym reduced_count(Symbols& symbols, const Syms& space, AxisMask axes);
 /// Stores `reduction` of an expression over some axes of its space, which keep an extent of 1.
 Value store_reduction(const Lowering& l, Reduction reduction, ExprId input, const Syms& space,
                       AxisMask axes);

@@ -1,5 +1,6 @@
 #include "mlx_like/transforms/gradients/vjp_rules.h"
 
+#include "mlx_like/graph/mean.h"
 #include "mlx_like/ops/creation.h"
 #include "mlx_like/ops/indexing.h"
 #include "mlx_like/ops/nodes/nodes.h"
@@ -51,6 +52,9 @@ array reduce_vjp(const array& y, const array& g) {
   const auto reduction = static_cast<Reduction>(node.attributes[0]);
   const auto axes = static_cast<AxisMask>(node.attributes[1]);
   const array x = input(node, 0);
+  if (node.primitive == &primitives::mean)
+    return broadcast_to(g / nodes::literal(nodes::reduced_count(x.shape(), axes), x.dtype()),
+                        x.shape());
   if (reduction == Reduction::sum) return broadcast_to(astype(g, x.dtype()), x.shape());
   if (reduction == Reduction::prod) {
     return astype(g * conjugate(others_along(astype(x, accumulator_of(y.dtype())), axes)),

@@ -98,7 +98,7 @@ std::optional<Shape> implied_shape(const Primitive& primitive, Dtype dtype,
       return shape;
     case Kind::call:
       if (primitive.name == "rms_norm" || primitive.name == "layer_norm") return of_norm(inputs);
-      // A body gets the extents that it needs, such as the count of a mean, as further inputs.
+      // A body gets the extents that it needs, such as a variance's count, as further inputs.
       if (inputs.size() != 1) return std::nullopt;
       return primitive.body(*make_node(primitive, first, dtype, to_stream({}), inputs, attributes))
           ->shape;

@@ -231,6 +231,42 @@ def test_a_variance_reaches_both_ends_of_its_dtype(dtype, axis):
 
 
 @pytest.mark.parametrize("dtype", ENDS, ids=str)
+@pytest.mark.parametrize("count", [4, 4100, 1 << 17])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_mean_reaches_both_ends_of_its_dtype(dtype, count, axis):
+    info = mx.finfo(dtype)
+    top = 2.0 ** ENDS[dtype][0]
+    means = mx.array([top, -top, 3, info.smallest_normal, info.smallest_normal * info.eps], dtype)
+    x = mx.contiguous(mx.moveaxis(mx.broadcast_to(means, (count, 5)), 0, axis))
+    mx.eval(x)
+    assert mx.array_equal(x.mean(axis), means)
+    assert mx.array_equal(mx.vmap(mx.mean, 1 - axis)(x), means)
+    (value,), (tangent,) = mx.jvp(lambda x: x.mean(axis), [x], [x])
+    assert mx.array_equal(value, means)
+    assert mx.array_equal(tangent, means)
+
+
+def test_a_mean_of_vast_terms_has_the_sign_of_an_infinite_one():
+    assert mx.array([3e38, 3e38, 3e38, -INF]).mean().item() == -INF
+    assert mx.array([3e38 + 3e38j] * 4).mean().item() == near(3e38 + 3e38j)
+
+
+@pytest.mark.parametrize("dtype", ENDS, ids=str)
+@pytest.mark.parametrize("width", [4, 4096, 4100, 1 << 17])
+@pytest.mark.parametrize("name", ["LayerNorm", "InstanceNorm"])
+def test_a_centred_norm_of_vast_rows_ignores_their_scale(dtype, width, name):
+    row = np.tile([1.5, -1.5, 1.5, 1], width // 4)
+    scales = np.exp2(np.linspace(30, ENDS[dtype][0], 12).round())
+    x = mx.array(np.outer(scales, row), dtype)
+    if name == "LayerNorm":
+        result = nn.LayerNorm(width, affine=False)(x)
+    else:
+        result = nn.InstanceNorm(1)(x[..., None])[..., 0]
+    expected = np.tile((row - row.mean()) / row.std(), (12, 1))
+    np.testing.assert_allclose(result.astype(mx.float64), expected, 8 * mx.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", ENDS, ids=str)
 @pytest.mark.parametrize("width", [4, 4096, 4100])
 def test_a_norm_without_eps_or_of_vast_rows_ignores_their_scale(dtype, width):
     top, bottom = ENDS[dtype]

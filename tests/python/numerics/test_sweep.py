@@ -31,8 +31,7 @@ pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.parametrize("dtype"
 
 # The limits of the arithmetic itself.
 
-# float32 must hold each partial result of a sum, and an optimizer's state each square. So must a
-# norm layer: squares span twice the range, and a row's own scale takes a further reduction.
+# float32 must hold each partial result of a sum, and an optimizer's state each square.
 SUMMABLE = 2.0**124
 SQUARABLE = 2.0**60
 # The probabilities are summed to 1 in float32, so a logarithm of one is exact only to that.
@@ -102,7 +101,7 @@ REDUCTIONS = {
 
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_a_reduction(name, dtype):
-    x = rows(dtype, limit=SUMMABLE if name in ("sum", "mean") else np.inf)
+    x = rows(dtype, limit=SUMMABLE if name == "sum" else np.inf)
     if name == "prod":
         # So must a partial product.
         x = x[((abs(x) < 2.0**15) & (abs(x) > 2.0**-15) | (x == 0)).all(1)]
@@ -130,7 +129,7 @@ def test_a_norm_layer(name, dtype):
             return layer(x.T).T
         return layer(x[..., None])[..., 0] if name == "InstanceNorm" else layer(x)
 
-    x = rows(dtype, limit=np.inf if name == "RMSNorm" else SQUARABLE)
+    x = rows(dtype)
     # A slope is a difference of terms, each of them a cotangent over the deviation.
     terms = 1 / np.sqrt(x.var(1, keepdims=True) + 1e-5)
     # The mean is rounded to float32, which shifts all the standardised values alike.

@@ -89,6 +89,19 @@ def test_a_norm_and_its_three_gradients_take_three_kernels(device, counted):
     assert counted(gradients)["kernels"] <= 3 + product
 
 
+def test_work_that_is_done_once_a_row_does_not_part_a_norm_from_its_gradient(device, counted):
+    x, g, weight, bias = given(40, 64), given(40, 64) + 1, given(64), given(64) + 1
+    mx.eval(g, bias)
+    both = mx.vjp(lambda x: mx.fast.layer_norm(x, weight, bias, 1e-5), [x], [g])
+    assert counted(both)["kernels"] == 1
+
+
+def test_a_mean_stores_none_of_its_terms(gpu):
+    x = given(256, 64)
+    means = mx.exp(-mx.square(x[:, None] - x)).mean(-1)
+    assert peak_of(means) <= 2 * means.nbytes
+
+
 def test_a_backward_pass_keeps_two_arrays_a_layer(gpu):
     layers, x = 8, given(65536, 64) / 4
     weights = [given(64, 64) / (16 + i) for i in range(layers)]

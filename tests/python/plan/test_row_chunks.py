@@ -99,6 +99,7 @@ LOSSES = {
         3 * mx.tanh(logits / 3), labels, labels % 3, label_smoothing=0.1, reduction="sum"
     ),
     "written out": written_out,
+    "a mean over every logit": lambda logits, labels: mx.square(logits - labels[..., None]).mean(),
 }
 
 

@@ -293,6 +293,7 @@ FREE_OF_EXTENTS = {
     "swiglu": lambda x: x * mx.sigmoid(x) * x.astype(mx.float16),
     "reductions": lambda x: mx.softmax(x, axis=-1) + x.sum(0) - mx.logsumexp(x, 1, keepdims=True),
     "views": lambda x: mx.concatenate([x.T, x.T], axis=1)[None, ..., None].squeeze(0),
+    "means": lambda x: x.mean(-1, keepdims=True) + x.mean(),
     "matmul": lambda x: x @ x.T,
     "gather": lambda x: x[mx.argmax(x, 0)],
     "nested": mx.compile(lambda x: mx.where(x > 0.3, x, 0), shapeless=True),
@@ -304,7 +305,7 @@ FREE_OF_EXTENTS = {
     "a norm of fixed rows": lambda x: mx.fast.layer_norm(x[..., None] * SIX, SIX, None, 1),
 }
 WITH_EXTENTS = {
-    "mean": lambda x: x.mean(-1),
+    "a variance": lambda x: x.var(-1),
     "norm": lambda x: mx.fast.rms_norm(x, None, 1e-3),
     "a reshape by an extent": lambda x: x.reshape(x.shape[0], -1, 1),
     "a reshape by a part of an extent": lambda x: mx.stack([x, x]).reshape(2 * len(x), -1),

@@ -16,13 +16,24 @@ def _check_eps(layer: Module, eps: float) -> float:
     return eps
 
 
+def _shrinking_factor(wide: array, axes: tuple[int, ...]) -> array:
+    """A power of two that keeps the squares in range. Finding it shares the mean's sweep."""
+    span = 8 if wide.dtype == mx.float64 else 1
+    size = mx.abs(mx.stop_gradient(wide)).sum(axes, keepdims=True)
+    return mx.where(size > 2.0 ** (62 * span), mx.array(2.0 ** (-80 * span), wide.dtype), 1)
+
+
 def _standardised(x: array, axes: tuple[int, ...], eps: float) -> tuple[array, array, array]:
     """The standardised values in float32 or wider, and the mean and variance that they had."""
     # With one conversion, the parts of the gradient are summed before they are rounded.
     wide = at_least_float32(x)
     mean = wide.mean(axes, keepdims=True)
-    variance = mx.square(wide - mean).mean(axes, keepdims=True)
-    return (wide - mean) * mx.rsqrt(variance + eps), mean, variance
+    factor = _shrinking_factor(wide, axes)
+    deviations = wide * factor - mean * factor
+    variance = mx.square(deviations).mean(axes, keepdims=True)
+    # Equal values have nothing but eps to divide by.
+    least = mx.maximum(eps * factor * factor, min(eps, mx.finfo(wide.dtype).smallest_normal))
+    return deviations * mx.rsqrt(variance + least), mean, variance / factor / factor
 
 
 def _finished(layer: Module, standardised: array, dtype: mx.Dtype) -> array:
