@@ -10,6 +10,7 @@
 #include "mlx_like/plan/assemble/upload_predictor.h"
 #include "mlx_like/plan/key/walk.h"
 #include "mlx_like/plan/lower/draft.h"
+#include "mlx_like/runtime/tasks/device_rollback.h"
 #include "mlx_like/runtime/tasks/segment.h"
 
 namespace mlx_like::plan {
@@ -46,6 +47,8 @@ struct Plan {
     std::shared_ptr<Worker> worker;
     /// They name slots where the draft named buffers.
     std::vector<Rollback> values;
+    /// Made by the first run that finds the stream shared, under the scheduling lock.
+    mutable std::shared_ptr<DeviceRollback> on_device = nullptr;
   };
 
   struct Stage {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
+#include <unordered_set>
 
 namespace mlx_like::plan {
 namespace {
@@ -63,19 +63,19 @@ StatusFlow StatusFlow::of_checks(const Draft& draft) {
   const Ancestry& ancestry = draft.ancestry;
   std::multimap<uint32_t, uint32_t> checks;
   for (const PlannedCheck& check : draft.checks) checks.emplace(check.position, checks.size());
-  std::unordered_map<uint32_t, uint32_t> commit_of;
-  for (size_t number = 0; number < draft.commits.size(); ++number) {
-    for (const Rollback& rollback : draft.commits[number].rollbacks)
-      commit_of.emplace(rollback.position, number);
+  std::unordered_set<uint32_t> rolled_back;
+  for (const Commit& commit : draft.commits) {
+    for (const Rollback& rollback : commit.rollbacks) rolled_back.insert(rollback.position);
   }
 
   FlowWriter writer(ancestry);
   auto check = checks.begin();
   for (const Ancestry::Value& value : ancestry.values) {
-    uint32_t number = value.is_empty && value.role != Role::leaf ? 0 : writer.of_inputs(value);
-    if (value.role == Role::tentative && commit_of.contains(writer.position())) {
-      const uint32_t earlier = writer.of(ancestry.inputs_of(value)[1]);
-      number = writer.add({Code::restored, number, earlier, commit_of[writer.position()]});
+    uint32_t number = 0;
+    if (value.role == Role::tentative && rolled_back.contains(writer.position())) {
+      number = writer.of(ancestry.inputs_of(value)[1]);
+    } else if (!value.is_empty || value.role == Role::leaf) {
+      number = writer.of_inputs(value);
     }
     for (; check != checks.end() && check->first == writer.position(); ++check)
       number = writer.add({Code::own, number, 0, check->second});

@@ -13,10 +13,9 @@ struct StatusFlow {
   /// Number 0 is no status, and instruction i makes number i + 1.
   struct Instruction {
     enum class Code : uint8_t {
-      leaf,      ///< that of the walk's entry `a`
-      join,      ///< `a` and `b`
-      own,       ///< `a`, and that of the plan's check or commit `which`
-      restored,  ///< `b` if commit `which` is rolled back on a failure, else `a`
+      leaf,  ///< that of the walk's entry `a`
+      join,  ///< `a` and `b`
+      own,   ///< `a`, and that of the plan's check or commit `which`
     };
     Code code;
     uint32_t a = 0;

@@ -16,8 +16,7 @@ bool any_leaf_has(const Walk& walk, IndexStatusRef Contents::*status) {
 }  // namespace
 
 template <class Own>
-void IndexStatuses::follow(const Walk& walk, IndexStatusRef Contents::*of_leaves,
-                           const std::vector<bool>& is_rolled_back, const Own& own) {
+void IndexStatuses::follow(const Walk& walk, IndexStatusRef Contents::*of_leaves, const Own& own) {
   using Code = StatusFlow::Instruction::Code;
   numbers_.resize(flow_.instructions.size() + 1);
   uint32_t* next = numbers_.data();
@@ -26,8 +25,6 @@ void IndexStatuses::follow(const Walk& walk, IndexStatusRef Contents::*of_leaves
       *++next = join(numbers_[a], numbers_[b]);
     } else if (code == Code::leaf) {
       *++next = of_leaf(walk.entries[a].contents->*of_leaves);
-    } else if (code == Code::restored) {
-      *++next = numbers_[is_rolled_back[which] ? b : a];
     } else {
       *++next = own(numbers_[a], which);
     }
@@ -35,11 +32,10 @@ void IndexStatuses::follow(const Walk& walk, IndexStatusRef Contents::*of_leaves
 }
 
 IndexStatuses IndexStatuses::of_checks(const StatusFlow& flow, const Walk& walk,
-                                       std::vector<IndexCheck> checks,
-                                       const std::vector<bool>& is_rolled_back, bool reports) {
+                                       std::vector<IndexCheck> checks, bool reports) {
   IndexStatuses all(flow, /*holds_notices=*/false);
   if (checks.empty() && !any_leaf_has(walk, &Contents::index_status)) return all;
-  all.follow(walk, &Contents::index_status, is_rolled_back, [&](uint32_t earlier, uint32_t check) {
+  all.follow(walk, &Contents::index_status, [&](uint32_t earlier, uint32_t check) {
     Worker& checker = checks[check].fence->worker();
     const uint32_t number = all.add(
         std::make_shared<IndexStatus>(all.table_[earlier], nullptr, std::move(checks[check])));
@@ -53,7 +49,7 @@ IndexStatuses IndexStatuses::of_notices(const StatusFlow& flow, const Walk& walk
                                         std::span<const IndexStatusRef> commits) {
   IndexStatuses all(flow, /*holds_notices=*/true);
   if (commits.empty() && !any_leaf_has(walk, &Contents::notice)) return all;
-  all.follow(walk, &Contents::notice, {}, [&](uint32_t earlier, uint32_t commit) {
+  all.follow(walk, &Contents::notice, [&](uint32_t earlier, uint32_t commit) {
     return all.join(earlier, all.add(commits[commit]));
   });
   return all;

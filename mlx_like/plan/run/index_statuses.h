@@ -13,12 +13,11 @@ namespace mlx_like::plan {
 /// found late reaches exactly its dependents.
 class IndexStatuses {
  public:
-  /// Of the plan's checks, and of those of the run's leaves. The tentative values of a commit that
-  /// `is_rolled_back` have the statuses of their earlier values alone. With `reports`,
-  /// `synchronize` raises a failed check that nobody has read.
+  /// Of the plan's checks, and of those of the run's leaves. The tentative values of a commit have
+  /// the statuses of their earlier values alone. With `reports`, `synchronize` raises a failed
+  /// check that nobody has read.
   static IndexStatuses of_checks(const StatusFlow& flow, const Walk& walk,
-                                 std::vector<IndexCheck> checks,
-                                 const std::vector<bool>& is_rolled_back, bool reports);
+                                 std::vector<IndexCheck> checks, bool reports);
   /// Of the plan's commits, and of the notices of the run's leaves (graph/contents.h).
   static IndexStatuses of_notices(const StatusFlow& flow, const Walk& walk,
                                   std::span<const IndexStatusRef> commits);
@@ -34,8 +33,7 @@ class IndexStatuses {
       : flow_(flow), holds_notices_(holds_notices) {}
 
   template <class Own>
-  void follow(const Walk& walk, IndexStatusRef Contents::*of_leaves,
-              const std::vector<bool>& is_rolled_back, const Own& own);
+  void follow(const Walk& walk, IndexStatusRef Contents::*of_leaves, const Own& own);
   uint32_t of_leaf(const IndexStatusRef& status);
   uint32_t join(uint32_t a, uint32_t b);
   uint32_t join_different(uint32_t a, uint32_t b);

@@ -120,15 +120,15 @@ class Launch {
     return fence;
   }
 
-  FenceRef push(const Plan::Rollbacks& group) {
-    std::unique_ptr<RollbackTask> task = statuses_.next_rollback();
+  void push(const Plan::Rollbacks& group, Backlog& backlog) {
+    auto [task, words] = statuses_.next_rollback();
+    if (group.worker->is_shared()) roll_back_on_device(group, words, backlog);
     for (const Rollback& value : group.values) {
       task->add(storage_of(value.target), present_storage(value.earlier),
                 (*params_)[value.earlier_offset]);
     }
-    FenceRef fence = group.worker->push(std::move(task));
+    backlog.add(group.worker->push(std::move(task)));
     for (const Rollback& value : group.values) upload_if_foreseen(value.target);
-    return fence;
   }
 
   void give_contents(const Result& result) {
@@ -155,6 +155,24 @@ class Launch {
       task.depend_on(statuses_.index_status(entry));
     }
     if (is_collective(node)) follow_last_collective(task);
+  }
+
+  /// It also runs once with no word, since a later run may find the stream parked.
+  void roll_back_on_device(const Plan::Rollbacks& group, std::span<const BufferRef> words,
+                           Backlog& backlog) {
+    std::shared_ptr<DeviceRollback>& rollback = group.on_device;
+    if (!rollback) rollback = std::make_shared<DeviceRollback>(*group.worker, group.values.size());
+    if (words.empty() && rollback->has_run()) return;
+    BufferRef& flag = flags_[{group.commit, group.worker.get()}];
+    if (!flag) flag = rollback->queue_flag(words, backlog);
+    std::vector<DeviceRollback::Value> values;
+    values.reserve(group.values.size());
+    for (const Rollback& value : group.values) {
+      values.push_back({storage_of(value.target)->home(),
+                        present_storage(value.earlier)->within_reach_of(group.worker->device),
+                        (*params_)[value.earlier_offset]});
+    }
+    rollback->queue_copies(flag, values, backlog);
   }
 
   void donate(const Plan::Stage& stage) {
@@ -247,6 +265,8 @@ class Launch {
   std::vector<std::unique_ptr<SegmentTask>> tasks_;
   /// The results that go to a GPU as soon as their last writer is queued.
   std::map<uint32_t, Device> uploads_;
+  /// For a commit and a stream, where the device learns of a bad index.
+  std::map<std::pair<uint32_t, const Worker*>, BufferRef> flags_;
   RunStatuses statuses_;
 };
 
@@ -258,7 +278,7 @@ void launch(const std::shared_ptr<const Plan>& plan, const Walk& walk, Backlog& 
   Launch run(plan, walk, is_awaited);
   for (size_t stage = 0; stage < plan->stages.size(); ++stage) {
     backlog.add(run.push(stage));
-    for (const Plan::Rollbacks& group : plan->stages[stage].rollbacks) backlog.add(run.push(group));
+    for (const Plan::Rollbacks& group : plan->stages[stage].rollbacks) run.push(group, backlog);
   }
   for (const Result& result : plan->results) run.give_contents(result);
   count(Counter::in_place_updates, plan->in_place_updates);

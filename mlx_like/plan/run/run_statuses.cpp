@@ -16,20 +16,13 @@ void for_each_group(const Plan& plan, const Visit& visit) {
 
 RunStatuses::RunStatuses(const Plan& plan, const Walk& walk, std::vector<IndexCheck> checks,
                          bool is_awaited)
-    : indices_(follow_checks(plan, walk, std::move(checks), is_awaited)),
-      notices_(follow_commits(plan, walk)) {}
+    : indices_(follow_checks(plan, walk, std::move(checks))),
+      notices_(follow_commits(plan, walk, is_awaited)) {}
 
 IndexStatuses RunStatuses::follow_checks(const Plan& plan, const Walk& walk,
-                                         std::vector<IndexCheck> checks, bool is_awaited) {
+                                         std::vector<IndexCheck> checks) {
   if (plan.commit_count == 0)
-    return IndexStatuses::of_checks(plan.check_flow, walk, std::move(checks), {}, /*reports=*/true);
-
-  // The caller sees to the launches on a stream that another framework shares. That device may be
-  // parked on a signal that the same caller gives later, unless it waits for the results anyway.
-  std::vector<bool> may_wait(plan.commit_count, true);
-  for_each_group(plan, [&](const Plan::Rollbacks& group) {
-    if (group.worker->is_shared() && !is_awaited) may_wait[group.commit] = false;
-  });
+    return IndexStatuses::of_checks(plan.check_flow, walk, std::move(checks), /*reports=*/true);
 
   std::vector<IndexCheck> firsts = checks;
   for (size_t i = 0; i < firsts.size(); ++i) {
@@ -37,19 +30,18 @@ IndexStatuses RunStatuses::follow_checks(const Plan& plan, const Walk& walk,
   }
   const bool has_repeats = std::ranges::any_of(
       plan.checks, [](const PlannedCheck& check) { return check.repeats.has_value(); });
-  IndexStatuses all = IndexStatuses::of_checks(plan.check_flow, walk, std::move(checks), may_wait,
+  IndexStatuses all = IndexStatuses::of_checks(plan.check_flow, walk, std::move(checks),
                                                /*reports=*/true);
   std::optional<IndexStatuses> early;
   if (has_repeats)
-    early.emplace(IndexStatuses::of_checks(plan.check_flow, walk, std::move(firsts), may_wait,
+    early.emplace(IndexStatuses::of_checks(plan.check_flow, walk, std::move(firsts),
                                            /*reports=*/false));
-  for (size_t i = 0; i < plan.commit_count; ++i) {
-    awaited_.push_back(may_wait[i] ? (early ? *early : all).of_commit(i) : nullptr);
-  }
+  for (size_t i = 0; i < plan.commit_count; ++i)
+    awaited_.push_back((early ? *early : all).of_commit(i));
   return all;
 }
 
-IndexStatuses RunStatuses::follow_commits(const Plan& plan, const Walk& walk) {
+IndexStatuses RunStatuses::follow_commits(const Plan& plan, const Walk& walk, bool is_awaited) {
   std::vector<IndexStatusRef> statuses;
   for (size_t i = 0; i < plan.commit_count; ++i) {
     // The failure of the indices is the very one that the loss has, so that one reading serves
@@ -59,9 +51,20 @@ IndexStatuses RunStatuses::follow_commits(const Plan& plan, const Walk& walk) {
     statuses.push_back(IndexStatus::of_update(std::move(indices), outcomes_.back()));
   }
   std::vector<Worker*> last_workers(plan.commit_count);
+  splits_.resize(plan.commit_count);
   for_each_group(plan, [&](const Plan::Rollbacks& group) {
-    tasks_.push_back(std::make_unique<RollbackTask>(*group.worker, awaited_[group.commit],
-                                                    outcomes_[group.commit]));
+    IndexStatusRef indices = awaited_[group.commit];
+    std::span<const BufferRef> words;
+    // The caller sees to the launches on a stream that another framework shares, so it would wait.
+    if (group.worker->is_shared() && !is_awaited) {
+      std::optional<IndexStatus::Parts>& parts = splits_[group.commit];
+      if (!parts) parts = IndexStatus::split(indices);
+      indices = parts->on_host;
+      words = parts->words;
+    }
+    rollbacks_.push_back(
+        {std::make_unique<RollbackTask>(*group.worker, std::move(indices), outcomes_[group.commit]),
+         words});
     last_workers[group.commit] = group.worker.get();
   });
   IndexStatuses notices = IndexStatuses::of_notices(plan.notice_flow, walk, statuses);

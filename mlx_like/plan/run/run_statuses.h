@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "mlx_like/plan/assemble/plan.h"
@@ -20,21 +22,26 @@ class RunStatuses {
   const IndexStatusRef& index_status(uint32_t node) const { return indices_.of(node); }
   const IndexStatusRef& notice(uint32_t node) const { return notices_.of(node); }
 
-  /// The task for the plan's next group of rollbacks, in the order of its stages.
-  std::unique_ptr<RollbackTask> next_rollback() { return std::move(tasks_[next_task_++]); }
+  struct GroupRollback {
+    std::unique_ptr<RollbackTask> task;
+    /// Of the checks that the task does not wait for, and leaves to a DeviceRollback.
+    std::span<const BufferRef> words;
+  };
+  /// For the plan's next group of rollbacks, in the order of its stages.
+  GroupRollback next_rollback() { return std::move(rollbacks_[next_rollback_++]); }
 
   const std::shared_ptr<UpdateOutcome>& outcome(uint32_t commit) const { return outcomes_[commit]; }
 
  private:
-  IndexStatuses follow_checks(const Plan& plan, const Walk& walk, std::vector<IndexCheck> checks,
-                              bool is_awaited);
-  IndexStatuses follow_commits(const Plan& plan, const Walk& walk);
+  IndexStatuses follow_checks(const Plan& plan, const Walk& walk, std::vector<IndexCheck> checks);
+  IndexStatuses follow_commits(const Plan& plan, const Walk& walk, bool is_awaited);
 
-  /// For each commit: the status of the indices that its rollbacks wait for, if they may.
+  /// For each commit: the status of the indices that its rollbacks depend on.
   std::vector<IndexStatusRef> awaited_;
+  std::vector<std::optional<IndexStatus::Parts>> splits_;
   std::vector<std::shared_ptr<UpdateOutcome>> outcomes_;
-  std::vector<std::unique_ptr<RollbackTask>> tasks_;
-  size_t next_task_ = 0;
+  std::vector<GroupRollback> rollbacks_;
+  size_t next_rollback_ = 0;
   IndexStatuses indices_;
   IndexStatuses notices_;
 };

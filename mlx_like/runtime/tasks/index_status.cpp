@@ -1,5 +1,6 @@
 #include "mlx_like/runtime/tasks/index_status.h"
 
+#include <unordered_set>
 #include <vector>
 
 #include "mlx_like/base/error.h"
@@ -93,6 +94,28 @@ const FailureRef& IndexStatus::wait() {
 bool IndexStatus::covers(const IndexStatus& other) {
   const auto lock = locked(Lock::index_statuses);
   return this == &other || earlier_[0].get() == &other || earlier_[1].get() == &other;
+}
+
+IndexStatus::Parts IndexStatus::split(const IndexStatusRef& status) {
+  Parts parts;
+  std::unordered_set<const void*> seen{nullptr};
+  const auto lock = locked(Lock::index_statuses);
+  for (std::vector open{&status}; !open.empty();) {
+    const IndexStatusRef& next = *open.back();
+    open.pop_back();
+    if (!seen.insert(next.get()).second) continue;
+    if (next->failure_)
+      parts.on_host = std::make_shared<IndexStatus>(parts.on_host, next, std::nullopt);
+    for (const IndexStatusRef& earlier : next->earlier_) open.push_back(&earlier);
+    const std::optional<IndexCheck>& check = next->check_;
+    if (!check || !seen.insert(check->word.get()).second) continue;
+    if (check->fence->worker().on_gpu() && !check->fence->settled()) {
+      parts.words.push_back(check->word);
+    } else {
+      parts.on_host = std::make_shared<IndexStatus>(parts.on_host, nullptr, check);
+    }
+  }
+  return parts;
 }
 
 void IndexStatus::conclude() {

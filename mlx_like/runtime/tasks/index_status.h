@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "mlx_like/runtime/memory/buffer.h"
 #include "mlx_like/runtime/streams/unread_failures.h"
@@ -47,6 +48,15 @@ class IndexStatus final : public PossibleFailure {
 
   /// True if it is sure to include the other.
   bool covers(const IndexStatus& other);
+
+  /// A status in two parts, which together have all its checks.
+  struct Parts {
+    /// Those of the checks that a GPU has yet to finish.
+    std::vector<BufferRef> words;
+    /// The rest, which waits for no GPU but through a CPU task's inputs. It may be null.
+    IndexStatusRef on_host;
+  };
+  static Parts split(const IndexStatusRef& status);
 
  private:
   void conclude();

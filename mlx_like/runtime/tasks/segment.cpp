@@ -69,7 +69,10 @@ void SegmentTask::bind(const BufferRef& buffer) {
 }
 
 BufferRef SegmentTask::make_status_word() {
-  status_word_ = std::make_shared<Buffer>(Place{}, sizeof(StatusWord));
+  // A GPU may read it (device_rollback.h).
+  const Place place{worker().on_gpu() ? Place::Kind::pinned : Place::Kind::host};
+  status_word_ = std::make_shared<Buffer>(place, sizeof(StatusWord));
+  status_word_->written_by(*this);
   return status_word_;
 }
 

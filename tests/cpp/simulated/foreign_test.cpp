@@ -5,6 +5,7 @@
 
 #include "mlx_like/interop/borrowing.h"
 #include "mlx_like/interop/foreign_streams.h"
+#include "mlx_like/transforms/commit.h"
 #include "tests/cpp/support/helpers.h"
 #include "tests/simulated/memory.h"
 
@@ -346,6 +347,50 @@ TEST_CASE("a captured graph replays on new values, in memory that lives as long 
   CHECK_FALSE(freed.is_signaled());
   graph.reset();
   freed.synchronize();
+}
+
+TEST_CASE("an update on a peer's busy stream is rolled back, and the host does not wait for it") {
+  const PeerStream peer;
+  RawStreamScope scope(0, peer.handle);
+  const array table = counting({3});
+  array weights = counting({kCount});
+  const auto step = [&](int index) {
+    weights = commit({weights + take(table, array({index}), 0)}, {weights})[0];
+  };
+  step(1);
+  eval(weights);
+  {
+    const Busy busy(peer.handle);
+    for (const int index : {2, 3, 2}) {
+      step(index);
+      async_eval(weights);
+    }
+    CHECK_FALSE(weights.is_ready());
+  }
+  CHECK_THROWS_AS(eval(weights), IndexError);
+  CHECK(floats(weights).back() == kCount + 4);
+}
+
+TEST_CASE("a bad index in one replay of a captured update undoes no later one") {
+  const PeerStream peer;
+  const Tensor input = peer_memory();
+  const array table = counting({3}), weights = counting({kCount});
+  Tensor output;
+  std::shared_ptr<const simulated::Graph> graph;
+  {
+    const Capture capture(peer.handle);
+    RawStreamScope scope(0, peer.handle);
+    const array indices = astype(borrow(input, Device::gpu, scope.stream()), int32);
+    const array updated = commit({weights + take(table, indices, 0)}, {weights})[0];
+    output = lend(updated, Device::gpu, peer.handle).memory;
+    scope.close();
+    graph = capture.end();
+  }
+  for (const float index : {3.0f, 2.0f}) {
+    peer.fill(input, index);
+    simulated::replay(graph, peer.handle);
+  }
+  CHECK(peer.last_of(output) == kCount + 1);
 }
 
 TEST_CASE("a capture survives another thread's work, drops and clear_cache") {

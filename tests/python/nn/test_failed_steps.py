@@ -280,6 +280,81 @@ def test_queueing_a_step_on_a_shared_stream_does_not_wait_for_its_device(shared_
     assert_same(training.state, Training().run(4).state)
 
 
+@pytest.mark.parametrize("how", ["plain", "compiled"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("bad", BAD)
+def test_a_step_that_is_queued_on_a_parked_stream_is_rolled_back(
+    shared_stream, gate, bad, name, how
+):
+    training = Training(name, how)
+    for _ in range(6):  # Its kernels are loaded, and its graphs made, before the stream parks.
+        mx.async_eval(training.step(), training.state)
+    mx.synchronize()
+    gate.wait(1, shared_stream)
+    for batch in ({}, BAD[bad], {}):
+        mx.async_eval(training.step(**batch), training.state)
+    gate.signal(1)
+    with pytest.raises(IndexError, match=r"Index (99|-100) is out of range"):
+        mx.eval(training.state)
+    assert_same(training.state, Training(name, how).run(8).state)
+
+
+@pytest.mark.parametrize("where", ["the same stream", "another stream", "the cpu"])
+@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_queued_step_heeds_the_checks_of_an_earlier_evaluation(
+    shared_stream, gate, where, is_known, row
+):
+    other = mx.new_stream(mx.cpu if where == "the cpu" else shared_stream.device)
+    source = shared_stream if where == "the same stream" else other
+    batches = mx.array([GOOD])
+
+    def queue_step(training, row):
+        mx.async_eval(ids := mx.take(batches, mx.array([row]), 0, stream=source))
+        if is_known:
+            with contextlib.suppress(IndexError):
+                mx.eval(ids)
+        mx.async_eval(training.step(ids.reshape(-1, stream=source)), training.state)
+
+    training = Training().run(2)
+    queue_step(training, 0)
+    if source == shared_stream and not is_known:
+        gate.wait(1, source)
+    queue_step(training, row)
+    gate.signal(1)
+    with pytest.raises(IndexError) if row and not is_known else contextlib.nullcontext():
+        mx.eval(training.state)
+    assert_same(training.state, Training().run(4 - row).state)
+
+
+def test_a_step_that_the_end_of_a_scope_submits_is_rolled_back(gpu):
+    training = Training().run(1)
+    with mx.cuda.use_raw_stream(0, 0):
+        training.step(**BAD["label"])
+    with pytest.raises(IndexError):
+        mx.eval(training.state)
+    assert_same(training.state, Training().run(1).state)
+
+
+@pytest.mark.parametrize("dtype", [mx.uint8, mx.bfloat16, mx.float64], ids=str)
+def test_a_queued_step_puts_back_a_slice_from_the_host_that_it_never_read(shared_stream, dtype):
+    class Replacing(optim.Optimizer):
+        def init_single(self, parameter, state):
+            pass
+
+        def apply_single(self, gradient, parameter, state):
+            return gradient
+
+    count = 100_003
+    earlier = mx.array(np.arange(count + 1) % 100, dtype)
+    mx.eval(earlier := earlier[1:])
+    new = mx.ones((1, count), dtype)[mx.array(1)]
+    mx.async_eval(kept := Replacing().apply_gradients({"w": new}, {"w": earlier})["w"])
+    with pytest.raises(IndexError):
+        mx.eval(kept)
+    assert mx.array_equal(kept, earlier)
+
+
 def test_what_is_made_of_the_new_weights_is_made_of_the_kept_ones(device):
     training = Training().run(1)
     expected = tree_map(lambda w: w.astype(mx.bfloat16), training.model.parameters())
