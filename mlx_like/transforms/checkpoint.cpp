@@ -63,14 +63,14 @@ Arrays call_checkpointed(const Function& function, Arrays inputs) {
   const Inputs outputs = nodes_of(function({sources.begin(), sources.end()}));
   sources.append(log.keys.begin(), log.keys.end());
   RecordedGraph::Surroundings surroundings;
-  RecordedGraph recording(trace, sources, outputs, RecordedGraph::Evaluated::recorded,
-                          surroundings);
+  RecordedGraph recorded(trace, sources, outputs, RecordedGraph::Evaluated::recorded, surroundings);
 
   // Keys and captured arrays are inputs too, so that the transforms outside can replace them.
   for (const NodeRef& key : log.keys) inputs.emplace_back(key);
   for (const NodeRef& captured : surroundings.captured) inputs.emplace_back(captured);
   auto rules = std::make_shared<CustomRules>();
-  rules->vjp = [recording = std::move(recording), streams = std::move(surroundings.streams)](
+  rules->vjp = [&recording = rules->recording.emplace(std::move(recorded)),
+                streams = std::move(surroundings.streams)](
                    const Arrays& arguments, const Arrays& /*outputs*/, const Tangents& cotangents,
                    const std::vector<bool>& wanted) {
     return recompute(recording, streams, arguments, cotangents, wanted);

@@ -49,11 +49,13 @@ Tangents for_each_example(const Rule& rule, Batch batch, const Arrays& outputs, 
 std::shared_ptr<const CustomRules> batched_rules(const std::shared_ptr<const CustomRules>& rules,
                                                  const std::vector<bool>& mapped, int64_t size) {
   auto batched = std::make_shared<CustomRules>();
+  batched->of_example = rules;
+  const CustomRules* const one = rules.get();
   if (rules->vjp) {
     batched->vjp = [=](const Arrays& inputs, const Arrays& outputs, const Tangents& cotangents,
                        const std::vector<bool>& wanted) {
       const Rule rule = [&](const Arrays& x, const Arrays& y, const Tangents& g) {
-        return rules->vjp(x, y, g, wanted);
+        return one->vjp(x, y, g, wanted);
       };
       Tangents parts = for_each_example(rule, {size, inputs, mapped}, outputs, cotangents,
                                         std::vector(outputs.size(), true));
@@ -66,7 +68,7 @@ std::shared_ptr<const CustomRules> batched_rules(const std::shared_ptr<const Cus
   }
   if (rules->jvp) {
     batched->jvp = [=](const Arrays& inputs, const Arrays& outputs, const Tangents& tangents) {
-      return for_each_example(rules->jvp, {size, inputs, mapped}, outputs, tangents, mapped);
+      return for_each_example(one->jvp, {size, inputs, mapped}, outputs, tangents, mapped);
     };
   }
   return batched;

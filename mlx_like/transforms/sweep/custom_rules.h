@@ -8,7 +8,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
+#include "mlx_like/graph/recorded_graph.h"
 #include "mlx_like/transforms/sweep/sweep.h"
 
 namespace mlx_like {
@@ -23,6 +25,11 @@ struct CustomRules {
   /// The inputs that are `mapped` have a new first axis, and it returns the outputs with that axis.
   std::function<Arrays(const Arrays& inputs, const std::vector<bool>& mapped, int64_t batch_size)>
       vmap;
+
+  // What those are made from. It lies here, not in closures, so that a binding's collector of
+  // cycles can follow it to the users' objects.
+  std::shared_ptr<const CustomRules> of_example;
+  std::optional<RecordedGraph> recording;
 };
 
 namespace primitives {

@@ -1,4 +1,4 @@
-// Python functions that a graph holds, where Python's collector does not see them.
+// Functions, their arguments and their exceptions that a graph holds, out of Python's sight.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -15,14 +15,14 @@ namespace nb = nanobind;
 class GraphCallback {
  public:
   struct Held {
-    /// A node's action or rules.
+    /// A node's action or rules, or a failure's StoredError.
     std::weak_ptr<const void> holder;
     std::weak_ptr<nb::object> function;
   };
 
   explicit GraphCallback(nb::handle function);
 
-  /// Says which action or rules have all its lasting copies.
+  /// Says who has all its lasting copies.
   void set_holder(const std::shared_ptr<const void>& holder) const;
   nb::handle get() const { return *function_; }
 

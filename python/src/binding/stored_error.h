@@ -4,7 +4,7 @@
 #include <string>
 
 #include "python/src/binding/errors.h"
-#include "python/src/binding/gil.h"
+#include "python/src/binding/graph_callback.h"
 
 namespace mlx_like::python {
 
@@ -21,8 +21,11 @@ class StoredError : public RestorableError {
   /// its traceback, and with them the array that holds it, in a cycle that Python cannot see.
   void restore() const noexcept override;
 
+  /// What stands for it and its copies among the holders of GraphCallbacks.
+  const void* holder() const { return summary_.get(); }
+
  private:
-  SharedObject exception_;
+  GraphCallback exception_;
   std::shared_ptr<const std::string> summary_;
 };
 

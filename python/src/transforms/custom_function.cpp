@@ -45,7 +45,8 @@ Tangents tangents_in(const char* transform, nb::handle result, nb::handle skelet
 /// One rule for one call. Only transforms that Python has called run it, so it has the GIL.
 class BoundRule {
  public:
-  BoundRule(GraphCallback rule, nb::object arguments, nb::object result, size_t positional_arrays)
+  BoundRule(GraphCallback rule, GraphCallback arguments, GraphCallback result,
+            size_t positional_arrays)
       : rule_(std::move(rule)),
         arguments_(std::move(arguments)),
         result_(std::move(result)),
@@ -116,9 +117,9 @@ class BoundRule {
   }
 
   GraphCallback rule_;
-  /// Skeletons.
-  SharedObject arguments_;
-  SharedObject result_;
+  /// Skeletons, which keep the leaves that are no arrays, such as a method's `self`.
+  GraphCallback arguments_;
+  GraphCallback result_;
   size_t positional_arrays_;
 };
 
@@ -137,10 +138,14 @@ struct CustomFunction : Transformed {
     const nb::object result_form = skeleton_of(result);
 
     auto rules = std::make_shared<CustomRules>();
-    const auto bound = [&](auto method, const nb::object& rule) {
-      const GraphCallback callback(rule);
+    const auto held = [&](nb::handle object) {
+      const GraphCallback callback(object);
       callback.set_holder(rules);
-      return std::bind_front(method, BoundRule(callback, form, result_form, positional_arrays));
+      return callback;
+    };
+    const auto bound = [&](auto method, const nb::object& rule) {
+      return std::bind_front(
+          method, BoundRule(held(rule), held(form), held(result_form), positional_arrays));
     };
     if (vjp) rules->vjp = bound(&BoundRule::vjp, vjp);
     if (jvp) rules->jvp = bound(&BoundRule::jvp, jvp);

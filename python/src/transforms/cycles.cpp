@@ -3,15 +3,18 @@
 // on all that the graphs' callbacks reach: what has more references than come from within is alive.
 #include <unordered_map>
 
+#include "mlx_like/graph/contents.h"
 #include "mlx_like/runtime/host/locks.h"
+#include "mlx_like/transforms/sweep/custom_rules.h"
 #include "python/src/binding/array_object.h"
 #include "python/src/binding/graph_callback.h"
+#include "python/src/binding/stored_error.h"
 #include "python/src/transforms/transformed.h"
 
 namespace mlx_like::python {
 namespace {
 
-/// Python objects, nodes, actions and rules, by address. To leave a reference out is safe, since
+/// Python objects, nodes and what those hold, by address. To leave a reference out is safe, since
 /// its target then seems to be held from outside.
 class References {
  public:
@@ -50,7 +53,15 @@ class References {
       nodes_.pop_back();
       for (const NodeRef& input : node->inputs) link(node, input);
       link_holder(node, node->action.get());
-      link_holder(node, node->rules.get());
+      link(node, node->rules);
+      if (const Contents* contents = node->contents.load()) link(node, contents->storage);
+    }
+    follow_failures();
+    while (!rules_.empty()) {
+      const CustomRules* rules = rules_.back();
+      rules_.pop_back();
+      link(rules, rules->of_example);
+      if (rules->recording) link(rules, *rules->recording);
     }
   }
 
@@ -116,6 +127,53 @@ class References {
     add_reference(source, node.get());
   }
 
+  void link(const void* source, const std::shared_ptr<const CustomRules>& rules) {
+    if (rules && link_shared(source, rules)) rules_.push_back(rules.get());
+  }
+
+  void link(const void* source, const RecordedGraph& recording) {
+    for (const RecordedGraph::Attachment& attachment : recording.attachments()) {
+      link_holder(source, attachment.action.get());
+      link(source, attachment.rules);
+    }
+  }
+
+  /// Only one that has failed leads on.
+  void link(const void* source, const StorageRef& storage) {
+    const Buffer& home = *storage->home();
+    if (storage->stand_in() || !home.ready() || !home.ready()->submitted() || !home.failure())
+      return;
+    if (link_shared(source, storage)) failed_.push_back(storage.get());
+  }
+
+  /// A stream's thread copies a failure from a buffer that it holds, so the buffers count first.
+  void follow_failures() {
+    std::vector<const Buffer*> buffers;
+    for (Storage* storage : failed_) {
+      storage->drop_copies();
+      if (link_shared(storage, storage->home())) buffers.push_back(storage->home().get());
+    }
+    for (const Buffer* buffer : buffers) {
+      const FailureRef& failure = buffer->failure();
+      // A stream keeps one that has not been read.
+      if (!failure->was_read() || !link_shared(buffer, failure)) continue;
+      try {
+        failure->raise();
+      } catch (const StoredError& error) {
+        link_holder(failure.get(), error.holder());
+      } catch (...) {  // NOLINT(bugprone-empty-catch): it holds no object.
+      }
+    }
+  }
+
+  /// Says whether the target is new.
+  template <class T>
+  bool link_shared(const void* source, const std::shared_ptr<T>& target) {
+    const bool is_new = add_target(target.get(), target.use_count());
+    add_reference(source, target.get());
+    return is_new;
+  }
+
   void link_holder(const void* source, const void* holder) {
     if (contains(holder)) add_reference(source, holder);
   }
@@ -124,6 +182,8 @@ class References {
   PyObject* source_ = nullptr;
   std::vector<PyObject*> objects_, arrays_, with_finalisers_;
   std::vector<const Node*> nodes_;
+  std::vector<const CustomRules*> rules_;
+  std::vector<Storage*> failed_;
 };
 
 References find_lost() {

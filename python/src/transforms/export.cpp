@@ -5,6 +5,7 @@
 
 #include "python/src/binding/function.h"
 #include "python/src/binding/gil.h"
+#include "python/src/binding/slots.h"
 #include "python/src/interop/io.h"
 #include "python/src/runtime/streams.h"
 
@@ -42,25 +43,25 @@ struct Call {
   Kwargs kwargs;
 };
 
-/// It is called with the GIL, and may be dropped without.
+/// It is called with the GIL, while the caller keeps the function.
 KeywordFunction adapted(Argument given) {
   if (PyCallable_Check(given.object) == 0) given.reject("callable");
-  return [function = SharedObject(nb::borrow(given.object)), op = given.op](const Args& args,
-                                                                            const Kwargs& kwargs) {
-    nb::dict named;
-    for (const auto& [name, value] : kwargs) named[name.c_str()] = wrap(value);
-    const nb::object result = call_python(function.get(), nb::tuple(to_python(args)), named);
-    if (is_array(result)) return Args{value_of(result)};
-    constexpr std::string_view kExpected = "an array, or a list or tuple of arrays";
-    const Argument returned{result.ptr(), op, "the function's result"};
-    if (!is_list_or_tuple(result)) returned.reject(kExpected);
-    Args outputs;
-    for (const nb::handle item : items_of(returned, kExpected)) {
-      if (!is_array(item)) returned.part(item).reject(kExpected);
-      outputs.push_back(value_of(item));
-    }
-    return outputs;
-  };
+  return
+      [function = nb::handle(given.object), op = given.op](const Args& args, const Kwargs& kwargs) {
+        nb::dict named;
+        for (const auto& [name, value] : kwargs) named[name.c_str()] = wrap(value);
+        const nb::object result = call_python(function, nb::tuple(to_python(args)), named);
+        if (is_array(result)) return Args{value_of(result)};
+        constexpr std::string_view kExpected = "an array, or a list or tuple of arrays";
+        const Argument returned{result.ptr(), op, "the function's result"};
+        if (!is_list_or_tuple(result)) returned.reject(kExpected);
+        Args outputs;
+        for (const nb::handle item : items_of(returned, kExpected)) {
+          if (!is_array(item)) returned.part(item).reject(kExpected);
+          outputs.push_back(value_of(item));
+        }
+        return outputs;
+      };
 }
 
 /// The exporter is taken out while it works, since other threads and the function itself can then
@@ -68,7 +69,8 @@ KeywordFunction adapted(Argument given) {
 class Exporter {
  public:
   Exporter(Argument file, Argument function, bool shapeless, std::optional<std::string> metadata)
-      : idle_(std::make_unique<FunctionExporter>(path_from(file), adapted(function), shapeless,
+      : function_(nb::borrow(function.object)),
+        idle_(std::make_unique<FunctionExporter>(path_from(file), adapted(function), shapeless,
                                                  std::move(metadata).value_or(""))) {}
   Exporter(Exporter&&) noexcept = default;
   ~Exporter() {
@@ -92,7 +94,15 @@ class Exporter {
     if (exporter) without_gil([&] { exporter->close(); });
   }
 
+  /// Lets the collector free an object that holds an exporter of its own method.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Exporter>(self)->function_.ptr());
+    return 0;
+  }
+
  private:
+  nb::object function_;
   std::unique_ptr<FunctionExporter> idle_;
 };
 
@@ -128,7 +138,8 @@ nb::object import_from(Argument file, bool return_metadata) {
 }  // namespace
 
 void bind_export(nb::module_& m) {
-  nb::class_<Exporter> type(m, "FunctionExporter", "What `exporter` gives.");
+  static const PyType_Slot slots[] = {slot(Py_tp_traverse, Exporter::traverse), {}};
+  nb::class_<Exporter> type(m, "FunctionExporter", "What `exporter` gives.", nb::type_slots(slots));
   type.def(
       "__call__",
       [](Exporter& self, const nb::args& args, const nb::kwargs& kwargs) {

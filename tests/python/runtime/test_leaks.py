@@ -5,6 +5,7 @@ import gc
 import io
 import threading
 import weakref
+from functools import partial
 from pathlib import Path
 
 import mlx_like.core as mx
@@ -81,18 +82,54 @@ def test_an_exception_that_carries_the_inputs_goes_with_the_result():
         assert eventually(lambda: settled_memory() - before < MIB)
 
 
-def test_an_object_that_holds_the_failure_of_its_own_method_is_freed():
-    class Loader:
-        def load(self):
-            raise KeyError
+class FailedLoader:
+    """It holds results that have failed, with an exception that refers back to it."""
 
-    loader = Loader()
-    (loader.batch,) = mx.host_call(loader.load, [], [()], [mx.int32])
-    with pytest.raises(KeyError):
-        mx.eval(loader.batch)
-    alive = weakref.ref(loader)
-    del loader
-    assert eventually(lambda: gc.collect() >= 0 and alive() is None)
+    WAYS = ("method", "closure", "attribute", "argument")
+
+    def __init__(self, way):
+        call = (lambda: self.load(way)) if way == "closure" else partial(self.load, way)
+        (self.batch,) = mx.host_call(call, [], [(2,)], [mx.int32])
+        self.derived = self.batch + 1
+        with pytest.raises(AttributeError):
+            mx.eval(self.derived)
+
+    def load(self, way):
+        if way == "attribute":
+            return self.missing
+        raise AttributeError(self if way == "argument" else "missing")
+
+
+def collect_failures():
+    mx.synchronize(mx.cpu)
+    mx.synchronize()
+    return gc.collect() >= 0
+
+
+@pytest.mark.parametrize("way", FailedLoader.WAYS)
+def test_an_object_that_holds_the_failure_of_its_own_method_is_freed(device, way):
+    alive = weakref.ref(FailedLoader(way))
+    assert eventually(lambda: collect_failures() and alive() is None)
+
+
+@pytest.mark.parametrize("way", FailedLoader.WAYS)
+@pytest.mark.parametrize("kept", [lambda x: x, lambda x: x[1:], lambda x: x * 2])
+def test_a_failure_that_somebody_can_reach_keeps_its_exception(device, way, kept):
+    mx.async_eval(held := kept(FailedLoader(way).batch))
+    collect_failures()
+    with pytest.raises(AttributeError):
+        mx.eval(held)
+
+
+def test_an_object_that_holds_an_exporter_of_its_own_method_is_freed(tmp_path):
+    model = nn.Linear(2, 2)
+    vars(model)["exporter"] = mx.exporter(tmp_path / "model.mlxfn", model.__call__)
+    model.exporter(mx.ones(2))
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+    assert mx.import_function(tmp_path / "model.mlxfn")(mx.ones(2))[0].shape == (2,)
 
 
 class Loader:
@@ -134,6 +171,63 @@ def test_a_pending_call_that_somebody_can_reach_survives_a_collection(way, kept)
     held = kept(Loader(way))
     gc.collect()
     assert getattr(held, "batch", held).item() == 3
+
+
+TRANSFORMS = {
+    "plain": lambda f: f,
+    "vmap": mx.vmap,
+    "checkpoint": mx.checkpoint,
+    "compile": mx.compile,
+    "jvp": lambda f: lambda x: mx.jvp(f, [x], [x])[0][0],
+}
+
+
+class Layer:
+    """Its output comes through two transforms from something that refers back to it."""
+
+    WAYS = ("rule", "argument", "keyword", "result", "host call")
+
+    def __init__(self, way, inner, outer):
+        self.way, self.slope = way, 3
+        # The transformed function goes, and leaves only the graph.
+        function = TRANSFORMS[outer](TRANSFORMS[inner](self.marked))
+        (self.output,), _ = mx.vjp(function, [mx.ones((2, 2))], [mx.ones((2, 2))])
+
+    def marked(self, x):
+        if self.way == "host call":
+            return x * mx.host_call(lambda: self.slope, [], [()], [mx.float32])[0]
+        marker = mx.custom_function(lambda x, owner=None: (3 * x, owner))
+        if self.way == "rule":
+            marker.vjp(lambda x, cotangents, outputs: self.slope * cotangents[0])
+            marker.jvp(lambda x, tangent: self.slope * tangent)
+            return marker(x)[0]
+        if self.way == "result":
+            marker = mx.custom_function(lambda x: (3 * x, self))
+        marker.vjp(lambda primals, cotangents, outputs, owner=None: 3 * cotangents[0])
+        calls = {"argument": lambda: marker(x, self), "keyword": lambda: marker(x, owner=self)}
+        return calls.get(self.way, lambda: marker(x))()[0]
+
+
+@pytest.mark.parametrize("outer", TRANSFORMS)
+@pytest.mark.parametrize("inner", TRANSFORMS)
+@pytest.mark.parametrize("way", Layer.WAYS)
+def test_a_cycle_through_any_transforms_lasts_as_long_as_its_result(way, inner, outer):
+    alive = weakref.ref(Layer(way, inner, outer))
+    kept = Layer(way, inner, outer).output
+    gc.collect()
+    assert alive() is None
+    assert kept.tolist() == [[3, 3], [3, 3]]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("way", Layer.WAYS)
+def test_rules_survive_a_collection_before_the_backward_pass(way, transform):
+    def loss(x):
+        y = TRANSFORMS[transform](Layer(way, "plain", "plain").marked)(x)
+        gc.collect()
+        return y.sum()
+
+    assert mx.grad(loss)(mx.ones((2, 2))).tolist() == [[3, 3], [3, 3]]
 
 
 @pytest.mark.parametrize("use", [mx.array.item, lambda batch: batch], ids=["reads", "keeps"])
