@@ -3,6 +3,7 @@
 #include "mlx_like/runtime/communicator.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -39,9 +40,8 @@ class MpiCommunicator final : public Communicator {
       : comm_(comm), members_(std::move(members)) {}
 
   int32_t run(Queue& /*queue*/, const Exchange& exchange) override {
-    pass(exchange);
-    int32_t fault = 0;
-    pass(exchange.of_faults(fault));
+    const int32_t fault = agree_on(exchange);
+    pass(name_of(exchange.kind), exchange);
     return fault;
   }
 
@@ -63,7 +63,28 @@ class MpiCommunicator final : public Communicator {
   }
 
  private:
-  void pass(const Exchange& exchange) {
+  /// Returns the greatest fault. It throws unless all mean the same exchange, which MPI takes on
+  /// trust: members agree if each has the greatest of a number, and of its negation.
+  int32_t agree_on(const Exchange& exchange) {
+    const auto kind = static_cast<int64_t>(exchange.has_peer() ? Kind::send : exchange.kind);
+    const auto dtype = static_cast<int64_t>(exchange.dtype);
+    const std::array<int64_t, 7> own{exchange.fault, kind,           -kind,          dtype,
+                                     -dtype,         exchange.count, -exchange.count};
+    std::array<int64_t, 7> greatest = own;
+    auto* const words = reinterpret_cast<std::byte*>(greatest.data());
+    const std::string_view op = name_of(exchange.kind);
+    pass(op, {exchange.has_peer() ? exchange.kind : Kind::all_max, int64, std::ssize(own), words,
+              words, exchange.peer});
+    if (std::equal(own.begin() + 1, own.end(), greatest.begin() + 1))
+      return static_cast<int32_t>(greatest[0]);
+    const std::string reason =
+        concat('[', op, "] This member has ", exchange.count, " elements of ", exchange.dtype,
+               ", but another has a different op, dtype or size.");
+    session_.stop(reason);
+    throw std::runtime_error(reason);
+  }
+
+  void pass(std::string_view op, const Exchange& exchange) {
     if (exchange.has_peer()) return pass_message(exchange);
     const bool reduces = exchange.kind != Kind::all_gather;
     const Dtype wire = reduces && is_half(exchange.dtype) ? float32 : exchange.dtype;
@@ -81,7 +102,7 @@ class MpiCommunicator final : public Communicator {
       for (size_t i = 0; i < inputs; ++i) {
         transcribe(exchange.input + offset(i), exchange.dtype, out_ + i * piece, wire, count);
       }
-      session_.call(name_of(exchange.kind), members_, [&](Request* request) {
+      session_.call(op, members_, [&](Request* request) {
         return start(exchange.kind, wire, static_cast<int>(count), request);
       });
       for (size_t i = 0; i < outputs; ++i) {
@@ -99,11 +120,10 @@ class MpiCommunicator final : public Communicator {
     return reduce(out_, in_, count, word, op_for(kind, dtype), comm_, request);
   }
 
-  /// The last piece is short, or else empty, so the receiver notices a message of any other size.
   void pass_message(const Exchange& exchange) {
     const std::span<const int> partner(&members_[exchange.peer], 1);
     Datatype byte = mpi_.word_of(1);
-    for (size_t first = 0; first <= exchange.bytes(); first += kStagingBytes) {
+    for (size_t first = 0; first < exchange.bytes(); first += kStagingBytes) {
       const size_t bytes = std::min(kStagingBytes, exchange.bytes() - first);
       if (exchange.kind == Kind::send) {
         std::memcpy(out_, exchange.input + first, bytes);
@@ -112,21 +132,12 @@ class MpiCommunicator final : public Communicator {
                             comm_, request);
         });
       } else {
-        const Status status = session_.call("recv", partner, [&](Request* request) {
+        session_.call("recv", partner, [&](Request* request) {
           return mpi_.Irecv(in_, kStagingBytes, byte, exchange.peer, Session::kTag, comm_, request);
         });
-        if (status.bytes != bytes) fail_by_size(exchange, status.bytes > bytes);
       }
       std::memcpy(exchange.output + first, exchange.kind == Kind::send ? out_ : in_, bytes);
     }
-  }
-
-  [[noreturn]] void fail_by_size(const Exchange& exchange, bool is_longer) {
-    const std::string reason =
-        concat("[recv] Rank ", exchange.peer, " sent ", is_longer ? "more" : "fewer", " than the ",
-               exchange.bytes(), " bytes that were expected.");
-    session_.stop(reason);
-    throw std::runtime_error(reason);
   }
 
   const Library& mpi_ = library();

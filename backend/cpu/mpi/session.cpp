@@ -64,18 +64,18 @@ void Session::call_briefly(std::string_view op, const std::function<int()>& func
   check(function(), op);
 }
 
-Status Session::call(std::string_view op, std::span<const int> partners, const Start& start) {
+void Session::call(std::string_view op, std::span<const int> partners, const Start& start) {
   try {
     Request request = nullptr;
     call_briefly(op, [&] { return start(&request); });
-    return wait(op, partners, request);
+    wait(op, partners, request);
   } catch (const std::runtime_error& error) {
     stop(error.what());
     throw;
   }
 }
 
-Status Session::wait(std::string_view op, std::span<const int> partners, Request request) {
+void Session::wait(std::string_view op, std::span<const int> partners, Request request) {
   const Clock::time_point start = Clock::now();
   while (true) {
     std::unique_lock lock = enter(op);
@@ -84,7 +84,7 @@ Status Session::wait(std::string_view op, std::span<const int> partners, Request
     check(mpi_.Test(&request, &is_done, &status), op);
     if (is_done != 0) {
       for (const int partner : partners) ++shared_calls_[partner];
-      return status;
+      return;
     }
     const Clock::duration waited = Clock::now() - start;
     if (waited < kBusyTime) {

@@ -34,7 +34,7 @@ class Session {
 
   /// Makes a call in which these ranks of the world take part, and waits for it. If that fails, MPI
   /// may use the call's memory for ever.
-  Status call(std::string_view op, std::span<const int> partners, const Start& start);
+  void call(std::string_view op, std::span<const int> partners, const Start& start);
 
   /// Makes a call that waits for nobody, or only for members that have just answered.
   void call_briefly(std::string_view op, const std::function<int()>& function);
@@ -53,7 +53,7 @@ class Session {
 
   /// Excludes the thread that exits. It throws unless MPI may be called.
   std::unique_lock<std::mutex> enter(std::string_view op);
-  Status wait(std::string_view op, std::span<const int> partners, Request request);
+  void wait(std::string_view op, std::span<const int> partners, Request request);
   void check_notices(std::string_view op, std::span<const int> partners);
   void send_notices(const std::string& reason);
   bool is_finalized() const;

@@ -276,14 +276,25 @@ def test_a_failed_input_is_an_error_on_every_rank_and_shifts_no_later_collective
     assert "Rank 1 failed: [all_sum] It did not run" in done.out
 
 
-def test_a_message_of_another_size_is_an_error():
-    done = on_two_cpus("""
+@pytest.mark.parametrize(("count", "dtype"), [(4, "float32"), (3, "int32")])
+def test_a_message_of_another_size_or_dtype_is_an_error(count, dtype):
+    done = on_two_cpus(f"""
         if dist.init().rank() == 0:
-            mx.eval(dist.send(mx.ones(3), 1))
+            attempt(dist.send(mx.ones(3), 1).tolist)
         else:
-            attempt(dist.recv((4,), mx.float32, 0).tolist)
+            attempt(dist.recv(({count},), mx.{dtype}, 0).tolist)
     """)
-    assert "Rank 0 sent fewer than the 16 bytes" in done.out
+    assert f"[recv] This member has {count} elements of {dtype}, but another" in done.out
+
+
+@pytest.mark.parametrize(
+    "other", ["all_sum(mx.ones(4))", "all_sum(mx.ones(3, mx.int32))", "all_max(mx.ones(3))"]
+)
+def test_collectives_that_do_not_match_are_an_error_on_every_rank(other):
+    done = on_two_cpus(f"""
+        attempt((dist.{other} if dist.init().rank() else dist.all_sum(mx.ones(3))).tolist)
+    """)
+    assert done.out.count("but another has a different op, dtype or size") == 2
 
 
 def test_a_process_exits_while_its_collectives_wait():
