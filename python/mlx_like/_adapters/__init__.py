@@ -1,4 +1,4 @@
-"""Speeds up functions of other packages as they are imported. Only this folder knows a package."""
+"""Speeds up or mends other packages as they are imported. Only this folder knows a package."""
 
 import importlib.abc
 import os
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from mlx_like._adapters import packed_cache, recurrences, serving
+from mlx_like._adapters import packed_cache, padding, recurrences, serving
 
-ADAPTERS = packed_cache.ADAPTERS | recurrences.ADAPTERS | serving.ADAPTERS
+ADAPTERS = packed_cache.ADAPTERS | padding.ADAPTERS | recurrences.ADAPTERS | serving.ADAPTERS
 
 
 def _is_on() -> bool:
