@@ -144,15 +144,13 @@ std::vector<const void*> RecordingCache::notes() const {
   return notes;
 }
 
-std::vector<const void*> RecordingCache::attachments() const {
-  std::vector<const void*> all;
+std::vector<const CompiledGraph*> RecordingCache::unshared() const {
+  std::vector<const CompiledGraph*> all;
   const std::scoped_lock lock(mutex_);
   std::unordered_map<const CompiledGraph*, int64_t> uses;
   for (const Entry& entry : entries_) {
-    // Each counts once, and only if nobody but the cache has it.
-    if (++uses[entry.recording.get()] != entry.recording.use_count()) continue;
-    for (const RecordedGraph::Attachment& attachment : entry.recording->recording.attachments())
-      all.insert(all.end(), {attachment.action.get(), attachment.rules.get()});
+    if (++uses[entry.recording.get()] == entry.recording.use_count())
+      all.push_back(entry.recording.get());
   }
   return all;
 }

@@ -51,8 +51,8 @@ class RecordingCache {
 
   /// The notes of the recordings that are kept, each once.
   std::vector<const void*> notes() const;
-  /// The addresses of their actions and rules, once for each reference.
-  std::vector<const void*> attachments() const;
+  /// Those that nobody but the cache has, each once. They last until it next changes.
+  std::vector<const CompiledGraph*> unshared() const;
   void clear();
 
  private:

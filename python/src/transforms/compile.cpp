@@ -57,7 +57,7 @@ class Compiled : public Transformed {
     return 0;
   }
 
-  std::vector<const void*> recorded_holders() const override { return cache_.attachments(); }
+  std::vector<const CompiledGraph*> recordings() const override { return cache_.unshared(); }
 
   void clear() override { cache_.clear(); }
 

@@ -5,6 +5,7 @@
 
 #include "mlx_like/graph/contents.h"
 #include "mlx_like/runtime/host/locks.h"
+#include "mlx_like/transforms/recording/recording_cache.h"
 #include "mlx_like/transforms/sweep/custom_rules.h"
 #include "python/src/binding/array_object.h"
 #include "python/src/binding/graph_callback.h"
@@ -36,17 +37,22 @@ class References {
       if (Py_TYPE(source_)->tp_finalize != nullptr && PyObject_GC_IsFinalized(source_) == 0)
         with_finalisers_.push_back(source_);
       if (const Transformed* transformed = transformed_of(source_)) {
-        for (const void* holder : transformed->recorded_holders()) link_holder(source_, holder);
+        for (const CompiledGraph* compiled : transformed->recordings())
+          recordings_.emplace_back(source_, compiled);
       }
     }
   }
 
   void follow_nodes() {
-    if (arrays_.empty()) return;
+    if (arrays_.empty() && recordings_.empty()) return;
     const auto lock = locked(Lock::scheduling);
     for (PyObject* object : arrays_) {
       link(object, as_object(object)->value.node());
       link(object, as_object(object)->repeated);
+    }
+    for (const auto& [object, compiled] : recordings_) {
+      link(object, compiled->recording);
+      for (const NodeRef& captured : compiled->captured) link(object, captured);
     }
     while (!nodes_.empty()) {
       const Node* node = nodes_.back();
@@ -181,6 +187,7 @@ class References {
   std::unordered_map<const void*, Target> targets_;
   PyObject* source_ = nullptr;
   std::vector<PyObject*> objects_, arrays_, with_finalisers_;
+  std::vector<std::pair<PyObject*, const CompiledGraph*>> recordings_;
   std::vector<const Node*> nodes_;
   std::vector<const CustomRules*> rules_;
   std::vector<Storage*> failed_;

@@ -6,6 +6,10 @@
 
 #include "python/src/binding/argument.h"
 
+namespace mlx_like {
+struct CompiledGraph;
+}  // namespace mlx_like
+
 namespace mlx_like::python {
 
 /// The arguments of a vectorcall.
@@ -36,8 +40,8 @@ class Transformed {
   virtual nb::object call(const Call& call) = 0;
   /// Shows the garbage collector the objects that it holds beside `function`.
   virtual int traverse(visitproc /*visit*/, void* /*arg*/) const { return 0; }
-  /// The actions and rules that its recordings hold, once for each reference.
-  virtual std::vector<const void*> recorded_holders() const { return {}; }
+  /// Those that it alone holds. They last while the caller keeps the GIL.
+  virtual std::vector<const CompiledGraph*> recordings() const { return {}; }
   /// Lets go of the objects that it has come to hold since it was made.
   virtual void clear() {}
 

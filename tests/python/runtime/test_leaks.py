@@ -135,7 +135,7 @@ def test_an_object_that_holds_an_exporter_of_its_own_method_is_freed(tmp_path):
 class Loader:
     """Each way leaves it with a pending graph, or a recording, that calls its own method."""
 
-    WAYS = ("result", "derived", "several", "recording", "shapeless", "rule")
+    WAYS = ("result", "derived", "several", "recording", "shapeless", "captured", "rule")
 
     def __init__(self, way):
         self.value = 3
@@ -145,6 +145,10 @@ class Loader:
             (self.batch,), _ = mx.vjp(marker, [mx.full(1, 3.0)], [mx.ones(1)])
         elif way in ("recording", "shapeless"):
             self.step = mx.compile(lambda: self.loaded()[0], shapeless=way == "shapeless")
+            self.batch = self.step()
+        elif way == "captured":
+            self.first = self.loaded()[0]
+            self.step = mx.compile(lambda: self.first + 0)
             self.batch = self.step()
         elif way == "several":
             self.batch, self.others = (both := self.loaded())[0], {"all": both}
@@ -217,6 +221,21 @@ def test_a_cycle_through_any_transforms_lasts_as_long_as_its_result(way, inner, 
     gc.collect()
     assert alive() is None
     assert kept.tolist() == [[3, 3], [3, 3]]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("way", Layer.WAYS)
+def test_a_cycle_through_a_recording_lasts_as_long_as_its_function(way, transform):
+    def with_step():
+        layer = Layer(way, "plain", "plain")
+        layer.step = mx.compile(TRANSFORMS[transform](layer.marked))
+        layer.step(mx.ones((2, 2)))
+        return layer
+
+    alive, step = weakref.ref(with_step()), with_step().step
+    gc.collect()
+    assert alive() is None
+    assert mx.grad(lambda x: step(x).sum())(mx.ones((2, 2))).tolist() == [[3, 3], [3, 3]]
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
