@@ -13,6 +13,7 @@
 #include "backend/cpu/fused/fused.h"
 #include "backend/cpu/libraries/blas.h"
 #include "backend/cpu/matmul.h"
+#include "backend/cpu/routines/projection.h"
 #include "backend/cpu/routines/routines.h"
 #include "backend/cpu/scatter.h"
 #include "backend/cpu/threads/thread_pool.h"
@@ -58,19 +59,22 @@ class CpuExecutable final : public Executable {
   void run(const FusedStep& step, const Arguments& arguments) const {
     kernels_.at(step.program.get()).run(step, arguments);
   }
-  static void run(const MatmulStep& step, const Arguments& arguments) {
-    run_matmul(step, arguments);
+  void run(const ProductStep& step, const Arguments& arguments) const {
+    if (step.prologue) run(*step.prologue, arguments);
+    // Only halves would be rounded before a bias that came as a kernel of its own.
+    const Access* const bias = is_half(step.dtype) ? bias_of(step) : nullptr;
+    if (step.options.selection == WeightSelection::strided) {
+      run_matmul(step, bias, arguments);
+    } else {
+      for (size_t i = 0; i < step.weights.size(); ++i) run_projection({step, i, arguments});
+    }
+    if (step.epilogue && bias == nullptr) run(*step.epilogue, arguments);
   }
   static void run(const ScatterStep& step, const Arguments& arguments) {
     run_scatter(step, arguments);
   }
   static void run(const RoutineStep& step, const Arguments& arguments) {
     run_routine({step, arguments});
-  }
-  void run(const ProductStep& step, const Arguments& arguments) const {
-    if (step.prologue) run(*step.prologue, arguments);
-    for (const RoutineStep& projection : step.projections) run(projection, arguments);
-    if (step.epilogue) run(*step.epilogue, arguments);
   }
 
   std::span<const Step> steps_;

@@ -72,7 +72,7 @@ void multiply_directly(Dtype dtype, const Matrix& a, const Matrix& b, const Matr
 }
 
 void multiply_halves(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix& out,
-                     Dtype out_dtype) {
+                     Dtype out_dtype, std::byte* bias) {
   constexpr int64_t kDepth = kHalfLimits.depth;
   const size_t a_bytes = a.height * kDepth * sizeof(float);
   const size_t b_bytes = b.width * kDepth * sizeof(float);
@@ -84,10 +84,12 @@ void multiply_halves(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix
     cast_matrix(block, dtype, wide, float32);
     return wide;
   };
+  if (bias != nullptr)
+    cast_matrix({bias, out.height, out.width, 0, false}, dtype, wide_out, float32);
   for (int64_t k = 0; k < a.width; k += kDepth) {
     blas_multiply(float32, widened(block_of(a, dtype, 0, k, a.height, kDepth), memory),
                   widened(block_of(b, dtype, k, 0, kDepth, b.width), memory + a_bytes), wide_out,
-                  /*accumulate=*/k > 0);
+                  /*accumulate=*/k > 0 || bias != nullptr);
   }
   if (rounds) cast_matrix(wide_out, float32, out, out_dtype);
 }
@@ -96,13 +98,16 @@ void multiply_halves(Dtype dtype, const Matrix& a, const Matrix& b, const Matrix
 /// result does not change with the number of threads.
 class Product {
  public:
-  Product(const MatmulStep& step, const Arguments& arguments)
+  Product(const ProductStep& step, const Access* bias, const Arguments& arguments)
       : step_(step),
+        weights_(step.weights[0]),
+        bias_(bias != nullptr ? arguments.origin(*bias, step.dtype) : nullptr),
         arguments_(arguments),
         batch_rank_(step.batch.size()),
-        a_(matrix_of(step.a, arguments[step.m], arguments[step.k], step.dtype, arguments)),
-        b_(matrix_of(step.b, arguments[step.k], arguments[step.n], step.dtype, arguments)),
-        out_pitch_(arguments[step.out.strides[batch_rank_]]) {
+        a_(matrix_of(step.x, arguments[step.m], arguments[step.k], step.dtype, arguments)),
+        b_(matrix_of(weights_.values, arguments[step.k], arguments[weights_.n], step.dtype,
+                     arguments)),
+        out_pitch_(arguments[weights_.out.strides[batch_rank_]]) {
     stack_batches_that_share_b();
     for (size_t axis = 0; axis < batch_rank_; ++axis) batch_count_ *= arguments[step.batch[axis]];
     choose_blocks();
@@ -127,17 +132,18 @@ class Product {
     Matrix a = block_of(a_, dtype, row, 0, height_, a_.width);
     Matrix b = block_of(b_, dtype, 0, column, b_.height, width_);
     const auto out_size = static_cast<int64_t>(size_of(out_dtype));
-    Matrix out{arguments_.origin(step_.out, out_dtype) + (row * out_pitch_ + column) * out_size,
+    Matrix out{arguments_.origin(weights_.out, out_dtype) + (row * out_pitch_ + column) * out_size,
                a.height, b.width, out_pitch_, /*is_transposed=*/false};
     for (size_t axis = batch_rank_; axis-- > 0;) {
       const int64_t extent = arguments_[step_.batch[axis]];
-      a.data += batch % extent * arguments_[step_.a.strides[axis]] * size;
-      b.data += batch % extent * arguments_[step_.b.strides[axis]] * size;
-      out.data += batch % extent * arguments_[step_.out.strides[axis]] * out_size;
+      a.data += batch % extent * arguments_[step_.x.strides[axis]] * size;
+      b.data += batch % extent * arguments_[weights_.values.strides[axis]] * size;
+      out.data += batch % extent * arguments_[weights_.out.strides[axis]] * out_size;
       batch /= extent;
     }
     if (is_half(dtype)) {
-      multiply_halves(dtype, a, b, out, out_dtype);
+      multiply_halves(dtype, a, b, out, out_dtype,
+                      bias_ != nullptr ? bias_ + column * size : nullptr);
     } else {
       multiply_directly(dtype, a, b, out);
     }
@@ -151,10 +157,10 @@ class Product {
   void stack_batches_that_share_b() {
     for (; batch_rank_ > 0 && !a_.is_transposed; --batch_rank_) {
       const size_t axis = batch_rank_ - 1;
-      const int64_t stride = arguments_[step_.a.strides[axis]];
+      const int64_t stride = arguments_[step_.x.strides[axis]];
       const bool continues = a_.height == 1 ? stride >= a_.width : stride == a_.height * a_.pitch;
-      if (!continues || arguments_[step_.b.strides[axis]] != 0 ||
-          arguments_[step_.out.strides[axis]] != a_.height * out_pitch_) {
+      if (!continues || arguments_[weights_.values.strides[axis]] != 0 ||
+          arguments_[weights_.out.strides[axis]] != a_.height * out_pitch_) {
         return;
       }
       a_.pitch = stride / a_.height;
@@ -178,7 +184,9 @@ class Product {
     }
   }
 
-  const MatmulStep& step_;
+  const ProductStep& step_;
+  const ProductStep::Weights& weights_;
+  std::byte* const bias_;
   const Arguments& arguments_;
   size_t batch_rank_;
   int64_t batch_count_ = 1;
@@ -191,8 +199,8 @@ class Product {
 
 }  // namespace
 
-void run_matmul(const MatmulStep& step, const Arguments& arguments) {
-  const Product product(step, arguments);
+void run_matmul(const ProductStep& step, const Access* bias, const Arguments& arguments) {
+  const Product product(step, bias, arguments);
   const int64_t count = product.block_count();
   const int64_t grain =
       blas_is_threaded() ? count : 1 + static_cast<int64_t>(kTaskCycles / product.block_cycles());

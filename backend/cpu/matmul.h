@@ -4,6 +4,7 @@
 
 namespace mlx_like::cpu {
 
-void run_matmul(const MatmulStep& step, const Arguments& arguments);
+/// For a strided product. The sums of halves start from the bias, unless that is null.
+void run_matmul(const ProductStep& step, const Access* bias, const Arguments& arguments);
 
 }  // namespace mlx_like::cpu

@@ -8,7 +8,6 @@
 #include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/launchers.h"
-#include "backend/cuda/libraries/matmul.h"
 #include "backend/cuda/routines/routines.h"
 
 namespace mlx_like::cuda {

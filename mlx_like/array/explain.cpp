@@ -7,6 +7,7 @@
 #include "mlx_like/plan/lower/debugging.h"
 #include "mlx_like/plan/run/launch.h"
 #include "mlx_like/plan/run/pending_work.h"
+#include "mlx_like/runtime/product.h"
 
 namespace mlx_like {
 namespace {
@@ -90,13 +91,24 @@ class Explainer {
                   ops.empty() ? "copy" : ops, " -> ", stores);
   }
 
-  std::string describe(const MatmulStep& step) const {
-    std::string text = concat("matmul ", Shape{value(step.m), value(step.k)}, " @ ",
-                              Shape{value(step.k), value(step.n)});
-    if (!step.batch.empty()) {
-      text += concat(" for each of ", shape_of(step.batch.begin(), step.batch.end()));
+  std::string describe(const ProductStep& step) const {
+    if (step.prologue || step.epilogue || step.weights.size() > 1) {
+      std::string text = "product step:";
+      for (const Step& part : parts_of(step))
+        text += "\n    " + std::visit([this](const auto& one) { return describe(one); }, part);
+      return text;
     }
-    return concat(text, " -> ", step.dtype);
+    const ProductStep::Weights& weights = step.weights[0];
+    const ProductOptions& options = step.options;
+    std::string text = concat("matmul ", Shape{value(step.m), value(step.k)}, " @ ",
+                              Shape{value(step.k), value(weights.n)});
+    if (!options.format.is_dense()) text += concat(" of ", int{options.format.bits}, " bits");
+    if (options.selection == WeightSelection::gathered)
+      text += concat(", one of ", value(weights.matrices), ',');
+    if (options.selection == WeightSelection::segments) text += ", over a segment,";
+    if (!step.batch.empty())
+      text += concat(" for each of ", shape_of(step.batch.begin(), step.batch.end()));
+    return concat(text, " -> ", step.out_dtype());
   }
 
   std::string describe(const ScatterStep& step) const {
@@ -113,14 +125,6 @@ class Explainer {
       return text;
     };
     return concat(name_of(step.routine), " of ", listed(step.inputs), " -> ", listed(step.outputs));
-  }
-
-  std::string describe(const ProductStep& step) const {
-    std::string text = "product step:";
-    for (const Step& part : parts_of(step)) {
-      text += "\n    " + std::visit([this](const auto& one) { return describe(one); }, part);
-    }
-    return text;
   }
 
   void explain_bindings(size_t number) {

@@ -16,7 +16,7 @@
 namespace mlx_like {
 namespace {
 
-using projection::Selection;
+using Selection = WeightSelection;
 
 Shape batch_of(const array& a) { return {a.shape().begin(), a.shape().end() - 2}; }
 

@@ -208,7 +208,7 @@ class Backend {
   /// Whether queues offer `copy_from_peer`. If not, values pass through the host.
   virtual bool copies_between_devices() const { return false; }
 
-  /// Whether the planner should give it ProductSteps.
+  /// Whether the planner should give it thin products, and ProductSteps of several parts.
   virtual bool fuses_products() const { return false; }
 
   /// A queue for one stream, with its counter at zero.

@@ -23,6 +23,7 @@ enum class Routine : uint8_t {
   factorisation,
   attention,
   attention_gradients,
+  /// Only nodes have this one. The planner makes a ProductStep of it.
   projection,
   recurrence,
   recurrence_gradients,

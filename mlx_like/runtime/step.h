@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "mlx_like/base/scalar_quantization.h"
 #include "mlx_like/base/small_vector.h"
 #include "mlx_like/runtime/program.h"
 
@@ -34,22 +35,101 @@ struct FusedStep {
   std::vector<Param> scalars;
 };
 
-/// out = a b for each point of `batch`, in an inexact dtype, accumulated in float32 or wider.
-///
-/// Strides list the batch axes and then the matrix's two. `out` has a column stride of 1. Its rows
-/// may be padded, and its matrices may have gaps between them or interleave their rows. Each of
-/// `a` (m × k) and `b` (k × n) is as BLAS wants it: either its column stride is 1 and its row
-/// stride at least its width, or its row stride is 1 and its column stride at least its height.
-struct MatmulStep {
-  Dtype dtype = float32;
-  SmallVector<Param> batch;
-  Param m = 0, n = 0, k = 0;
-  Access a, b, out;
-  /// Whether `out` receives the sums of a half dtype unrounded, as float32.
-  bool widens = false;
+/// Which weights each point of a product's batch meets.
+enum class WeightSelection : uint8_t {
+  /// One matrix serves them all.
+  shared,
+  /// The selector names a matrix for each, and is in range.
+  gathered,
+  /// x and the weights are one dense matrix each. For each point, the selector holds the first l
+  /// to sum and one past the last. Both are within 0 … k.
+  segments,
+  /// BLAS's strided batch, of one dense `Weights`, in which x, the weights and `out` all have
+  /// strides for the batch axes. Only here may the dtype be complex, and x and `out` not row-major.
+  /// In x and in the weights, either the column stride is 1 and the row stride at least the width,
+  /// or the row stride is 1 and the column stride at least the height. `out` has a column stride
+  /// of 1. Its rows may be padded, and its matrices may have gaps or interleave their rows.
+  strided,
+};
 
-  /// That of `out`.
+/// How a product finds its weights. These are the same on every run, and so may select a kernel.
+struct ProductOptions {
+  WeightFormat format = {};
+  /// Whether packed weights are stored as (n, k), or else as (k, n). True for dense ones.
+  bool along_k = true;
+  WeightSelection selection = WeightSelection::shared;
+  /// Whether shared weights meet more than ProductStep::kFewRows rows.
+  bool has_many_rows = false;
+};
+
+/// Multiplies x (m × k) by one or more weights (k × n) for each point of `batch`, and accumulates
+/// in float32 or wider:
+///
+///     out[…, i, j] = Σ x[…, i, l] · weights[…, l, j], for l < k
+///
+/// A backend may run the prologue, each product and the epilogue one by one (product.h).
+struct ProductStep {
+  /// With no more rows than this, reading the weights costs more than multiplying by them.
+  static constexpr int64_t kFewRows = 64;
+  /// The most weights in a step, and the most points of its prologue.
+  static constexpr size_t kMaxWeights = 4;
+  static constexpr int64_t kMaxProloguePoints = 16384;
+
+  /// A matrix, or a stack for the selector to choose from, and where its product goes.
+  struct Weights {
+    Param n = 0;
+    /// How many the selector chooses from; 1 unless they are gathered.
+    Param matrices = 0;
+    /// Dense ones have any strides for (k, n), after one for the stack if they are gathered.
+    /// Packed ones are row-major, as are their scales and biases, and none of those has strides.
+    Access values = {};
+    /// One for each group of packed values, if the format has them.
+    std::optional<Access> scales = {}, biases = {};
+    /// It has strides for (m, n), and overlaps no input.
+    Access out = {};
+  };
+
+  /// For gathered weights, and for segments.
+  struct Selector {
+    /// Row-major int64, with no strides.
+    Access indices = {};
+    /// How many (m, k) there are in x. Each serves equally many points of the batch in a row.
+    Param x_matrices = 0;
+  };
+
+  /// That of the outputs.
   Dtype out_dtype() const { return widens ? float32 : dtype; }
+  /// Those in which the weights' values and scales are stored. Biases have `dtype`.
+  Dtype values_dtype() const { return options.format.is_dense() ? dtype : uint32; }
+  Dtype scales_dtype() const { return options.format.has_biases() ? dtype : uint8; }
+
+  /// Whether the epilogue works in place, as one that adds a bias does. Its first operand then
+  /// loads the only output, its last stores over that, and the others are loads of other buffers.
+  bool updates_output() const {
+    return epilogue && epilogue->operands.back().buffer == weights[0].out.buffer;
+  }
+
+  ProductOptions options = {};
+  /// That of x. Packed weights are unpacked to it, and then it is not float64.
+  Dtype dtype = float32;
+  /// Whether the outputs receive the sums of a half dtype unrounded, as float32.
+  bool widens = false;
+  SmallVector<Param> batch = {};
+  Param m = 0, k = 0;
+  /// It has strides for (m, k).
+  Access x = {};
+  std::vector<Weights> weights = {};
+  std::optional<Selector> selector = {};
+
+  /// Stores all of x's buffer, and perhaps more. The other parts read only x of what it stores, and
+  /// write nothing that it touches.
+  std::optional<FusedStep> prologue = {};
+  /// Loads the outputs, which have one shape, point by point in row-major order, and writes nothing
+  /// that the products read. It may reduce over a row's gathered products, after the columns.
+  std::optional<FusedStep> epilogue = {};
+  /// Whether anything else reads x, or an output. If not, those need never reach memory.
+  bool keeps_x = true;
+  bool keeps_outputs = true;
 };
 
 /// target[rows[i], :] = combine(target[rows[i], :], updates[i, :]) for i = 0 … count − 1, in an
@@ -88,26 +168,8 @@ struct RoutineStep {
   std::vector<Operand> outputs;
 };
 
-/// Projections (routines/projection.h) that differ only in their weights and outputs, with the
-/// kernels around them. It means what `parts_of` lists, and a backend may run it that way.
-struct ProductStep {
-  /// Stores all of x's buffer, and perhaps more. The other parts read only x of what it stores, and
-  /// write nothing that it touches.
-  std::optional<FusedStep> prologue;
-  std::vector<RoutineStep> projections;
-  /// Loads the outputs, which have one shape, point by point in row-major order, and writes nothing
-  /// that the projections read. It may reduce over a row's gathered products, after the columns.
-  std::optional<FusedStep> epilogue;
-  /// Whether anything else reads x, or an output. If not, those need never reach memory.
-  bool keeps_x = true;
-  bool keeps_outputs = true;
-};
-
-/// A backend must run the first four kinds, and the last if it `fuses_products`.
-using Step = std::variant<FusedStep, MatmulStep, ScatterStep, RoutineStep, ProductStep>;
-
-/// The prologue, the projections and the epilogue, in that order.
-std::vector<Step> parts_of(const ProductStep& step);
+/// A backend must run all four kinds.
+using Step = std::variant<FusedStep, ProductStep, ScatterStep, RoutineStep>;
 
 /// Every buffer, and the scratch, starts at a multiple of this.
 inline constexpr size_t kBufferAlignment = 256;

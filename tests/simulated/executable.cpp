@@ -17,7 +17,13 @@ namespace {
 
 std::atomic<int> runs_until_failure = -1;
 
-/// Every program is a kernel of its own, and so is every shape of product.
+const ProductStep* strided_product_of(const Step& step) {
+  const auto* product = std::get_if<ProductStep>(&step);
+  return product != nullptr && product->options.selection == WeightSelection::strided ? product
+                                                                                      : nullptr;
+}
+
+/// Every program is a kernel of its own, and so is every shape of strided product.
 using KernelName = std::array<int64_t, 5>;
 
 KernelName name_of(const Step& step, const Arguments& arguments) {
@@ -25,8 +31,8 @@ KernelName name_of(const Step& step, const Arguments& arguments) {
   if (const auto* fused = std::get_if<FusedStep>(&step)) {
     return {kind, static_cast<int64_t>(hash_of(*fused->program))};
   }
-  if (const auto* product = std::get_if<MatmulStep>(&step)) {
-    return {kind, arguments[product->m], arguments[product->n], arguments[product->k]};
+  if (const ProductStep* product = strided_product_of(step)) {
+    return {kind, arguments[product->m], arguments[product->weights[0].n], arguments[product->k]};
   }
   return {kind};
 }
@@ -67,7 +73,7 @@ SimulatedExecutable::SimulatedExecutable(std::span<const Step> steps)
 
 void SimulatedExecutable::load(int device, const Arguments& arguments) {
   for (const Step& step : kernels_->steps) {
-    if (!has_run_ || std::holds_alternative<MatmulStep>(step)) {
+    if (!has_run_ || strided_product_of(step) != nullptr) {
       load_kernel(device, name_of(step, arguments));
     }
   }

@@ -1,6 +1,6 @@
 // The rows that share a matrix are cut into blocks of the output. For each block, tiles of the
 // weights are unpacked into the cache, and BLAS multiplies by them.
-#include "mlx_like/runtime/routines/projection.h"
+#include "backend/cpu/routines/projection.h"
 
 #include <algorithm>
 #include <cstring>
@@ -9,7 +9,6 @@
 
 #include "backend/cpu/libraries/blas.h"
 #include "backend/cpu/loops/loops.h"
-#include "backend/cpu/routines/routines.h"
 #include "backend/cpu/routines/unpacking.h"
 #include "backend/cpu/threads/thread_pool.h"
 #include "backend/cpu/threads/workspace.h"
@@ -18,8 +17,7 @@
 namespace mlx_like::cpu {
 namespace {
 
-using projection::Problem;
-using projection::Selection;
+using Selection = WeightSelection;
 
 constexpr int64_t kBlockHeight = 256;
 constexpr int64_t kTileElements = 1 << 16;
@@ -38,7 +36,7 @@ struct Rows {
 
 class Blocks {
  public:
-  explicit Blocks(const Problem& problem)
+  explicit Blocks(const ProductRun& problem)
       : p_(problem), wide_(accumulator_of(p_.dtype)), along_k_(p_.k_stride == 1), order_(p_.batch) {
     std::iota(order_.begin(), order_.end(), 0);
     const bool is_gathered = p_.options.selection == Selection::gathered;
@@ -77,10 +75,6 @@ class Blocks {
     std::byte* const inputs = tile + width_ * depth_ * size;
     const Matrix sums{inputs + height_ * depth_ * size, rows.count, width, width, false};
     std::memset(sums.data, 0, rows.count * width * size);
-    for (int64_t i = 0; i < rows.count && p_.options.format.is_dense() && p_.biases; ++i) {
-      convert(sums.data + i * width * size, wide_, p_.biases + column * bytes(p_.dtype), p_.dtype,
-              width);
-    }
     for (int64_t l = first; l < last; l += depth_) {
       const int64_t depth = std::min(depth_, last - l);
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -145,7 +139,7 @@ class Blocks {
     return {room, depth, width, length, along_k_};
   }
 
-  const Problem& p_;
+  const ProductRun& p_;
   const Dtype wide_;
   const bool along_k_;
   /// The products, by their matrix.
@@ -157,9 +151,8 @@ class Blocks {
 
 }  // namespace
 
-void run_projection(const RoutineRun& run) {
-  const Problem problem(run);
-  const Blocks blocks(problem);
+void run_projection(const ProductRun& run) {
+  const Blocks blocks(run);
   const int64_t grain = blas_is_threaded() ? blocks.count() : 1 + kTaskWork / blocks.work_of_each();
   parallel_for(blocks.count(), grain, [&blocks](int64_t first, int64_t last) {
     for (int64_t block = first; block < last; ++block) blocks.run(block);

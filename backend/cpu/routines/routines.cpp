@@ -1,5 +1,7 @@
 #include "backend/cpu/routines/routines.h"
 
+#include "mlx_like/base/error.h"
+
 namespace mlx_like::cpu {
 
 void run_routine(const RoutineRun& run) {
@@ -22,10 +24,10 @@ void run_routine(const RoutineRun& run) {
       return run_attention(run);
     case Routine::attention_gradients:
       return run_attention_gradients(run);
-    case Routine::projection:
-      return run_projection(run);
     case Routine::thin_product:
       return run_thin_product(run);
+    case Routine::projection:
+      fail<std::logic_error>("cpu", "A projection must come as a ProductStep.");
   }
 }
 

@@ -12,7 +12,6 @@ void run_factorisation(const RoutineRun& run);
 void run_fourier(const RoutineRun& run);
 void run_scan(const RoutineRun& run);
 void run_sort(const RoutineRun& run);
-void run_projection(const RoutineRun& run);
 void run_thin_product(const RoutineRun& run);
 void run_recurrence(const RoutineRun& routine);
 void run_recurrence_gradients(const RoutineRun& routine);

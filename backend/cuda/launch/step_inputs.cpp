@@ -20,21 +20,28 @@ struct ParameterList {
   void add(const Parts& parts) {
     for (const auto& part : parts) add(part);
   }
+  template <class Part>
+  void add(const std::optional<Part>& part) {
+    if (part) add(*part);
+  }
   void add(const Access& access) { add_all(access.offset, access.strides); }
   void add(const RoutineStep::Operand& operand) { add_all(operand.shape, operand.access); }
   void add(const FusedStep& step) { add_all(step.extents, step.operands, step.scalars); }
-  void add(const MatmulStep& step) {
-    add_all(step.batch, step.m, step.n, step.k, step.a, step.b, step.out);
+  void add(const ProductStep::Weights& weights) {
+    add_all(weights.n, weights.matrices, weights.values, weights.scales, weights.biases,
+            weights.out);
+  }
+  void add(const ProductStep::Selector& selector) {
+    add_all(selector.indices, selector.x_matrices);
+  }
+  void add(const ProductStep& step) {
+    add_all(step.batch, step.m, step.k, step.x, step.weights, step.selector, step.prologue,
+            step.epilogue);
   }
   void add(const ScatterStep& step) {
     add_all(step.count, step.height, step.width, step.target, step.rows, step.updates);
   }
   void add(const RoutineStep& step) { add_all(step.parameters, step.inputs, step.outputs); }
-  void add(const ProductStep& step) {
-    if (step.prologue) add(*step.prologue);
-    add(step.projections);
-    if (step.epilogue) add(*step.epilogue);
-  }
 
   std::vector<Param> all;
 };

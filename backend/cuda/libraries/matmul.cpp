@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backend/cuda/libraries/product.h"
+#include "mlx_like/runtime/product.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -19,8 +20,11 @@ struct Operands {
 
 class MatmulLauncher final : public Launcher {
  public:
-  MatmulLauncher(const Target& target, const MatmulStep& step)
-      : gpu_(target.gpu), multiprocessors_(target.multiprocessors), step_(step) {}
+  MatmulLauncher(const Target& target, const ProductStep& step)
+      : gpu_(target.gpu),
+        multiprocessors_(target.multiprocessors),
+        step_(step),
+        bias_(bias_of(step)) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     choose_products(layout_of(step_, arguments).product);
@@ -31,9 +35,11 @@ class MatmulLauncher final : public Launcher {
     const Arguments& arguments = launch.arguments;
     const MatmulLayout layout = layout_of(step_, arguments);
     choose_products(layout.product);
-    launch_loops(launch, layout.loops,
-                 {arguments.origin(step_.a, step_.dtype), arguments.origin(step_.b, step_.dtype),
-                  arguments.origin(step_.out, step_.out_dtype())});
+    const ProductStep::Weights& weights = step_.weights[0];
+    launch_loops(
+        launch, layout.loops,
+        {arguments.origin(step_.x, step_.dtype), arguments.origin(weights.values, step_.dtype),
+         arguments.origin(weights.out, step_.out_dtype())});
     return false;
   }
 
@@ -71,17 +77,20 @@ class MatmulLauncher final : public Launcher {
   void launch_batch(const Launch& launch, const Operands& origin) const {
     const BatchAxis axis{shape_.batch, shape_.a.batch_stride, shape_.b.batch_stride,
                          shape_.out.batch_stride};
+    const void* const bias =
+        bias_ != nullptr ? launch.arguments.origin(*bias_, step_.dtype) : nullptr;
     const int64_t piece = whole_->shape().batch;
     for (int64_t first = 0; first < axis.extent; first += piece) {
       const Product& product = first + piece <= axis.extent ? *whole_ : *rest_;
       const Operands at = moved(origin, axis, first);
-      product.launch(launch.stream, at.a, at.b, at.out, launch.arguments.scratch);
+      product.launch(launch.stream, at.a, at.b, at.out, launch.arguments.scratch, bias);
     }
   }
 
   Gpu& gpu_;
   const int multiprocessors_;
-  const MatmulStep& step_;
+  const ProductStep& step_;
+  const Access* const bias_;
   /// The last run's shape, whose batch is cut into pieces of `whole_` and at most one of `rest_`.
   ProductShape shape_;
   std::shared_ptr<const Product> whole_, rest_;
@@ -89,7 +98,7 @@ class MatmulLauncher final : public Launcher {
 
 }  // namespace
 
-std::unique_ptr<Launcher> make_launcher(const Target& target, const MatmulStep& step) {
+std::unique_ptr<Launcher> make_matmul_launcher(const Target& target, const ProductStep& step) {
   return std::make_unique<MatmulLauncher>(target, step);
 }
 

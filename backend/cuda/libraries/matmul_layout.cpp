@@ -4,11 +4,14 @@
 #include <limits>
 
 #include "mlx_like/base/hash.h"
+#include "mlx_like/runtime/product.h"
 
 namespace mlx_like::cuda {
 namespace {
 
 using BatchAxes = SmallVector<BatchAxis>;
+
+constexpr uint32_t kVectorBytes = 16;
 
 MatrixLayout matrix_of(const Access& access, const Arguments& arguments, int64_t width) {
   const int64_t down = arguments[access.strides[access.strides.size() - 2]];
@@ -17,11 +20,12 @@ MatrixLayout matrix_of(const Access& access, const Arguments& arguments, int64_t
   return {.column_major = true, .leading = across};
 }
 
-BatchAxes merged_batch_axes(const MatmulStep& step, const Arguments& arguments) {
+BatchAxes merged_batch_axes(const ProductStep& step, const Arguments& arguments) {
+  const ProductStep::Weights& weights = step.weights[0];
   BatchAxes axes;
   for (size_t i = 0; i < step.batch.size(); ++i) {
-    BatchAxis axis{arguments[step.batch[i]], arguments[step.a.strides[i]],
-                   arguments[step.b.strides[i]], arguments[step.out.strides[i]]};
+    BatchAxis axis{arguments[step.batch[i]], arguments[step.x.strides[i]],
+                   arguments[weights.values.strides[i]], arguments[weights.out.strides[i]]};
     if (axis.extent == 1) continue;
     if (!axes.empty() && axes.back().a == axis.a * axis.extent &&
         axes.back().b == axis.b * axis.extent && axes.back().out == axis.out * axis.extent) {
@@ -80,22 +84,27 @@ size_t hash_of(const ProductShape& shape) {
   return hasher.value();
 }
 
-MatmulLayout layout_of(const MatmulStep& step, const Arguments& arguments) {
+MatmulLayout layout_of(const ProductStep& step, const Arguments& arguments) {
+  const ProductStep::Weights& weights = step.weights[0];
   MatmulLayout layout{{}, merged_batch_axes(step, arguments)};
   auto& [product, axes] = layout;
   product.dtype = step.dtype;
   product.out_dtype = step.out_dtype();
   product.m = arguments[step.m];
-  product.n = arguments[step.n];
+  product.n = arguments[weights.n];
   product.k = arguments[step.k];
-  product.a = matrix_of(step.a, arguments, product.k);
-  product.b = matrix_of(step.b, arguments, product.n);
-  product.out.leading = arguments[step.out.strides[step.batch.size()]];
+  product.a = matrix_of(step.x, arguments, product.k);
+  product.b = matrix_of(weights.values, arguments, product.n);
+  product.out.leading = arguments[weights.out.strides[step.batch.size()]];
   stack_rows(product, axes);
-  product.a.alignment = alignment_of(arguments[step.a.offset], axes, &BatchAxis::a, step.dtype);
-  product.b.alignment = alignment_of(arguments[step.b.offset], axes, &BatchAxis::b, step.dtype);
+  product.a.alignment = alignment_of(arguments[step.x.offset], axes, &BatchAxis::a, step.dtype);
+  product.b.alignment =
+      alignment_of(arguments[weights.values.offset], axes, &BatchAxis::b, step.dtype);
   product.out.alignment =
-      alignment_of(arguments[step.out.offset], axes, &BatchAxis::out, step.out_dtype());
+      alignment_of(arguments[weights.out.offset], axes, &BatchAxis::out, step.out_dtype());
+  product.adds_bias = bias_of(step) != nullptr;
+  // The planner gives a bias only to factors of whole vectors. One algorithm serves all of those.
+  if (product.adds_bias) product.a.alignment = product.b.alignment = kVectorBytes;
   take_longest_axis(product, axes);
   return layout;
 }

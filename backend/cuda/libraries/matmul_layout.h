@@ -1,4 +1,4 @@
-// Turns a MatmulStep and its parameters into calls of a strided, batched product.
+// Turns a strided ProductStep and its parameters into calls of a strided, batched product.
 #pragma once
 
 #include <cstdint>
@@ -50,6 +50,6 @@ struct MatmulLayout {
   SmallVector<BatchAxis> loops;
 };
 
-MatmulLayout layout_of(const MatmulStep& step, const Arguments& arguments);
+MatmulLayout layout_of(const ProductStep& step, const Arguments& arguments);
 
 }  // namespace mlx_like::cuda

@@ -24,10 +24,10 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep&
     case Routine::attention:
     case Routine::attention_gradients:
       return make_attention_launcher(target, step);
-    case Routine::projection:
-      return make_projection_launcher(target, step);
     case Routine::thin_product:
       return make_thin_launcher(target, step);
+    case Routine::projection:
+      break;
   }
   fail<std::logic_error>("cuda", "There is no routine number ", static_cast<int>(step.routine),
                          ".");

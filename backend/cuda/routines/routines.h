@@ -13,7 +13,6 @@ std::unique_ptr<Launcher> make_launcher(const Target& target, const RoutineStep&
 
 std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep& step);
 
-std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_thin_launcher(const Target& target, const RoutineStep& step);
 std::unique_ptr<Launcher> make_factorisation_launcher(const Target& target,
                                                       const RoutineStep& step);

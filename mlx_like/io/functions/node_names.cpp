@@ -10,7 +10,6 @@
 #include "mlx_like/runtime/routines/convolution.h"
 #include "mlx_like/runtime/routines/factorisation.h"
 #include "mlx_like/runtime/routines/fourier.h"
-#include "mlx_like/runtime/routines/projection.h"
 #include "mlx_like/runtime/routines/recurrence.h"
 #include "mlx_like/runtime/routines/scan.h"
 #include "mlx_like/runtime/routines/sort.h"
@@ -142,7 +141,7 @@ void name_routine(const RoutineUse& use, NamedNode& named) {
       named.options = {{"corrects", options_from<RecurrenceOptions>(use.options).corrects}};
       return;
     case Routine::projection: {
-      const auto product = options_from<projection::Options>(use.options);
+      const auto product = options_from<ProductOptions>(use.options);
       named.options = {{"mode", word(kEncodings, product.format.encoding)},
                        {"bits", int64_t{product.format.bits}},
                        {"group_size", int64_t{product.format.group_size}},

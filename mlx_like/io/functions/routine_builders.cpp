@@ -215,7 +215,7 @@ void add_selector(const Use& use, Projection& p) {
   const array& given = use.inputs.back();
   use.require(p.x.ndim() >= 2 && given.dtype() == int64, "matrices, and a selector of int64");
   int64_t count = element_count(factors::batch_shape(p.weights));
-  if (p.selection == projection::Selection::segments) {
+  if (p.selection == WeightSelection::segments) {
     use.require(p.format.is_dense() && p.x.ndim() == 2 && given.ndim() > 0 && given.shape(-1) == 2,
                 "two dense matrices, and pairs of bounds");
     count = p.x.shape(-1) + 1;
@@ -230,10 +230,10 @@ array projected(const Use& use) {
   Projection p{.x = use[0],
                .weights = use[1],
                .along_k = use.flag("transpose"),
-               .selection = use.choice<projection::Selection>("selection", kSelections),
+               .selection = use.choice<WeightSelection>("selection", kSelections),
                .widens = use.result().dtype != use[0].dtype()};
   use.require(is_floating(p.x.dtype()) && p.x.ndim() > 0 && p.x.size() > 0, "a floating input");
-  const bool is_gathered = p.selection == projection::Selection::gathered;
+  const bool is_gathered = p.selection == WeightSelection::gathered;
   if (use.choice<Encoding>("mode", kEncodings) == Encoding::dense) {
     use.require(
         p.along_k && p.weights.dtype() == p.x.dtype() && p.weights.ndim() == (is_gathered ? 3 : 2),
@@ -244,7 +244,7 @@ array projected(const Use& use) {
   }
   const int64_t row = p.scales ? p.scales->shape(-1) * p.format.group_size : p.weights.shape(-1);
   use.require(p.x.shape(-1) == (p.along_k ? row : p.weights.shape(-2)), "operands that align");
-  if (p.selection != projection::Selection::shared) add_selector(use, p);
+  if (p.selection != WeightSelection::shared) add_selector(use, p);
   return p.apply();
 }
 

@@ -4,10 +4,8 @@
 
 namespace mlx_like {
 
-using projection::Selection;
-
 Projection Projection::of(const RoutineUse& use, const std::vector<array>& inputs) {
-  const auto options = options_from<projection::Options>(use.options);
+  const auto options = options_from<ProductOptions>(use.options);
   Projection p{.x = inputs[0],
                .weights = inputs[1],
                .format = options.format,
@@ -16,7 +14,7 @@ Projection Projection::of(const RoutineUse& use, const std::vector<array>& input
                .widens = use.outputs[0].dtype != inputs[0].dtype()};
   if (!p.format.is_dense()) p.scales = inputs[2];
   if (p.format.has_biases()) p.biases = inputs[3];
-  if (p.selection != Selection::shared) p.selector = inputs.back();
+  if (p.selection != WeightSelection::shared) p.selector = inputs.back();
   return p;
 }
 
@@ -32,16 +30,16 @@ int64_t Projection::width() const {
 
 array Projection::apply(StreamOrDevice s) const {
   Shape shape = selector ? selector->shape() : x.shape();
-  if (selection != Selection::gathered) shape.pop_back();
+  if (selection != WeightSelection::gathered) shape.pop_back();
   if (selector) shape.push_back(x.shape(-2));
   shape.push_back(width());
   const Dtype dtype = widens ? accumulator_of(x.dtype()) : x.dtype();
   if (x.size() == 0 || element_count(shape) == 0) return zeros(shape, dtype, s);
 
-  const bool has_many_rows = !selector && x.size() / x.shape().back() > projection::kFewRows;
+  const bool has_many_rows = !selector && x.size() / x.shape().back() > ProductStep::kFewRows;
   RoutineUse use{
       Routine::projection,
-      words_of(projection::Options{format, along_k, selection, has_many_rows}),
+      words_of(ProductOptions{format, along_k, selection, has_many_rows}),
       {{x}, {weights, format.is_dense() ? OperandLayout::anyhow : OperandLayout::row_major}},
       {{std::move(shape), dtype}}};
   for (const std::optional<array>* input : {&scales, &biases, &selector}) {

@@ -61,6 +61,7 @@ struct Remedy {
 const FusedStep* kernel_that_writes(const Step& step, BufferId id) {
   const auto* product = std::get_if<ProductStep>(&step);
   if (product == nullptr) return std::get_if<FusedStep>(&step);
+  if (product->updates_output()) return nullptr;
   const FusedStep* writer = nullptr;
   for (const std::optional<FusedStep>* kernel : {&product->prologue, &product->epilogue}) {
     if (!*kernel) continue;
@@ -148,11 +149,9 @@ class Rematerializer {
       });
       const auto* product = std::get_if<ProductStep>(std::get_if<Step>(&work));
       if (product == nullptr) continue;
-      for (const RoutineStep& projection : product->projections) {
-        facts_[projection.inputs[0].access.buffer].is_virtual |=
-            product->prologue && !product->keeps_x;
-        facts_[projection.outputs[0].access.buffer].is_virtual |= !product->keeps_outputs;
-      }
+      facts_[product->x.buffer].is_virtual |= !product->keeps_x;
+      for (const ProductStep::Weights& weights : product->weights)
+        facts_[weights.out.buffer].is_virtual |= !product->keeps_outputs;
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mlx_like/runtime/product.h"
 #include "mlx_like/runtime/routine.h"
 
 namespace mlx_like::plan {
@@ -37,25 +38,21 @@ double traffic_of(const Draft& draft, const Step& step) {
 }  // namespace
 
 double cost_of(const Draft& draft, const Step& step) {
-  if (const auto* product = std::get_if<ProductStep>(&step)) {
+  const auto* product = std::get_if<ProductStep>(&step);
+  if (product == nullptr) {
+    const auto* routine = std::get_if<RoutineStep>(&step);
+    const bool is_slow = routine != nullptr && routine->routine != Routine::thin_product;
+    return traffic_of(draft, step) * (is_slow ? kRoutineSlowdown : 1);
+  }
+  if (product->prologue || product->weights.size() > 1 ||
+      (product->epilogue && !product->updates_output())) {
     double sum = 0;
     for (const Step& part : parts_of(*product)) sum += cost_of(draft, part);
     return sum;
   }
-  const Symbols& symbols = draft.symbols;
-  const double traffic = traffic_of(draft, step);
-  if (const auto* matmul = std::get_if<MatmulStep>(&step)) {
-    const double count =
-        count_of(symbols, matmul->batch) * count_of(symbols, {matmul->m, matmul->n, matmul->k});
-    return std::max(traffic, cost_of_products(count, matmul->dtype));
-  }
-  const auto* routine = std::get_if<RoutineStep>(&step);
-  if (routine == nullptr || routine->routine == Routine::thin_product) return traffic;
-  if (routine->routine != Routine::projection) return traffic * kRoutineSlowdown;
-  const RoutineStep::Operand& x = routine->inputs[0];
-  const double count =
-      count_of(symbols, routine->outputs[0].shape) * count_of(symbols, {x.shape.back()});
-  return std::max(traffic, cost_of_products(count, x.dtype));
+  const double count = count_of(draft.symbols, product->batch) *
+                       count_of(draft.symbols, {product->m, product->weights[0].n, product->k});
+  return std::max(traffic_of(draft, step), cost_of_products(count, product->dtype));
 }
 
 }  // namespace mlx_like::plan

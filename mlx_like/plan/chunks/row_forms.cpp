@@ -4,7 +4,6 @@
 
 #include "mlx_like/graph/routine_node.h"
 #include "mlx_like/plan/lower/layout.h"
-#include "mlx_like/runtime/routines/projection.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -31,8 +30,8 @@ bool has_shared_weights(const Item& item, const std::vector<Item>& items) {
   if (kind_of(item) != Kind::routine) return false;
   const RoutineForm form = RoutineForm::of(*item.node);
   return form.routine == Routine::projection &&
-         options_from<projection::Options>(form.options(*item.node)).selection ==
-             projection::Selection::shared;
+         options_from<ProductOptions>(form.options(*item.node)).selection ==
+             WeightSelection::shared;
 }
 
 std::optional<RowForm> RowForms::row_by_row(ItemId id) {

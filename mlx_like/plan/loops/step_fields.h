@@ -24,9 +24,23 @@ void visit_fields(Field& field, Visitor& visitor) {
     auto& [program, extents, operands, scalars] = field;
     visitor.program(*program);
     all(extents, operands, scalars);
-  } else if constexpr (std::is_same_v<Kind, MatmulStep>) {
-    auto& [dtype, batch, m, n, k, a, b, out, widens] = field;
-    all(dtype, batch, m, n, k, a, b, out, widens);
+  } else if constexpr (std::is_same_v<Kind, WeightFormat>) {
+    auto& [encoding, bits, group_size] = field;
+    all(encoding, bits, group_size);
+  } else if constexpr (std::is_same_v<Kind, ProductOptions>) {
+    auto& [format, along_k, selection, has_many_rows] = field;
+    all(format, along_k, selection, has_many_rows);
+  } else if constexpr (std::is_same_v<Kind, ProductStep::Weights>) {
+    auto& [n, matrices, values, scales, biases, out] = field;
+    all(n, matrices, values, scales, biases, out);
+  } else if constexpr (std::is_same_v<Kind, ProductStep::Selector>) {
+    auto& [indices, x_matrices] = field;
+    all(indices, x_matrices);
+  } else if constexpr (std::is_same_v<Kind, ProductStep>) {
+    auto& [options, dtype, widens, batch, m, k, x, weights, selector, prologue, epilogue, keeps_x,
+           keeps_outputs] = field;
+    all(options, dtype, widens, batch, m, k, x, weights, selector, prologue, epilogue, keeps_x,
+        keeps_outputs);
   } else if constexpr (std::is_same_v<Kind, ScatterStep>) {
     auto& [combine, dtype, count, height, width, target, rows, updates] = field;
     all(combine, dtype, count, height, width, target, rows, updates);
@@ -36,9 +50,6 @@ void visit_fields(Field& field, Visitor& visitor) {
   } else if constexpr (std::is_same_v<Kind, RoutineStep>) {
     auto& [routine, options, parameters, inputs, outputs] = field;
     all(routine, options, parameters, inputs, outputs);
-  } else if constexpr (std::is_same_v<Kind, ProductStep>) {
-    auto& [prologue, projections, epilogue, keeps_x, keeps_outputs] = field;
-    all(prologue, projections, epilogue, keeps_x, keeps_outputs);
   } else if constexpr (std::is_same_v<Kind, ActionStep>) {
     auto& [node, inputs, out] = field;
     visitor.word(node);

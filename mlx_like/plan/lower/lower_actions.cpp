@@ -34,6 +34,7 @@ Value lower_action(const Lowering& l) {
 Value lower_routine(const Lowering& l) {
   if (std::optional<Value> sum = lower_short_convolution(l)) return *sum;
   const RoutineForm form = RoutineForm::of(l.node);
+  if (form.routine == Routine::projection) return lower_projection(l);
   const Syms shape = l.own_shape();
   size_t next = shape.size();
   RoutineStep step{

@@ -1,15 +1,17 @@
+#include <algorithm>
+
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/lower/padding.h"
-#include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/product.h"
 
 namespace mlx_like::plan {
 namespace {
 
-/// Up to here a GPU's own kernels beat BLAS for few rows.
-constexpr int64_t kMaxProjectedDepth = 32768;
+/// Up to here the kernels for few rows beat BLAS.
+constexpr int64_t kMaxSharedDepth = 32768;
 /// A smaller matrix times one vector goes faster as a sum of products.
-constexpr int64_t kMinProjectedColumns = 128;
-constexpr int64_t kMinProjectedDepth = 512;
+constexpr int64_t kMinSharedColumns = 128;
+constexpr int64_t kMinSharedDepth = 512;
 
 /// The axes of a product's space: the batch, then m, n and k.
 struct ProductSpace {
@@ -71,48 +73,49 @@ Access matrix_operand(const Lowering& l, ItemId id, size_t batch_rank) {
           pick(strides, trailing_axes(shape.size(), batch_rank + 2), l.symbols.zero())};
 }
 
-/// Drops batch axes of extent 1, and folds into m those over which only `a` and `out` move.
-void simplify_batch(Symbols& symbols, MatmulStep& step) {
+/// Drops batch axes of extent 1, and folds into m those over which only x and the output move.
+void simplify_batch(Symbols& symbols, ProductStep& step) {
+  Syms& x = step.x.strides;
+  Syms& weights = step.weights[0].values.strides;
   bool innermost = true;
   for (size_t axis = step.batch.size(); axis-- > 0;) {
-    Syms& a = step.a.strides;
-    Sym& row_stride = a[a.size() - 2];
+    Sym& row_stride = x[x.size() - 2];
     if (step.batch[axis] != symbols.one()) {
       const bool single_row = step.m == symbols.one();
-      innermost = innermost && step.b.strides[axis] == symbols.zero() &&
-                  a.back() == symbols.one() &&
-                  (single_row ? !symbols.less(a[axis], step.k)
-                              : symbols.equal(a[axis], symbols.multiply(row_stride, step.m)));
+      innermost = innermost && weights[axis] == symbols.zero() && x.back() == symbols.one() &&
+                  (single_row ? !symbols.less(x[axis], step.k)
+                              : symbols.equal(x[axis], symbols.multiply(row_stride, step.m)));
       if (!innermost) continue;
-      if (single_row) row_stride = a[axis];
+      if (single_row) row_stride = x[axis];
       step.m = symbols.multiply(step.m, step.batch[axis]);
     }
-    for (Syms* list : {&step.batch, &a, &step.b.strides}) list->erase(list->begin() + axis);
+    for (Syms* list : {&step.batch, &x, &weights}) list->erase(list->begin() + axis);
   }
 }
 
 int64_t vector_of(Dtype dtype) { return kVectorAlignment / static_cast<int64_t>(size_of(dtype)); }
 
-/// Whether it is one product of row-major `a`, and all its lines are whole, aligned vectors.
-bool has_whole_vectors(Symbols& symbols, const MatmulStep& step) {
-  if (!step.batch.empty() || !symbols.equal(step.a.strides, {step.k, symbols.one()})) return false;
-  const Sym pitch = step.b.strides[step.b.strides[0] == symbols.one() ? 1 : 0];
-  for (const Sym count : {step.k, pitch, step.a.offset, step.b.offset}) {
+/// Whether it is one product of row-major x, and all its lines are whole, aligned vectors.
+bool has_whole_vectors(Symbols& symbols, const ProductStep& step) {
+  if (!step.batch.empty() || !symbols.equal(step.x.strides, {step.k, symbols.one()})) return false;
+  const Access& weights = step.weights[0].values;
+  const Sym pitch = weights.strides[weights.strides[0] == symbols.one() ? 1 : 0];
+  for (const Sym count : {step.k, pitch, step.x.offset, weights.offset}) {
     if (!symbols.is_multiple(count, vector_of(step.dtype))) return false;
   }
   return true;
 }
 
-/// Whether the time goes into reading weights that lie along k, which a projection does faster.
-bool has_few_rows(Symbols& symbols, const MatmulStep& step) {
-  return is_half(step.dtype) && step.b.strides[0] == symbols.one() &&
+/// Whether the time goes into reading weights that lie along k.
+bool has_few_rows(Symbols& symbols, const ProductStep& step) {
+  return is_half(step.dtype) && step.weights[0].values.strides[0] == symbols.one() &&
          has_whole_vectors(symbols, step) &&
-         !symbols.less(symbols.constant(projection::kFewRows), step.m) &&
-         !symbols.less(symbols.constant(kMaxProjectedDepth), step.k);
+         !symbols.less(symbols.constant(ProductStep::kFewRows), step.m) &&
+         !symbols.less(symbols.constant(kMaxSharedDepth), step.k);
 }
 
-/// Whether the right factor is a stored matrix of halves, which a projection reads as it lies and
-/// which is large enough to keep a GPU busy that way.
+/// Whether the right factor is a stored matrix of halves, which the kernels for few rows read as
+/// it lies, and which is large enough to keep a device busy that way.
 bool is_matrix_of_weights(const Lowering& l, const ProductSpace& p) {
   Symbols& symbols = l.symbols;
   const Value& b = l.values[l.item.inputs[1]];
@@ -124,30 +127,25 @@ bool is_matrix_of_weights(const Lowering& l, const ProductSpace& p) {
   const auto has_vectors = [&](Sym count) {
     return symbols.is_multiple(count, vector_of(load.dtype));
   };
-  return !symbols.less(p.n, symbols.constant(kMinProjectedColumns)) &&
-         !symbols.less(p.k, symbols.constant(kMinProjectedDepth)) &&
-         !symbols.less(symbols.constant(kMaxProjectedDepth), p.k) && has_vectors(p.k) &&
+  return !symbols.less(p.n, symbols.constant(kMinSharedColumns)) &&
+         !symbols.less(p.k, symbols.constant(kMinSharedDepth)) &&
+         !symbols.less(symbols.constant(kMaxSharedDepth), p.k) && has_vectors(p.k) &&
          has_vectors(load.layout.strides[1]) && has_vectors(load.layout.offset);
 }
 
-RoutineStep as_projection(const MatmulStep& step) {
-  const Access weights{step.b.buffer, step.b.offset, {step.b.strides[1], step.b.strides[0]}};
-  return {Routine::projection,
-          words_of(projection::Options{}),
-          {},
-          {{step.dtype, {step.m, step.k}, step.a}, {step.dtype, {step.n, step.k}, weights}},
-          {{step.out_dtype(), {step.m, step.n}, step.out}}};
-}
-
-/// Gives the step a new buffer to fill.
-void add_output(const Lowering& l, MatmulStep& step, const Syms& shape) {
-  step.out = {
-      l.draft.new_buffer(shape, step.out_dtype()), l.symbols.zero(), {step.n, l.symbols.one()}};
-  Sym stride = l.symbols.multiply(step.m, step.n);
-  for (size_t axis = step.batch.size(); axis-- > 0;) {
-    step.out.strides.insert(step.out.strides.begin(), stride);
-    stride = l.symbols.multiply(stride, step.batch[axis]);
+/// Gives the step a new buffer to fill, and returns its value.
+Value add_output(const Lowering& l, ProductStep& step, const Syms& shape) {
+  const Sym n = step.weights[0].n;
+  Access& out = step.weights[0].out;
+  out = {l.draft.new_buffer(shape, step.out_dtype()), l.symbols.zero(), {n, l.symbols.one()}};
+  if (step.options.selection == WeightSelection::strided) {
+    Sym stride = l.symbols.multiply(step.m, n);
+    for (size_t axis = step.batch.size(); axis-- > 0;) {
+      out.strides.insert(out.strides.begin(), stride);
+      stride = l.symbols.multiply(stride, step.batch[axis]);
+    }
   }
+  return {shape, l.expressions.load(out.buffer, step.out_dtype(), row_major(l.symbols, shape)), {}};
 }
 
 /// See epilogues.h.
@@ -165,22 +163,22 @@ Value with_vector(const Lowering& l, Value product, Dtype dtype) {
   return {shape, l.expressions.cast(sum, dtype), {}};
 }
 
-/// Has the product add the item's vector before it stores, if it can.
-std::optional<Value> lower_with_biases(const Lowering& l, MatmulStep step, const Syms& shape) {
+/// Adds the step with the item's vector as its epilogue, if that can be a bias.
+std::optional<Value> lower_with_bias(const Lowering& l, ProductStep& step, const Syms& shape) {
+  const Sym n = step.weights[0].n;
   if (!adds_vector(l) || !has_whole_vectors(l.symbols, step) ||
-      !l.symbols.equal(l.values[l.item.inputs[2]].shape[0], step.n) ||
-      !l.symbols.is_multiple(step.n, vector_of(step.dtype))) {
+      !l.symbols.equal(l.values[l.item.inputs[2]].shape[0], n) ||
+      !l.symbols.is_multiple(n, vector_of(step.dtype))) {
     return {};
   }
-  const Expr& biases = l.values.in_memory(l.item.inputs[2], l.stream, OperandLayout::row_major);
+  const Expr& load = l.values.in_memory(l.item.inputs[2], l.stream, OperandLayout::row_major);
+  const Access bias{load.buffer, load.layout.offset, {l.symbols.zero(), l.symbols.one()}};
   step.widens = false;
-  add_output(l, step, shape);
-  RoutineStep routine = as_projection(step);
-  routine.inputs.push_back(
-      {step.dtype, {step.n}, {biases.buffer, biases.layout.offset, {l.symbols.one()}}});
-  l.draft.add_step(l.stream, std::move(routine));
-  return Value{
-      shape, l.expressions.load(step.out.buffer, step.dtype, row_major(l.symbols, shape)), {}};
+  const Value sum = add_output(l, step, shape);
+  const Access& out = step.weights[0].out;
+  step.epilogue = FusedStep{bias_program(step.dtype), {step.m, n}, {out, bias, out}, {}};
+  l.draft.add_step(l.stream, std::move(step));
+  return sum;
 }
 
 }  // namespace
@@ -207,19 +205,71 @@ Value lower_matmul(const Lowering& l) {
     return with_vector(l, lower_as_reduction(l, p), dtype);
   }
 
-  MatmulStep step{dtype, p.batch, p.m, p.n, p.k, {}, {}, {}, /*widens=*/dtype != l.node.dtype};
-  step.a = matrix_operand(l, l.item.inputs[0], p.batch.size());
-  step.b = matrix_operand(l, l.item.inputs[1], p.batch.size());
+  ProductStep step{.options = {.selection = WeightSelection::strided},
+                   .dtype = dtype,
+                   .widens = dtype != l.node.dtype,
+                   .batch = p.batch,
+                   .m = p.m,
+                   .k = p.k,
+                   .x = matrix_operand(l, l.item.inputs[0], p.batch.size()),
+                   .weights = {{.n = p.n,
+                                .matrices = l.symbols.one(),
+                                .values = matrix_operand(l, l.item.inputs[1], p.batch.size())}}};
   simplify_batch(l.symbols, step);
-  const bool projects = is_on_gpu && has_few_rows(l.symbols, step);
-  if (!projects) {
-    if (std::optional<Value> sum = lower_with_biases(l, step, shape)) return *sum;
+  if (is_on_gpu && has_few_rows(l.symbols, step)) {
+    step.options.selection = WeightSelection::shared;
+  } else if (std::optional<Value> sum = lower_with_bias(l, step, shape)) {
+    return *sum;
+  } else if (is_on_gpu) {
     if (std::optional<Value> product = lower_with_padding(l, step, shape))
       return with_vector(l, *product, dtype);
   }
-  add_output(l, step, shape);
-  l.draft.add_step(l.stream, projects ? Step(as_projection(step)) : Step(step));
-  return with_vector(l, l.whole(step.out.buffer, shape), dtype);
+  const Value product = add_output(l, step, shape);
+  l.draft.add_step(l.stream, std::move(step));
+  return with_vector(l, product, dtype);
+}
+
+Value lower_projection(const Lowering& l) {
+  const RoutineForm form = RoutineForm::of(l.node);
+  const Syms shape = l.own_shape();
+  size_t next = 0;
+  const auto next_input = [&] {
+    const Expr& load = l.values.in_memory(l.item.inputs[next], l.stream, form.layout_wanted(next));
+    ++next;
+    return Access{load.buffer, load.layout.offset, {}};
+  };
+  const auto batch_of = [](const Syms& all) {
+    return Syms(all.begin(), all.end() - std::min<size_t>(all.size(), 2));
+  };
+  const Syms x = l.values[l.item.inputs[0]].shape;
+  const Dtype dtype = l.expressions[l.values[l.item.inputs[0]].expr].dtype;
+  ProductStep step{.options = options_from<ProductOptions>(form.options(l.node)),
+                   .dtype = dtype,
+                   .widens = dtype != l.node.dtype,
+                   .batch = batch_of(shape),
+                   .m = shape.size() > 1 ? shape[shape.size() - 2] : l.symbols.one(),
+                   .k = x.back(),
+                   .x = next_input()};
+  step.x.strides = {step.k, l.symbols.one()};
+
+  ProductStep::Weights& weights = step.weights.emplace_back();
+  weights.n = shape.back();
+  weights.matrices = l.symbols.product(batch_of(l.values[l.item.inputs[1]].shape));
+  weights.values = next_input();
+  if (step.options.format.is_dense()) {
+    // A node has them as (n, k).
+    Syms& strides = weights.values.strides;
+    strides = l.expressions[l.values[l.item.inputs[1]].expr].layout.strides;
+    std::swap(strides[strides.size() - 2], strides.back());
+  } else {
+    weights.scales = next_input();
+    if (step.options.format.has_biases()) weights.biases = next_input();
+  }
+  if (step.options.selection != WeightSelection::shared)
+    step.selector = ProductStep::Selector{next_input(), l.symbols.product(batch_of(x))};
+  const Value product = add_output(l, step, shape);
+  l.draft.add_step(l.stream, std::move(step));
+  return product;
 }
 
 }  // namespace mlx_like::plan

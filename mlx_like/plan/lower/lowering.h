@@ -52,6 +52,7 @@ Value store_reduction(const Lowering& l, Reduction reduction, ExprId input, cons
 
 // lower_products.cpp
 Value lower_matmul(const Lowering& l);
+Value lower_projection(const Lowering& l);
 
 // lower_actions.cpp
 Value lower_action(const Lowering& l);

@@ -1,5 +1,5 @@
-// A product whose width is no whole number of vectors, as a large aligned part and thin edges.
-// Its factors are aligned.
+// A strided product whose width is no whole number of vectors, as a large aligned part and thin
+// edges. Its factors are aligned.
 #pragma once
 
 #include "mlx_like/plan/lower/lowering.h"
@@ -10,9 +10,9 @@ namespace mlx_like::plan {
 inline constexpr int64_t kHalvesInVector = kVectorAlignment / 2;
 
 /// For an output whose rows start on vectors.
-void add_bulk_and_rest(const Lowering& l, const MatmulStep& step);
+void add_bulk_and_rest(const Lowering& l, const ProductStep& step);
 
 /// For one dense output, and factors that both lie along k.
-void add_interleaved(const Lowering& l, const MatmulStep& step);
+void add_interleaved(const Lowering& l, const ProductStep& step);
 
 }  // namespace mlx_like::plan

@@ -14,7 +14,7 @@ constexpr int64_t kLongLine = 512;
 constexpr int64_t kMinPaddedWork = int64_t{1} << 29;
 /// With a thinner factor, copying the other takes as long. A narrower output is mostly padding.
 constexpr int64_t kMinWidth = 32;
-/// An interleaved product reads `b` eight times, and its edges are slow.
+/// An interleaved product reads its weights eight times, and its edges are slow.
 constexpr int64_t kMinInterleavedRows = 2048;
 constexpr int64_t kMinInterleavedColumns = 8192;
 
@@ -36,7 +36,7 @@ Syms with_pitch(Symbols& symbols, Syms shape) {
 /// elements. Where it repeats along the batch, the extent is 1.
 class Factor {
  public:
-  Factor(const Lowering& l, const MatmulStep& step, const Access& access, Sym height, Sym width)
+  Factor(const Lowering& l, const ProductStep& step, const Access& access, Sym height, Sym width)
       : l_(l),
         dtype_(step.dtype),
         source_(access.buffer),
@@ -126,53 +126,54 @@ class Factor {
 };
 
 /// Gives the step a new buffer, which is `room` in row-major order, and reads `shape` from it.
-Value add_output(const Lowering& l, MatmulStep& step, const Syms& shape, const Syms& room) {
+Value add_output(const Lowering& l, ProductStep& step, const Syms& shape, const Syms& room) {
   Syms axes = step.batch;
   axes.push_back(step.m);
   axes.push_back(room.back());
   const BufferId buffer = l.draft.new_buffer(room, step.out_dtype());
   l.draft.buffers[buffer].is_padded = room != shape;
-  step.out = {buffer, l.symbols.zero(), row_major(l.symbols, axes).strides};
+  step.weights[0].out = {buffer, l.symbols.zero(), row_major(l.symbols, axes).strides};
   return {shape, l.expressions.load(buffer, step.out_dtype(), row_major(l.symbols, room)), {}};
 }
 
 /// A result that leaves the plan is dense, and a copy of a large one is slow beside its product.
-bool repays_interleaving(const Lowering& l, const MatmulStep& step) {
+bool repays_interleaving(const Lowering& l, const ProductStep& step) {
   return l.item.is(Walk::kHeld) && l.item.inputs.size() == 2 && step.batch.empty() &&
          reaches(l.symbols, step.m, kMinInterleavedRows) &&
-         reaches(l.symbols, step.n, kMinInterleavedColumns);
+         reaches(l.symbols, step.weights[0].n, kMinInterleavedColumns);
 }
 
 }  // namespace
 
-std::optional<Value> lower_with_padding(const Lowering& l, MatmulStep step, const Syms& shape) {
+std::optional<Value> lower_with_padding(const Lowering& l, ProductStep step, const Syms& shape) {
   Symbols& symbols = l.symbols;
-  if (l.stream.device.type != Device::gpu || !is_half(step.dtype) ||
+  ProductStep::Weights& weights = step.weights[0];
+  if (!is_half(step.dtype) ||
       !reaches(symbols, symbols.multiply(symbols.product(shape), step.k), kMinPaddedWork) ||
-      step.m == symbols.one() || step.n == symbols.one() || step.k == symbols.one()) {
+      step.m == symbols.one() || weights.n == symbols.one() || step.k == symbols.one()) {
     return {};
   }
-  const Factor a(l, step, step.a, step.m, step.k);
-  const Factor b(l, step, step.b, step.k, step.n);
+  const Factor a(l, step, step.x, step.m, step.k);
+  const Factor b(l, step, weights.values, step.k, weights.n);
   // Only an extent along which some matrix lies matters.
   const bool pads_m = a.is_transposed() && !is_whole_vectors(symbols, step.m);
   const bool pads_k =
       (!a.is_transposed() || b.is_transposed()) && !is_whole_vectors(symbols, step.k);
-  const bool has_odd_n = !is_whole_vectors(symbols, step.n);
+  const bool has_odd_n = !is_whole_vectors(symbols, weights.n);
   const bool copies_a = pads_m || pads_k || !a.is_aligned();
   const bool copies_b = pads_k || !b.is_aligned();
   // One matrix that stays as it is makes the product slow whatever the others are.
   if (!(copies_a || copies_b || has_odd_n) ||
-      ((copies_a || has_odd_n) && !reaches(symbols, step.n, kMinWidth)) ||
+      ((copies_a || has_odd_n) && !reaches(symbols, weights.n, kMinWidth)) ||
       (copies_b && !reaches(symbols, step.m, kMinWidth))) {
     return {};
   }
 
   if (pads_m) step.m = symbols.round_up(step.m, kHalvesInVector);
   if (pads_k) step.k = symbols.round_up(step.k, kHalvesInVector);
-  if (has_odd_n && copies_b) step.n = symbols.round_up(step.n, kHalvesInVector);
-  if (copies_a) step.a = a.padded(step.m, step.k);
-  if (copies_b) step.b = b.padded(step.k, step.n);
+  if (has_odd_n && copies_b) weights.n = symbols.round_up(weights.n, kHalvesInVector);
+  if (copies_a) step.x = a.padded(step.m, step.k);
+  if (copies_b) weights.values = b.padded(step.k, weights.n);
 
   const bool has_edge = has_odd_n && !copies_b;
   if (has_edge && !a.is_transposed() && b.is_transposed() && repays_interleaving(l, step)) {

@@ -1,5 +1,5 @@
-// A GPU's fast products of half types need every line of each matrix to start on a vector, and to
-// be a whole number of vectors long.
+// On a GPU, every line of each matrix of halves should start on a vector,
+// and be a whole number of vectors long.
 #pragma once
 
 #include <optional>
@@ -8,8 +8,8 @@
 
 namespace mlx_like::plan {
 
-/// Adds a step that has no output yet, in a form that has such lines. Does nothing if it has them
-/// already, or if the product is too small to repay a copy. The value may have padded rows.
-std::optional<Value> lower_with_padding(const Lowering& l, MatmulStep step, const Syms& shape);
+/// Adds a strided product that has no output yet, in a form that has such lines. Does nothing if it
+/// has them already, or if it is too small to repay a copy. The value may have padded rows.
+std::optional<Value> lower_with_padding(const Lowering& l, ProductStep step, const Syms& shape);
 
 }  // namespace mlx_like::plan

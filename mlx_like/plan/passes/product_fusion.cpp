@@ -3,31 +3,22 @@
 #include <algorithm>
 
 #include "mlx_like/runtime/devices.h"
-#include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/routine.h"
 
 namespace mlx_like::plan {
 namespace {
 
 using Code = Instruction::Code;
-using projection::Selection;
+using Selection = WeightSelection;
 
 /// A step moves past no more others than this, which bounds the search and its results' lives.
 constexpr size_t kMaxDistance = 16;
 
-projection::Options options_of(const RoutineStep& step) {
-  return options_from<projection::Options>(step.options);
+bool is_fusible(const ProductStep& step) {
+  const Selection selection = step.options.selection;
+  return is_half(step.dtype) && step.options.along_k &&
+         (selection == Selection::shared || selection == Selection::gathered);
 }
-
-bool is_fusible(const RoutineStep& step) {
-  if (step.routine != Routine::projection) return false;
-  const projection::Options options = options_of(step);
-  const bool has_biases =
-      options.format.is_dense() && options.selection == Selection::shared && step.inputs.size() > 2;
-  return is_half(step.inputs[0].dtype) && options.along_k &&
-         options.selection != Selection::segments && !has_biases;
-}
-
-BufferId x_of(const ProductStep& step) { return step.projections[0].inputs[0].access.buffer; }
 
 /// The buffers that a step reads and writes.
 struct Footprint {
@@ -56,14 +47,16 @@ class ProductFuser {
       : draft_(draft), symbols_(draft.symbols), steps_(steps), first_(first), gone_(steps.size()) {}
 
   void run() {
-    if (!start_products()) return;
+    bool has_any = false;
+    for_each_product([&](size_t) { has_any = true; });
+    if (!has_any) return;
     count_readers();
     // A pair's epilogue spares the most. One product's comes last, as it would part siblings.
     for_each_product([this](size_t at) { take_epilogue(at, /*of_pair=*/true); });
     for_each_product([this](size_t at) { take_siblings(at); });
     for_each_product([this](size_t at) { take_epilogue(at, /*of_pair=*/false); });
     for_each_product([this](size_t at) { take_prologue(at); });
-    finish();
+    drop_gone_steps();
   }
 
  private:
@@ -75,22 +68,12 @@ class ProductFuser {
   template <class Visit>
   void for_each_product(const Visit& visit) {
     for (size_t at = first_; at < steps_.size(); ++at) {
-      if (step_at<ProductStep>(at) != nullptr) visit(at);
+      const ProductStep* step = step_at<ProductStep>(at);
+      if (step != nullptr && is_fusible(*step)) visit(at);
     }
   }
 
   size_t reach_from(size_t at) const { return std::min(steps_.size(), at + 1 + kMaxDistance); }
-
-  bool start_products() {
-    bool has_any = false;
-    for (size_t at = first_; at < steps_.size(); ++at) {
-      RoutineStep* routine = step_at<RoutineStep>(at);
-      if (routine == nullptr || !is_fusible(*routine)) continue;
-      steps_[at].step = Step(ProductStep{{}, {std::move(*routine)}, {}});
-      has_any = true;
-    }
-    return has_any;
-  }
 
   void count_readers() {
     readers_.resize(draft_.buffers.size());
@@ -137,36 +120,36 @@ class ProductFuser {
            symbols_.equal(a.layout.strides, b.layout.strides);
   }
 
-  bool are_same(const RoutineStep::Operand& a, const RoutineStep::Operand& b) const {
-    const auto is_same_recipe = [&] {
-      const DraftBuffer& first = draft_.buffers[a.access.buffer];
-      const DraftBuffer& second = draft_.buffers[b.access.buffer];
-      return first.recipe && second.recipe && !first.is_written_in_parts &&
-             !second.is_written_in_parts &&
-             draft_.expressions.cost({first.recipe->value}).size <= kMaxComparedSize &&
-             first.recipe->space.size() == second.recipe->space.size() &&
-             symbols_.equal(first.recipe->space, second.recipe->space) &&
-             are_same_value(first.recipe->value, second.recipe->value);
-    };
-    return a.dtype == b.dtype && a.shape.size() == b.shape.size() &&
-           (a.access.buffer == b.access.buffer || (a.dtype == int64 && is_same_recipe())) &&
-           symbols_.equal(a.shape, b.shape) && symbols_.equal(a.access.offset, b.access.offset);
+  bool have_same_recipe(BufferId a, BufferId b) const {
+    const DraftBuffer& first = draft_.buffers[a];
+    const DraftBuffer& second = draft_.buffers[b];
+    return first.recipe && second.recipe && !first.is_written_in_parts &&
+           !second.is_written_in_parts &&
+           draft_.expressions.cost({first.recipe->value}).size <= kMaxComparedSize &&
+           symbols_.equal(first.recipe->space, second.recipe->space) &&
+           are_same_value(first.recipe->value, second.recipe->value);
   }
 
-  /// The projection of the later step, made to share the earlier one's x and selector, if it can.
-  std::optional<RoutineStep> as_sibling(const ProductStep& earlier, size_t later) {
+  bool are_same(const ProductStep::Selector& a, const ProductStep::Selector& b) const {
+    return (a.indices.buffer == b.indices.buffer ||
+            have_same_recipe(a.indices.buffer, b.indices.buffer)) &&
+           symbols_.equal({a.x_matrices, a.indices.offset}, {b.x_matrices, b.indices.offset});
+  }
+
+  /// The later step, made to share the earlier one's selector, if it differs only in its weights.
+  std::optional<ProductStep> as_sibling(const ProductStep& earlier, size_t later) {
     const ProductStep* step = step_at<ProductStep>(later);
-    if (step == nullptr || step->epilogue || step->projections.size() > 1) return {};
-    const RoutineStep& model = earlier.projections[0];
-    RoutineStep sibling = step->projections[0];
-    if (sibling.options != model.options || sibling.outputs[0].dtype != model.outputs[0].dtype ||
-        !are_same(sibling.inputs[0], model.inputs[0])) {
+    if (step == nullptr || step->epilogue || step->weights.size() > 1 ||
+        step->x.buffer != earlier.x.buffer || step->dtype != earlier.dtype ||
+        step->widens != earlier.widens || words_of(step->options) != words_of(earlier.options) ||
+        !symbols_.equal(step->batch, earlier.batch) ||
+        !symbols_.equal({step->m, step->k, step->x.offset},
+                        {earlier.m, earlier.k, earlier.x.offset}) ||
+        (step->selector && earlier.selector && !are_same(*step->selector, *earlier.selector))) {
       return {};
     }
-    if (options_of(model).selection == Selection::gathered) {
-      if (!are_same(sibling.inputs.back(), model.inputs.back())) return {};
-      sibling.inputs.back() = model.inputs.back();
-    }
+    ProductStep sibling = *step;
+    sibling.selector = earlier.selector;
     return sibling;
   }
 
@@ -174,28 +157,29 @@ class ProductFuser {
     ProductStep& step = *step_at<ProductStep>(at);
     if (step.epilogue) return;
     for (size_t later = at + 1; later < reach_from(at); ++later) {
-      if (step.projections.size() == projection::kMaxSiblings) return;
-      std::optional<RoutineStep> sibling = as_sibling(step, later);
+      if (step.weights.size() == ProductStep::kMaxWeights) return;
+      const std::optional<ProductStep> sibling = as_sibling(step, later);
       if (!sibling) continue;
       const Footprint footprint(*sibling);
       if (Footprint(step).disturbs(footprint) || !can_pass(footprint, at, later, at)) continue;
-      step.projections.push_back(std::move(*sibling));
+      step.weights.push_back(sibling->weights[0]);
       gone_[later] = fits(step);
-      if (!gone_[later]) step.projections.pop_back();
+      if (!gone_[later]) step.weights.pop_back();
     }
+  }
+
+  /// Of each output.
+  Sym rows_of(const ProductStep& step) const {
+    return symbols_.multiply(symbols_.product(step.batch), step.m);
   }
 
   /// Whether the kernel's rows run across a few gathered products of one row each, as a sum over a
   /// token's experts does.
-  bool reduces_products(const FusedStep& kernel, const RoutineStep& projection) const {
-    const Syms& shape = projection.outputs[0].shape;
-    const size_t rank = kernel.extents.size();
-    return kernel.program->reduced_rank == 1 &&
-           options_of(projection).selection == Selection::gathered &&
-           symbols_.equal(shape[shape.size() - 2], symbols_.one()) &&
-           symbols_.equal(kernel.extents[rank - 2], shape.back()) &&
-           !symbols_.less(symbols_.constant(projection::kFewRows),
-                          symbols_.product(Syms(shape.begin(), shape.end() - 1)));
+  bool reduces_products(const FusedStep& kernel, const ProductStep& step) const {
+    return kernel.program->reduced_rank == 1 && step.selector &&
+           symbols_.equal(step.m, symbols_.one()) &&
+           symbols_.equal(kernel.extents[kernel.extents.size() - 2], step.weights[0].n) &&
+           !symbols_.less(symbols_.constant(ProductStep::kFewRows), rows_of(step));
   }
 
   /// Whether the kernel's points lie in the operand in row-major order, once an axis that it
@@ -211,29 +195,30 @@ class ProductFuser {
   }
 
   /// How many of its loads read the output point by point, or zero if it uses it in any other way.
-  int pointwise_loads(const FusedStep& kernel, const RoutineStep::Operand& output) const {
+  int pointwise_loads(const FusedStep& kernel, const ProductStep& step,
+                      const ProductStep::Weights& weights) const {
     int count = 0;
     for (const Instruction& i : kernel.program->instructions) {
       const bool has_memory =
           i.code == Code::load || i.code == Code::gather || i.code == Code::store;
-      if (!has_memory || kernel.operands[i.slot].buffer != output.access.buffer) continue;
+      if (!has_memory || kernel.operands[i.slot].buffer != weights.out.buffer) continue;
       const Access& access = kernel.operands[i.slot];
-      if (i.code != Code::load || i.per_row || i.dtype != output.dtype ||
-          !symbols_.equal(access.offset, output.access.offset) || !is_in_order(kernel, access)) {
+      if (i.code != Code::load || i.per_row || i.dtype != step.out_dtype() ||
+          !symbols_.equal(access.offset, weights.out.offset) || !is_in_order(kernel, access)) {
         return 0;
       }
       ++count;
     }
     const bool covers = count > 0 && symbols_.equal(symbols_.product(kernel.extents),
-                                                    symbols_.product(output.shape));
+                                                    symbols_.multiply(rows_of(step), weights.n));
     return covers ? count : 0;
   }
 
   /// The products move down to the first kernel that reads the output.
   void take_epilogue(size_t at, bool of_pair) {
     const ProductStep& alone = *step_at<ProductStep>(at);
-    if (alone.epilogue || alone.projections.size() > 1) return;
-    const BufferId out = alone.projections[0].outputs[0].access.buffer;
+    if (alone.epilogue || alone.weights.size() > 1) return;
+    const BufferId out = alone.weights[0].out.buffer;
     size_t reader = at + 1;
     const auto reads_output = [&] {
       return !gone_[reader] && Footprint(steps_[reader].step).reads(out);
@@ -241,8 +226,7 @@ class ProductFuser {
     while (reader < reach_from(at) && !reads_output()) ++reader;
     const FusedStep* kernel = reader < reach_from(at) ? step_at<FusedStep>(reader) : nullptr;
     if (kernel == nullptr) return;
-    if (kernel->program->reduced_rank > 0 &&
-        (of_pair || !reduces_products(*kernel, alone.projections[0]))) {
+    if (kernel->program->reduced_rank > 0 && (of_pair || !reduces_products(*kernel, alone))) {
       return;
     }
     const Footprint footprint(*kernel);
@@ -250,27 +234,25 @@ class ProductFuser {
     ProductStep step = alone;
     size_t partner = at;
     if (of_pair) {
-      while (step.projections.size() == 1 && ++partner < reader) {
-        std::optional<RoutineStep> sibling = as_sibling(alone, partner);
-        if (sibling && footprint.reads(sibling->outputs[0].access.buffer))
-          step.projections.push_back(std::move(*sibling));
+      std::optional<ProductStep> second;
+      while (!second || !footprint.reads(second->weights[0].out.buffer)) {
+        if (++partner == reader) return;
+        second = as_sibling(alone, partner);
       }
-      if (partner == reader) return;
-      const RoutineStep& second = step.projections[1];
-      if (Footprint(alone).disturbs(Footprint(second)) ||
-          !can_pass(Footprint(second), partner, reader, at) ||
-          !symbols_.equal(second.outputs[0].shape.back(),
-                          alone.projections[0].outputs[0].shape.back())) {
+      if (Footprint(alone).disturbs(Footprint(*second)) ||
+          !can_pass(Footprint(*second), partner, reader, at) ||
+          !symbols_.equal(second->weights[0].n, alone.weights[0].n)) {
         return;
       }
+      step.weights.push_back(second->weights[0]);
     }
     if (footprint.disturbs(Footprint(step)) || !can_pass(Footprint(alone), at, reader, partner))
       return;
     step.keeps_outputs = false;
-    for (const RoutineStep& projection : step.projections) {
-      const int loads = pointwise_loads(*kernel, projection.outputs[0]);
+    for (const ProductStep::Weights& weights : step.weights) {
+      const int loads = pointwise_loads(*kernel, step, weights);
       if (loads == 0) return;
-      const BufferId output = projection.outputs[0].access.buffer;
+      const BufferId output = weights.out.buffer;
       step.keeps_outputs |= readers_[output] > loads || writers_[output] > 1;
     }
     step.epilogue = *kernel;
@@ -282,7 +264,7 @@ class ProductFuser {
   /// A row that it reduces must keep the threads of a block busy.
   bool is_small(const FusedStep& kernel) const {
     const Syms row(kernel.extents.end() - kernel.program->reduced_rank, kernel.extents.end());
-    return !symbols_.less(symbols_.constant(projection::kMaxProloguePoints),
+    return !symbols_.less(symbols_.constant(ProductStep::kMaxProloguePoints),
                           symbols_.product(kernel.extents)) &&
            (row.empty() ||
             !symbols_.less(symbols_.product(row), symbols_.constant(kMinPrologueRow)));
@@ -291,7 +273,7 @@ class ProductFuser {
   /// The kernel that makes x moves down to the products.
   void take_prologue(size_t at) {
     ProductStep& step = *step_at<ProductStep>(at);
-    const BufferId x = x_of(step);
+    const BufferId x = step.x.buffer;
     if (draft_.buffers[x].leaf || writers_[x] != 1) return;
     const size_t least = std::max(first_ + kMaxDistance, at) - kMaxDistance;
     size_t writer = at;
@@ -301,15 +283,14 @@ class ProductFuser {
     const FusedStep* kernel = step_at<FusedStep>(writer);
     if (kernel == nullptr || !is_small(*kernel)) return;
 
-    const RoutineStep::Operand& input = step.projections[0].inputs[0];
-    const Sym bytes =
-        symbols_.multiply(symbols_.product(input.shape),
-                          symbols_.constant(static_cast<int64_t>(size_of(input.dtype))));
+    const Sym rows =
+        step.selector ? symbols_.multiply(step.selector->x_matrices, step.m) : rows_of(step);
+    const Sym bytes = symbols_.product(
+        {rows, step.k, symbols_.constant(static_cast<int64_t>(size_of(step.dtype)))});
     const Footprint rest(step);
     Footprint footprint(*kernel);
-    const auto uses_of_x = static_cast<size_t>(std::ranges::count(rest.read, x));
     if (!can_pass(footprint, writer, at, at) || rest.disturbs(footprint) ||
-        uses_of_x != step.projections.size() || !symbols_.equal(draft_.buffers[x].bytes, bytes)) {
+        std::ranges::count(rest.read, x) != 1 || !symbols_.equal(draft_.buffers[x].bytes, bytes)) {
       return;
     }
     footprint.written.erase(std::ranges::find(footprint.written, x));
@@ -318,20 +299,15 @@ class ProductFuser {
     if (footprint.disturbs(rest) || std::ranges::any_of(footprint.written, is_read)) return;
     step.prologue = *kernel;
     if (!fits(step)) return step.prologue.reset();
-    step.keeps_x = static_cast<size_t>(readers_[x]) > uses_of_x;
+    // Each of the weights was a reader of its own when they were counted.
+    step.keeps_x = readers_[x] > std::ssize(step.weights);
     gone_[writer] = true;
   }
 
-  /// A product that has taken nothing in is a plain projection again.
-  void finish() {
+  void drop_gone_steps() {
     size_t count = first_;
     for (size_t at = first_; at < steps_.size(); ++at) {
       if (gone_[at]) continue;
-      ProductStep* step = step_at<ProductStep>(at);
-      if (step != nullptr && !step->prologue && !step->epilogue && step->projections.size() == 1) {
-        RoutineStep alone = std::move(step->projections[0]);
-        steps_[at].step = Step(std::move(alone));
-      }
       if (count != at) steps_[count] = std::move(steps_[at]);
       ++count;
     }

@@ -1,5 +1,5 @@
 // Routine::thin_product: a float32 product that has a short side, and whose large matrix is of
-// halves. Only a backend that `fuses_products` is given one. It has a projection's options.
+// halves. Only a backend that `fuses_products` is given one. Its options are ProductOptions.
 //
 //   out[i, j] = factor · Σ x[i, l] · weights[j, l], for i < m, j < n and l < k
 //
@@ -22,22 +22,22 @@
 #include <bit>
 #include <cstdint>
 
-#include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/routine.h"
 
 namespace mlx_like::thin {
 
 /// Of the short side.
 inline constexpr int64_t kMaxSide = 64;
 
-/// How rows find their weights.
-using projection::Selection;
+/// How rows find their weights. It is never `strided`.
+using Selection = WeightSelection;
 
 /// Whether a thin product is an expansion.
 inline bool expands(const RoutineStep& step) { return step.outputs[0].dtype != float32; }
 
 /// A thin product's.
 inline Selection selection_of(const RoutineStep& step) {
-  return options_from<projection::Options>(step.options).selection;
+  return options_from<ProductOptions>(step.options).selection;
 }
 
 /// The operands of one run. Those that it does not have are null.

@@ -17,7 +17,7 @@
 namespace mlx_like {
 namespace {
 
-using projection::Selection;
+using Selection = WeightSelection;
 
 array rows_of(const array& a) { return reshape(a, {-1, a.shape(-1)}); }
 array matrices_of(const array& a) { return reshape(a, {-1, a.shape(-2), a.shape(-1)}); }

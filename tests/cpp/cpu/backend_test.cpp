@@ -10,6 +10,8 @@
 #include <random>
 
 #include "backend/cpu/threads/thread_pool.h"
+#include "mlx_like/runtime/product.h"
+#include "mlx_like/runtime/step_accesses.h"
 #include "tests/cpp/cpu/harness.h"
 
 namespace mlx_like::test {
@@ -30,6 +32,20 @@ struct Product {
   bool transpose_b = false;
   bool share_b = false;
 };
+
+/// The extents are m, n and k.
+ProductStep strided(Memory& memory, Dtype dtype, const Shape& extents, const Access& x,
+                    const Access& weights, const Access& out) {
+  return {.options = {.selection = WeightSelection::strided},
+          .dtype = dtype,
+          .m = memory.param(extents[0]),
+          .k = memory.param(extents[2]),
+          .x = x,
+          .weights = {{.n = memory.param(extents[1]),
+                       .matrices = memory.param(1),
+                       .values = weights,
+                       .out = out}}};
+}
 
 /// Whether the backend gives what three nested loops do. The operands' lines have gaps.
 bool is_right(const Product& product) {
@@ -57,15 +73,11 @@ bool is_right(const Product& product) {
 
   Memory memory;
   const uint32_t out = memory.add_output(dtype, batch * m * n);
-  run(MatmulStep{dtype,
-                 {memory.param(batch)},
-                 memory.param(m),
-                 memory.param(n),
-                 memory.param(k),
-                 memory.access(memory.add_buffer(dtype, a), a_strides),
-                 memory.access(memory.add_buffer(dtype, b), b_strides, 1),
-                 memory.access(out, {m * n, n, 1})},
-      memory);
+  ProductStep step = strided(
+      memory, dtype, {m, n, k}, memory.access(memory.add_buffer(dtype, a), a_strides),
+      memory.access(memory.add_buffer(dtype, b), b_strides, 1), memory.access(out, {m * n, n, 1}));
+  step.batch = {memory.param(batch)};
+  run(step, memory);
   return memory.read(out, dtype) == memory.read(memory.add_buffer(dtype, expected), dtype);
 }
 
@@ -97,12 +109,58 @@ TEST_CASE("several threads may run large products at once") {
 TEST_CASE("a matrix whose rows are too far apart for BLAS is refused") {
   Memory memory;
   const uint32_t buffer = memory.add_output(float32, 4);
-  const Param two = memory.param(2);
   const Access packed = memory.access(buffer, {2, 1});
-  const MatmulStep step{float32, {},    two, two, two, memory.access(buffer, {int64_t{1} << 31, 1}),
-                        packed,  packed};
+  const ProductStep step = strided(memory, float32, {2, 2, 2},
+                                   memory.access(buffer, {int64_t{1} << 31, 1}), packed, packed);
   CHECK_THROWS_WITH(run(step, memory),
                     Catch::StartsWith("[matmul]") && Catch::Contains("2147483648"));
+}
+
+/// (2, 2) by (2, 2), whose first sum, 2049, is no float16 and no bfloat16. The output is buffer 0.
+ProductStep biased_product(Memory& memory, Dtype dtype) {
+  const Access out = memory.access(memory.add_output(dtype, 4), {2, 1});
+  const Access x = memory.access(memory.add_buffer(dtype, {2048, 1, 0, 3}), {2, 1});
+  const Access weights = memory.access(memory.add_buffer(dtype, {1, 0, 1, 2}), {2, 1});
+  const Access bias = memory.access(memory.add_buffer(dtype, {9, -2048, 5}), {0, 1}, 1);
+  ProductStep step = strided(memory, dtype, {2, 2, 2}, x, weights, out);
+  step.epilogue = FusedStep{bias_program(dtype), {step.m, step.weights[0].n}, {out, bias, out}, {}};
+  return step;
+}
+
+TEST_CASE("a bias is added before the sums are rounded, unless the step runs part by part") {
+  const Dtype dtype = GENERATE(float16, bfloat16, float32);
+  Memory memory;
+  const ProductStep step = biased_product(memory, dtype);
+  const double lowest = dtype == bfloat16 ? -2048 : -2045;
+  run(step, memory);
+  CHECK(memory.read(0, dtype) == std::vector<double>{1, 7, lowest, 11});
+  for (const Step& part : parts_of(step)) run(part, memory);
+  CHECK(memory.read(0, dtype) == std::vector<double>{is_half(dtype) ? 0.0 : 1.0, 7, lowest, 11});
+}
+
+TEST_CASE("another epilogue that works in place is not taken for a bias") {
+  Memory memory;
+  ProductStep step = biased_product(memory, float16);
+  Program scaling = *bias_program(float16);
+  scaling.instructions[2].op = Op::multiply;
+  step.epilogue.value().program = std::make_shared<const Program>(scaling);
+  CHECK(bias_of(step) == nullptr);
+  run(step, memory);
+  CHECK(memory.read(0, float16)[3] == 30);
+}
+
+TEST_CASE("an output that takes a bias counts as written once, and is renumbered everywhere") {
+  Memory memory;
+  ProductStep step = biased_product(memory, float32);
+  std::vector<std::pair<uint32_t, Use>> uses;
+  for_each_access(step, [&](Access& access, Use use) {
+    uses.emplace_back(access.buffer, use);
+    access.buffer = 3 - access.buffer;
+  });
+  CHECK(uses == decltype(uses){{1, Use::read}, {2, Use::read}, {3, Use::read}, {0, Use::write}});
+  std::ranges::reverse(memory.buffers);
+  run(step, memory);
+  CHECK(memory.read(3, float32) == std::vector<double>{1, 7, -2045, 11});
 }
 
 TEST_CASE("a forked child can use the pool and BLAS") {

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/routines/projection/families.h"
 #include "tests/cpp/cuda/support/product_steps.h"
+#include "tests/cpp/cuda/support/products.h"
 
 namespace mlx_like::cuda::projection {
 namespace {
@@ -38,6 +39,14 @@ TEST_CASE("the family of a projection goes by its rows, its dtype and the card")
   CHECK(choice_for({.rows = 512}, kAmpere).kind.family == Family::library);
   CHECK(choice_for({.dtype = float32}).kind.family == Family::dots);
   CHECK(choice_for({.format = {}, .k = 4095}).kind.family == Family::any_layout);
+}
+
+TEST_CASE("a strided product goes to the library, even if our own kernels could run it") {
+  const BoundMatmul matmul(bfloat16, {}, 8, 4096, 4096, {{4096, 1}}, {{1, 4096}});
+  ProductStep step = matmul.step;
+  CHECK(choose(Job(step, matmul.arguments()), kHopper).kind.family == Family::matmul);
+  step.options.selection = Selection::shared;
+  CHECK(choose(Job(step, matmul.arguments()), kHopper).kind.family == Family::strips);
 }
 
 TEST_CASE("many rows that choose among experts are grouped, and a few are not") {

@@ -1,4 +1,4 @@
-// What the host passes to the kernels of Routine::projection. NVRTC compiles this header too.
+// What the host passes to our own kernels for a ProductStep. NVRTC compiles this header too.
 #pragma once
 
 #include "backend/cuda/kernels/common/parameters.h"
@@ -159,7 +159,7 @@ struct Matrix {
   uint64_t end;
 };
 
-/// As mlx_like::projection::Problem, for projections that share x.
+/// As mlx_like::ProductRun, for products that share x.
 struct Parameters {
   const void* x;
   const int64_t* selector;

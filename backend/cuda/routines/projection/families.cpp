@@ -28,6 +28,11 @@ bool can_unpack(const Options& options) {
   return is_shared_and_packed(options) && (options.has_many_rows || !options.along_k);
 }
 
+std::optional<Choice> matmul(const Job& job, const Machine& /*machine*/) {
+  if (job.first().options.selection != Selection::strided) return {};
+  return Choice{.kind = {Family::matmul}};
+}
+
 /// With enough rows it pays to unpack the weights once, for a product that does nothing else.
 std::optional<Choice> library(const Job& job, const Machine& machine) {
   if (!can_unpack(job.first().options) || (can_tile(job) && are_tiles_faster(job, machine)))
@@ -56,7 +61,7 @@ std::optional<Choice> tiles(const Job& job, const Machine& machine) {
 
 std::optional<Choice> dots(const Job& job, const Machine& /*machine*/) {
   const Problem& p = job.first();
-  if (is_half(p.dtype) || !job.has_whole_lines || p.m > mlx_like::projection::kFewRows ||
+  if (is_half(p.dtype) || !job.has_whole_lines || p.m > ProductStep::kFewRows ||
       !has_few_products(p, 2 * p.matrices)) {
     return {};
   }
@@ -83,25 +88,19 @@ Choice any_layout(const Job& job) {
 }
 
 /// In the order of preference. What none of them accepts goes to any_layout.
-constexpr std::array kFamilies = {library, strips, tiles, dots};
+constexpr std::array kFamilies = {matmul, library, strips, tiles, dots};
 
 }  // namespace
 
-bool needs_library(const RoutineStep& projection) {
-  const auto options = options_from<Options>(projection.options);
-  const bool has_biases = projection.inputs.size() > 2;
-  return options.selection == Selection::shared && options.format.is_dense() && has_biases;
-}
-
-bool may_use_library(const RoutineStep& projection) {
-  return can_unpack(options_from<Options>(projection.options));
+bool may_call_library(const Options& options) {
+  return options.selection == Selection::strided || can_unpack(options);
 }
 
 std::vector<Job> jobs_of_other_sizes(const Job& job) {
-  // The planner gives more rows of one dense matrix to a matmul.
+  // With more rows of one dense matrix, the planner makes the product strided.
   const bool is_plain = !job.is_gathered() && job.first().options.format.is_dense();
   const int64_t many = job.is_gathered() ? 1024 : 8192;
-  const int64_t most = is_plain ? mlx_like::projection::kFewRows : many;
+  const int64_t most = is_plain ? ProductStep::kFewRows : many;
   std::vector<Job> jobs;
   for (int64_t rows = 8; rows <= most; rows += rows < 128 ? 8 : rows < 512 ? 32 : 128) {
     for (Problem& p : jobs.emplace_back(job).products) {
@@ -110,7 +109,7 @@ std::vector<Job> jobs_of_other_sizes(const Job& job) {
         p.batch = std::max<int64_t>(rows * p.matrices / (3 * p.m), 1);
       } else {
         p.m = rows;
-        p.options.has_many_rows = rows > mlx_like::projection::kFewRows;
+        p.options.has_many_rows = rows > ProductStep::kFewRows;
       }
     }
   }

@@ -9,8 +9,8 @@
 
 namespace mlx_like::cuda::projection {
 
-/// Each but the library has a file in kernels/projection.
-enum class Family : uint8_t { strips, library, tiles, dots, any_layout };
+/// The first two call cuBLASLt. Each of the others has a file in kernels/projection.
+enum class Family : uint8_t { matmul, library, strips, tiles, dots, any_layout };
 
 /// What a kernel's source assumes about a job, beyond its types and its neighbours.
 struct Kind {
@@ -53,10 +53,8 @@ struct Machine {
   int multiprocessors;
 };
 
-/// Whether every job with this projection goes to the library, whatever its extents.
-bool needs_library(const RoutineStep& projection);
-/// Whether some job with this projection may go to the library.
-bool may_use_library(const RoutineStep& projection);
+/// Whether some job with these options may call the library.
+bool may_call_library(const Options& options);
 
 /// The job with other numbers of rows, which between them meet each choice of tiles.
 std::vector<Job> jobs_of_other_sizes(const Job& job);

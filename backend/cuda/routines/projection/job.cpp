@@ -11,28 +11,31 @@ constexpr int64_t kVectorBytes = 16;
 /// Keeps the offsets within a block's lines in 32 bits.
 constexpr int64_t kMaxLineStride = 1 << 24;
 
-static_assert(kMaxMatrices == mlx_like::projection::kMaxSiblings);
+static_assert(kMaxMatrices == ProductStep::kMaxWeights);
 
 }  // namespace
 
-Job::Job(const ProductStep& whole, const Arguments& arguments)
-    : has_epilogue(whole.epilogue.has_value()),
-      is_pair(whole.epilogue && whole.projections.size() == 2),
-      has_prologue(whole.prologue.has_value()) {
-  if (whole.epilogue && whole.epilogue->program->reduced_rank > 0)
-    reduced_products = arguments[whole.epilogue->extents.back()];
-  for (const RoutineStep& step : whole.projections) {
-    products.push_back(Problem(RoutineRun(step, arguments)));
+Job::Job(const ProductStep& step, const Arguments& arguments)
+    : has_epilogue(step.epilogue.has_value()),
+      is_pair(step.epilogue && step.weights.size() == 2),
+      has_prologue(step.prologue.has_value()) {
+  if (step.epilogue && step.epilogue->program->reduced_rank > 0)
+    reduced_products = arguments[step.epilogue->extents.back()];
+  for (const ProductStep::Weights& weights : step.weights) {
+    products.push_back(Problem(step, products.size(), arguments));
     const Problem& p = products.back();
-    const auto is_aligned = [&](const RoutineStep::Operand& input) {
-      return arguments[input.access.offset] * size_of(input.dtype) % kVectorBytes == 0;
+    const auto starts_vector = [&](const Access& access, Dtype dtype) {
+      return arguments[access.offset] * size_of(dtype) % kVectorBytes == 0;
     };
-    const auto weights = step.inputs.begin() + 1;
+    const bool is_aligned =
+        starts_vector(weights.values, step.values_dtype()) &&
+        (!weights.scales || starts_vector(*weights.scales, step.scales_dtype())) &&
+        (!weights.biases || starts_vector(*weights.biases, step.dtype));
     const int64_t vector = kVectorBytes / static_cast<int64_t>(size_of(p.dtype));
     const auto lies_in_vectors = [&](int64_t along, int64_t across) {
-      return std::all_of(weights, weights + arrays(), is_aligned) && along == 1 &&
-             (p.k | across | p.matrix_stride) % vector == 0 && across >= 0 &&
-             std::max(p.k, across) <= kMaxLineStride && p.options.selection != Selection::segments;
+      return is_aligned && along == 1 && (p.k | across | p.matrix_stride) % vector == 0 &&
+             across >= 0 && std::max(p.k, across) <= kMaxLineStride &&
+             p.options.selection != Selection::segments;
     };
     has_whole_lines &= lies_in_vectors(p.k_stride, p.n_stride);
     lies_along_n &= lies_in_vectors(p.n_stride, p.k_stride);

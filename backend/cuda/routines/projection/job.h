@@ -2,17 +2,17 @@
 
 #include "backend/cuda/kernels/projection/parameters.h"
 #include "backend/cuda/launch/launcher.h"
-#include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/product.h"
 
 namespace mlx_like::cuda::projection {
 
-using mlx_like::projection::Options;
-using mlx_like::projection::Problem;
-using mlx_like::projection::Selection;
+using Options = ProductOptions;
+using Problem = ProductRun;
+using Selection = WeightSelection;
 
-/// Projections that share x, with their parameters bound. Kernels are chosen before buffers are.
+/// A step's products, with their parameters bound. Kernels are chosen before buffers are.
 struct Job {
-  Job(const ProductStep& whole, const Arguments& arguments);
+  Job(const ProductStep& step, const Arguments& arguments);
 
   /// It has all that they have in common.
   const Problem& first() const { return products[0]; }

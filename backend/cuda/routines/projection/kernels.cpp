@@ -110,10 +110,11 @@ void Kernels::warm(const Job& job, const Choice& choice, const Arguments& argume
   find(job, choice, arguments);
 }
 
-bool Kernels::are_weights_settled(const Job& job, const Launch& launch) const {
-  return std::ranges::all_of(step_.projections, [&](const RoutineStep& projection) {
-    return std::all_of(projection.inputs.begin() + 1, projection.inputs.begin() + 1 + job.arrays(),
-                       [&](const auto& input) { return launch.is_settled(input.access); });
+bool Kernels::are_weights_settled(const Launch& launch) const {
+  return std::ranges::all_of(step_.weights, [&](const ProductStep::Weights& weights) {
+    return launch.is_settled(weights.values) &&
+           (!weights.scales || launch.is_settled(*weights.scales)) &&
+           (!weights.biases || launch.is_settled(*weights.biases));
   });
 }
 
@@ -121,7 +122,7 @@ void Kernels::launch(const Job& job, const Choice& choice, const Launch& launch)
   const Known& known = find(job, choice, launch.arguments);
   const Problem& p = job.first();
   Parameters parameters = choice.parameters;
-  parameters.is_settled = are_weights_settled(job, launch) ? 1 : 0;
+  parameters.is_settled = are_weights_settled(launch) ? 1 : 0;
   if (choice.groups > 0) {
     parameters.groups = reinterpret_cast<RowGroup*>(launch.arguments.scratch);
     parameters.order = reinterpret_cast<int64_t*>(parameters.groups + choice.groups);

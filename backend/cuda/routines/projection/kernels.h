@@ -47,7 +47,7 @@ class Kernels {
   /// The product's, and then that of the kernel that merges its parts, if it has any.
   std::vector<std::string> sources(const Job& job, const Key& key) const;
   const Known& find(const Job& job, const Choice& choice, const Arguments& arguments);
-  bool are_weights_settled(const Job& job, const Launch& launch) const;
+  bool are_weights_settled(const Launch& launch) const;
   void launch_split(const Job& job, const Choice& choice, const Known& known, Parameters parameters,
                     const Launch& launch);
   /// The bytes of a WithNeighbours, until the next call.

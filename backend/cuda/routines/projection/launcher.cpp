@@ -6,9 +6,10 @@
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/launchers.h"
 #include "backend/cuda/launch/size_watch.h"
+#include "backend/cuda/libraries/matmul.h"
 #include "backend/cuda/routines/projection/kernels.h"
-#include "backend/cuda/routines/projection/library.h"
 #include "backend/cuda/routines/projection/tiling.h"
+#include "backend/cuda/routines/projection/unpacking.h"
 #include "backend/cuda/routines/routines.h"
 #include "mlx_like/base/hash.h"
 
@@ -48,7 +49,7 @@ class ProductLauncher final : public Launcher {
         [&](const Job& job, const Choice& choice) { kernels_.warm(job, choice, arguments); });
   }
 
-  bool can_replay() const override { return !may_use_library(step_.projections[0]); }
+  bool can_replay() const override { return !may_call_library(step_.options); }
 
   bool launch(const Launch& launch) override {
     Launch unsignalled = launch;
@@ -56,14 +57,14 @@ class ProductLauncher final : public Launcher {
     in_order(
         launch.arguments, [&](Launcher& part) { part.launch(unsignalled); },
         [&](const Job& job, const Choice& choice) { kernels_.launch(job, choice, unsignalled); });
-    int64_t size = 1;
-    for (const Param extent : step_.projections[0].outputs[0].shape)
-      size *= launch.arguments[extent];
+    int64_t size = launch.arguments[step_.m] * launch.arguments[step_.weights[0].n];
+    for (const Param extent : step_.batch) size *= launch.arguments[extent];
     if (sizes_.sees_first_change(size)) speculate(launch.arguments);
     return false;
   }
 
   void speculate(const Arguments& arguments) override {
+    if (step_.options.selection == Selection::strided) return;
     const Job present(step_, arguments);
     if (!can_tile(present) || present.reduced_products > 0) return;
     if (step_.prologue) launcher_for(*step_.prologue, prologue_).speculate(arguments);
@@ -93,21 +94,37 @@ class ProductLauncher final : public Launcher {
   template <class VisitPart, class VisitJob>
   void in_order(const Arguments& arguments, const VisitPart& visit_part,
                 const VisitJob& visit_job) {
+    if (matmul_) return around_matmul(visit_part);
     const Job job(step_, arguments);
     const Choice choice = choose(job, machine_);
+    if (choice.kind.family == Family::matmul) {
+      matmul_ = make_matmul_launcher(target_, step_);
+      return around_matmul(visit_part);
+    }
     if (step_.prologue && !kernels_.takes_prologue(choice, arguments))
       visit_part(launcher_for(*step_.prologue, prologue_));
 
     const bool is_library = choice.kind.family == Family::library;
-    const bool is_plain = step_.projections.size() == 1 && !step_.epilogue;
+    const bool is_plain = step_.weights.size() == 1 && !step_.epilogue;
     if (choice.fuses() || (is_plain && !is_library)) return visit_job(job, choice);
     auto& launchers = is_library ? by_library_ : one_by_one_;
-    const auto make = is_library ? make_library_launcher : make_projection_launcher;
-    for (size_t i = 0; i < step_.projections.size(); ++i) {
-      if (i == launchers.size()) launchers.push_back(make(target_, step_.projections[i]));
+    for (size_t i = 0; i < step_.weights.size(); ++i) {
+      if (i == launchers.size()) {
+        launchers.push_back(
+            is_library ? make_unpacking_launcher(target_, step_, i)
+                       : std::make_unique<ProductLauncher>(target_, single_product(step_, i)));
+      }
       visit_part(*launchers[i]);
     }
     if (step_.epilogue) visit_part(launcher_for(*step_.epilogue, epilogue_));
+  }
+
+  template <class VisitPart>
+  void around_matmul(const VisitPart& visit_part) {
+    if (step_.prologue) visit_part(launcher_for(*step_.prologue, prologue_));
+    visit_part(*matmul_);
+    if (step_.epilogue && bias_of(step_) == nullptr)
+      visit_part(launcher_for(*step_.epilogue, epilogue_));
   }
 
   Launcher& launcher_for(const FusedStep& step, std::unique_ptr<Launcher>& known) const {
@@ -121,6 +138,8 @@ class ProductLauncher final : public Launcher {
   Kernels kernels_;
   SizeWatch sizes_;
   std::unique_ptr<Launcher> prologue_, epilogue_;
+  /// That family goes by the options alone, so once it is chosen it serves every run.
+  std::unique_ptr<Launcher> matmul_;
   std::vector<std::unique_ptr<Launcher>> by_library_, one_by_one_;
 };
 
@@ -129,11 +148,6 @@ class ProductLauncher final : public Launcher {
 
 std::unique_ptr<Launcher> make_launcher(const Target& target, const ProductStep& step) {
   return std::make_unique<projection::ProductLauncher>(target, step);
-}
-
-std::unique_ptr<Launcher> make_projection_launcher(const Target& target, const RoutineStep& step) {
-  if (projection::needs_library(step)) return projection::make_library_launcher(target, step);
-  return make_launcher(target, ProductStep{{}, {step}, {}});
 }
 
 }  // namespace mlx_like::cuda

@@ -45,7 +45,7 @@ Fit Neighbour::fit_as_epilogue(const Arguments& arguments, int width) const {
 }
 
 std::string Neighbour::prologue_text(const Fit& fit) const {
-  const uint32_t x = step_.projections[0].inputs[0].access.buffer;
+  const uint32_t x = step_.x.buffer;
   Embedding embedding{.loads = std::vector<std::string>(own_.operands.size()),
                       .stores = {},
                       .starts_with_weights = true};
@@ -71,12 +71,9 @@ std::string Neighbour::prologue_text(const Fit& fit) const {
 std::string Neighbour::epilogue_text(const Fit& fit) const {
   Embedding embedding;
   for (const Access& operand : own_.operands) {
-    const auto is_output = [&](const RoutineStep& projection) {
-      return projection.outputs[0].access.buffer == operand.buffer;
-    };
-    embedding.loads.emplace_back(is_output(step_.projections.front())  ? "first"
-                                 : is_output(step_.projections.back()) ? "second"
-                                                                       : "");
+    embedding.loads.emplace_back(operand.buffer == step_.weights.front().out.buffer  ? "first"
+                                 : operand.buffer == step_.weights.back().out.buffer ? "second"
+                                                                                     : "");
     embedding.stores.push_back({"InPlace{}"});
   }
   const EmbeddedSource source = embedded_source(*own_.program, profile_, fit.variant, embedding);

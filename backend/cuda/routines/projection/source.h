@@ -1,4 +1,4 @@
-// The text of the kernels of Routine::projection.
+// The text of our own kernels for a ProductStep.
 #pragma once
 
 #include <string>

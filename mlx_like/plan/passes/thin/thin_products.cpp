@@ -7,50 +7,51 @@
 namespace mlx_like::plan {
 namespace {
 
+using Operand = RoutineStep::Operand;
 using thin::Selection;
 
-std::optional<RoutineStep> as_thin(const MatmulStep& step) {
-  if (step.dtype != float32 || !step.batch.empty()) return {};
-  const Access weights{step.b.buffer, step.b.offset, {step.b.strides[1], step.b.strides[0]}};
-  return RoutineStep{Routine::thin_product,
-                     words_of(projection::Options{}),
-                     {},
-                     {{float32, {step.m, step.k}, step.a}, {float32, {step.n, step.k}, weights}},
-                     {{float32, {step.m, step.n}, step.out}}};
-}
-
-void merge_rows(Symbols& symbols, RoutineStep::Operand& matrix) {
-  const Syms& shape = matrix.shape;
-  matrix.shape = {symbols.product({shape.begin(), shape.end() - 1}), shape.back()};
-  matrix.access.strides = {matrix.shape[1], symbols.one()};
-}
-
-std::optional<RoutineStep> as_thin(Symbols& symbols, const RoutineStep& projection) {
-  if (projection.routine != Routine::projection || projection.inputs[1].dtype != float32 ||
-      thin::selection_of(projection) == Selection::shared) {
-    return {};
-  }
-  RoutineStep step = projection;
-  step.routine = Routine::thin_product;
-  if (thin::selection_of(step) == Selection::segments) return step;
-  merge_rows(symbols, step.inputs[0]);
-  merge_rows(symbols, step.outputs[0]);
-  // With fewer rows it does not pay to sort them by matrix.
-  const Sym rows = step.outputs[0].shape[0];
-  if (!symbols.less(symbols.multiply(step.inputs[1].shape[0], symbols.constant(2)), rows) ||
-      !symbols.equal(step.inputs[0].shape[0], rows)) {
-    return {};
-  }
-  return step;
-}
-
 /// A float32 product in the form of a thin one, with no factor yet.
-std::optional<RoutineStep> candidate_of(Symbols& symbols, const DraftStep& draft_step) {
-  const Step* const step = std::get_if<Step>(std::get_if<Work>(&draft_step.work));
-  if (step == nullptr || !backend_of(draft_step.stream.device).fuses_products()) return {};
-  if (const auto* matmul = std::get_if<MatmulStep>(step)) return as_thin(*matmul);
-  const auto* routine = std::get_if<RoutineStep>(step);
-  return routine != nullptr ? as_thin(symbols, *routine) : std::nullopt;
+std::optional<RoutineStep> as_thin(Symbols& symbols, const ProductStep& product) {
+  const Selection selection = product.options.selection;
+  if (product.dtype != float32 || !product.options.format.is_dense() || product.epilogue ||
+      selection == Selection::shared || (!product.selector && !product.batch.empty())) {
+    return {};
+  }
+  const ProductStep::Weights& own = product.weights[0];
+  Operand x{float32, {product.m, product.k}, product.x};
+  Operand weights{float32, {own.n, product.k}, own.values};
+  Syms& strides = weights.access.strides;
+  std::swap(strides[strides.size() - 2], strides.back());
+  Operand out{float32, {product.m, own.n}, own.out};
+  if (!product.selector)
+    return RoutineStep{Routine::thin_product, words_of(ProductOptions{}), {}, {x, weights}, {out}};
+
+  Operand selector{int64, product.batch, product.selector->indices};
+  if (selection == Selection::segments) {
+    selector.shape.push_back(symbols.constant(2));
+    x.access.strides = row_major(symbols, x.shape).strides;
+    out.shape = product.batch;
+    for (const Sym extent : {product.m, own.n}) out.shape.push_back(extent);
+    out.access.strides = row_major(symbols, out.shape).strides;
+  } else {
+    const Sym rows = out.shape[0] = symbols.multiply(symbols.product(product.batch), product.m);
+    x.shape[0] = symbols.multiply(product.selector->x_matrices, product.m);
+    weights.shape.insert(weights.shape.begin(), own.matrices);
+    // With fewer rows it does not pay to sort them by matrix.
+    if (!symbols.less(symbols.multiply(own.matrices, symbols.constant(2)), rows) ||
+        !symbols.equal(x.shape[0], rows)) {
+      return {};
+    }
+  }
+  selector.access.strides = row_major(symbols, selector.shape).strides;
+  return RoutineStep{
+      Routine::thin_product, words_of(product.options), {}, {x, weights, selector}, {out}};
+}
+
+std::optional<RoutineStep> candidate_of(Symbols& symbols, const DraftStep& step) {
+  const auto* product = std::get_if<ProductStep>(std::get_if<Step>(std::get_if<Work>(&step.work)));
+  if (product == nullptr || !backend_of(step.stream.device).fuses_products()) return {};
+  return as_thin(symbols, *product);
 }
 
 }  // namespace

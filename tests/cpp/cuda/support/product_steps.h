@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "mlx_like/runtime/routines/projection.h"
+#include "mlx_like/runtime/step.h"
 #include "tests/cpp/cuda/support/step_builder.h"
 
 namespace mlx_like::testing {
@@ -24,9 +24,9 @@ class ProductBuilder {
  public:
   static BoundStep build(const ProductCase& c) {
     ProductBuilder builder;
-    ProductStep step{{}, {builder.projection(c, kFirst)}, {}};
+    ProductStep step = builder.product(c);
     if (c.is_gated) {
-      step.projections.push_back(builder.projection(c, kSecond));
+      step.weights.push_back(builder.weights(c, kSecond));
       step.prologue = builder.adopt(norm(c), {kOther, kOther, kX});
       step.epilogue = builder.adopt(gate(c), {kFirst, kSecond, kOther});
       step.keeps_x = step.keeps_outputs = false;
@@ -68,44 +68,39 @@ class ProductBuilder {
     return step;
   }
 
-  RoutineStep::Operand operand(Dtype dtype, const Shape& shape, uint32_t buffer = kOther) {
-    RoutineStep::Operand result{dtype, {}, {buffer, bound_.param(0), {}}};
-    for (const int64_t extent : shape) result.shape.push_back(bound_.param(extent));
-    for (const int64_t stride : row_major_strides(shape))
-      result.access.strides.push_back(bound_.param(stride));
+  Access access(uint32_t buffer, const Strides& strides = {}) {
+    Access result{buffer, bound_.param(0), {}};
+    for (const int64_t stride : strides) result.strides.push_back(bound_.param(stride));
     return result;
   }
 
-  RoutineStep projection(const ProductCase& c, uint32_t out) {
-    using projection::Selection;
+  ProductStep::Weights weights(const ProductCase& c, uint32_t out) {
+    const Strides dense = c.experts > 0 ? Strides{c.n * c.k, 1, c.k} : Strides{1, c.k};
+    ProductStep::Weights result{.n = bound_.param(c.n),
+                                .matrices = bound_.param(c.experts > 0 ? c.experts : 1),
+                                .values = access(kOther, c.format.is_dense() ? dense : Strides{}),
+                                .out = access(out, {c.n, 1})};
+    if (!c.format.is_dense()) result.scales = access(kOther);
+    if (c.format.has_biases()) result.biases = access(kOther);
+    return result;
+  }
+
+  ProductStep product(const ProductCase& c) {
     const bool is_gathered = c.experts > 0;
-    const auto rows_of = [&](int64_t width) {
-      return is_gathered ? Shape{c.rows, 1, width} : Shape{c.rows, width};
-    };
-    const auto lines_of = [&](int64_t width) {
-      const int64_t lines = c.along_k ? c.n : c.k;
-      return is_gathered ? Shape{c.experts, lines, width} : Shape{lines, width};
-    };
-    const projection::Options options{
-        .format = c.format,
-        .along_k = c.along_k,
-        .selection = is_gathered ? Selection::gathered : Selection::shared,
-        .has_many_rows = !is_gathered && c.rows > projection::kFewRows};
-    RoutineStep step{Routine::projection,
-                     words_of(options),
-                     {},
-                     {operand(c.dtype, rows_of(c.k), kX)},
-                     {operand(c.dtype, rows_of(c.n), out)}};
-    if (c.format.is_dense()) {
-      step.inputs.push_back(operand(c.dtype, lines_of(c.k)));
-    } else {
-      const int64_t length = c.along_k ? c.k : c.n;
-      const Shape groups = lines_of(length / c.format.group_size);
-      step.inputs.push_back(operand(uint32, lines_of(length * c.format.bits / 32)));
-      step.inputs.push_back(operand(c.format.has_biases() ? c.dtype : uint8, groups));
-      if (c.format.has_biases()) step.inputs.push_back(operand(c.dtype, groups));
+    ProductStep step{
+        .options = {.format = c.format,
+                    .along_k = c.along_k,
+                    .selection = is_gathered ? WeightSelection::gathered : WeightSelection::shared,
+                    .has_many_rows = !is_gathered && c.rows > ProductStep::kFewRows},
+        .dtype = c.dtype,
+        .m = bound_.param(is_gathered ? 1 : c.rows),
+        .k = bound_.param(c.k),
+        .x = access(kX, {c.k, 1}),
+        .weights = {weights(c, kFirst)}};
+    if (is_gathered) {
+      step.batch = {bound_.param(c.rows)};
+      step.selector = ProductStep::Selector{access(kOther), bound_.param(c.rows)};
     }
-    if (is_gathered) step.inputs.push_back(operand(int64, {c.rows}));
     return step;
   }
 

@@ -14,26 +14,28 @@ struct View {
   int64_t offset = 0;
 };
 
-/// A MatmulStep over buffers 0, 1 and 2, with its parameters.
+/// A strided product over buffers 0, 1 and 2, with its parameters.
 struct BoundMatmul {
   BoundMatmul(Dtype dtype, const Shape& batch, int64_t m, int64_t n, int64_t k, const View& a,
               const View& b) {
     step.dtype = dtype;
     for (const int64_t extent : batch) step.batch.push_back(bind(extent));
     step.m = bind(m);
-    step.n = bind(n);
+    ProductStep::Weights& weights = step.weights.emplace_back();
+    weights.n = bind(n);
+    weights.matrices = bind(1);
     step.k = bind(k);
     shape = batch;
     shape.push_back(m);
     shape.push_back(n);
-    step.a = bind(0, a);
-    step.b = bind(1, b);
-    step.out = bind(2, {row_major_strides(shape)});
+    step.x = bind(0, a);
+    weights.values = bind(1, b);
+    weights.out = bind(2, {row_major_strides(shape)});
   }
 
   Arguments arguments() const { return {.params = params.data(), .param_count = params.size()}; }
 
-  MatmulStep step;
+  ProductStep step{.options = {.selection = WeightSelection::strided}};
   /// The output's.
   Shape shape;
   std::vector<int64_t> params;
