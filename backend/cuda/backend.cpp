@@ -95,7 +95,16 @@ class CudaBackend final : public Backend, public nccl::Provider {
   }
 
   bool copies_between_devices() const override { return true; }
-  bool fuses_products() const override { return true; }
+
+  ProductCapabilities product_capabilities() const override {
+    return {.fuses = true,
+            .adds_biases = true,
+            .widens = true,
+            .reduces_vectors = true,
+            .has_few_row_kernels = true,
+            .needs_whole_vectors = true,
+            .has_thin_products = true};
+  }
 
   bool lock_pages(void* memory, size_t bytes) override {
     return cuda::lock_pages(Gpu::for_host_memory(), memory, bytes);

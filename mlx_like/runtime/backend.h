@@ -20,8 +20,8 @@ namespace mlx_like {
 class Action;
 struct CustomKernel;
 
-/// Rises with every change to this header, step.h, program.h, the routines or the elementwise
-/// table.
+/// Rises with every change to this header, step.h, program.h, product.h, the routines or the
+/// elementwise table.
 inline constexpr int kBackendInterfaceVersion = 4;
 
 /// One memory.
@@ -174,6 +174,27 @@ class Queue {
 /// Facts about a device, by name.
 using Properties = std::map<std::string, std::variant<std::string, int64_t>>;
 
+/// What a backend does well, by which the planner shapes its products. With none of these, a
+/// ProductStep has one `Weights` and neither a prologue nor an epilogue, and a matmul is strided.
+struct ProductCapabilities {
+  /// It takes several weights, a prologue and an epilogue, for half-precision weights that are
+  /// shared or gathered and lie along k.
+  bool fuses = false;
+  /// It takes the `bias_program` (product.h) as the epilogue of one strided product, and adds the
+  /// vector before it rounds the sums.
+  bool adds_biases = false;
+  /// It stores the sums of halves as float32 for less than a pass that widens them.
+  bool widens = false;
+  /// A FusedStep that reduces reads a matrix as fast as a matrix-vector product does.
+  bool reduces_vectors = false;
+  /// For few rows of halves, shared weights are faster than strided ones.
+  bool has_few_row_kernels = false;
+  /// Large products of halves are slow unless every line is whole, aligned vectors.
+  bool needs_whole_vectors = false;
+  /// It runs Routine::thin_product.
+  bool has_thin_products = false;
+};
+
 /// Any thread may call a backend. It lives until the process ends and is never destroyed.
 class Backend {
  public:
@@ -208,8 +229,8 @@ class Backend {
   /// Whether queues offer `copy_from_peer`. If not, values pass through the host.
   virtual bool copies_between_devices() const { return false; }
 
-  /// Whether the planner should give it thin products, and ProductSteps of several parts.
-  virtual bool fuses_products() const { return false; }
+  /// The same for all of its devices, and on every call. It starts no device.
+  virtual ProductCapabilities product_capabilities() const { return {}; }
 
   /// A queue for one stream, with its counter at zero.
   virtual std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) = 0;

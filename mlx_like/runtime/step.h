@@ -67,7 +67,8 @@ struct ProductOptions {
 ///
 ///     out[…, i, j] = Σ x[…, i, l] · weights[…, l, j], for l < k
 ///
-/// A backend may run the prologue, each product and the epilogue one by one (product.h).
+/// A backend may run the prologue, each product and the epilogue one by one (product.h). It gets
+/// several weights, a prologue or an epilogue only if its ProductCapabilities ask for them.
 struct ProductStep {
   /// With no more rows than this, reading the weights costs more than multiplying by them.
   static constexpr int64_t kFewRows = 64;

@@ -43,7 +43,16 @@ class SimulatedBackend : public Backend {
 
   bool copies_between_devices() const override { return true; }
 
-  bool fuses_products() const override { return true; }
+  /// CUDA's, so that it gets the same plans.
+  ProductCapabilities product_capabilities() const override {
+    return {.fuses = true,
+            .adds_biases = true,
+            .widens = true,
+            .reduces_vectors = true,
+            .has_few_row_kernels = true,
+            .needs_whole_vectors = true,
+            .has_thin_products = true};
+  }
 
   std::unique_ptr<Queue> make_queue(int device, const QueueOptions& options) override {
     return simulated::make_queue(device, options);

@@ -1,6 +1,7 @@
 #include "mlx_like/plan/lower/epilogues.h"
 
 #include "mlx_like/base/elementwise.h"
+#include "mlx_like/runtime/devices.h"
 
 namespace mlx_like::plan {
 namespace {
@@ -15,6 +16,10 @@ bool is(const Item& item, Op op) {
   return is(item, Kind::elementwise) && item.node->attributes[0] == static_cast<int64_t>(op);
 }
 
+ProductCapabilities capabilities_for(const Item& item) {
+  return backend_of(item.node->stream.device).product_capabilities();
+}
+
 class Folder {
  public:
   explicit Folder(FlatGraph& graph) : graph_(graph), items_(graph.items), gone_(items_.size()) {}
@@ -24,7 +29,7 @@ class Folder {
     for (auto id = static_cast<ItemId>(items_.size()); id-- > 0;) {
       const Item& item = items_[id];
       if (gone_[id] || !is(item, Kind::elementwise)) continue;
-      if (item.node->stream.device.type == Device::gpu && !fold_vector(id)) fold_widening(id);
+      if (!fold_vector(id)) fold_widening(id);
     }
     remove_items(items_, gone_);
   }
@@ -52,7 +57,7 @@ class Folder {
       const ItemId vector = is_widened ? items_[term].inputs[0] : term;
       if (!is(items_[product], Kind::matmul) || !serves_only(product, last) ||
           dtype_of(items_[product].inputs[0]) != dtype || dtype_of(vector) != dtype ||
-          items_[vector].node->shape.size() != 1) {
+          items_[vector].node->shape.size() != 1 || !capabilities_for(last).adds_biases) {
         continue;
       }
       --items_[term].uses;
@@ -73,7 +78,7 @@ class Folder {
     if (!is(cast, Op::cast) || cast.node->dtype != float32 || !cast.is(Walk::kHeld)) return;
     for (ItemId next = cast.inputs[0]; serves_only(next, cast); next = items_[next].inputs[0]) {
       Item& item = items_[next];
-      if (is(item, Kind::matmul) && is_half(item.node->dtype)) {
+      if (is(item, Kind::matmul) && is_half(item.node->dtype) && capabilities_for(item).widens) {
         become(item, primitives::matmul);
         become(cast, primitives::alias);
         return;

@@ -2,6 +2,7 @@
 
 #include "mlx_like/plan/lower/lowering.h"
 #include "mlx_like/plan/lower/padding.h"
+#include "mlx_like/runtime/devices.h"
 #include "mlx_like/runtime/product.h"
 
 namespace mlx_like::plan {
@@ -193,15 +194,18 @@ Value lower_matmul(const Lowering& l) {
   if (l.values.is_empty(shape) || p.k == l.symbols.zero())
     return with_vector(l, l.zeros(shape), dtype);
 
-  const bool is_on_gpu = l.stream.device.type == Device::gpu;
+  const ProductCapabilities backend = backend_of(l.stream.device).product_capabilities();
   const bool is_vector = p.m == l.symbols.one() || p.n == l.symbols.one();
   // With a batch of vectors against one matrix, BLAS reads that matrix once.
   const auto is_shared = [&](const Syms& matrix) {
     return l.symbols.product(p.batch) != l.symbols.one() &&
            l.symbols.product({matrix.begin(), matrix.end() - 2}) == l.symbols.one();
   };
-  if (is_on_gpu && is_vector && shape.size() < kMaxRank &&
-      !(p.n != l.symbols.one() && (is_shared(b) || is_matrix_of_weights(l, p)))) {
+  const auto has_own_kernel = [&] {
+    return backend.has_few_row_kernels && is_matrix_of_weights(l, p);
+  };
+  if (backend.reduces_vectors && is_vector && shape.size() < kMaxRank &&
+      !(p.n != l.symbols.one() && (is_shared(b) || has_own_kernel()))) {
     return with_vector(l, lower_as_reduction(l, p), dtype);
   }
 
@@ -216,11 +220,11 @@ Value lower_matmul(const Lowering& l) {
                                 .matrices = l.symbols.one(),
                                 .values = matrix_operand(l, l.item.inputs[1], p.batch.size())}}};
   simplify_batch(l.symbols, step);
-  if (is_on_gpu && has_few_rows(l.symbols, step)) {
+  if (backend.has_few_row_kernels && has_few_rows(l.symbols, step)) {
     step.options.selection = WeightSelection::shared;
   } else if (std::optional<Value> sum = lower_with_bias(l, step, shape)) {
     return *sum;
-  } else if (is_on_gpu) {
+  } else if (backend.needs_whole_vectors) {
     if (std::optional<Value> product = lower_with_padding(l, step, shape))
       return with_vector(l, *product, dtype);
   }

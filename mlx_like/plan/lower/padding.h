@@ -1,4 +1,4 @@
-// On a GPU, every line of each matrix of halves should start on a vector,
+// If a backend `needs_whole_vectors`, every line of each matrix of halves should start on a vector,
 // and be a whole number of vectors long.
 #pragma once
 

@@ -329,7 +329,7 @@ class ProductFuser {
 }  // namespace
 
 void fuse_products(Draft& draft, std::vector<PlacedStep>& steps) {
-  if (steps.empty() || !backend_of(steps.back().stream.device).fuses_products()) return;
+  if (steps.empty() || !backend_of(steps.back().stream.device).product_capabilities().fuses) return;
   size_t first = steps.size();
   while (first > 0 && steps[first - 1].stream == steps.back().stream &&
          std::holds_alternative<Step>(steps[first - 1].step)) {

@@ -6,7 +6,7 @@
 
 namespace mlx_like::plan {
 
-/// Joins steps to products, where the backend wants it. Products of one x become one step, with the
+/// Joins steps to products, where the backend `fuses`. Products of one x become one step, with the
 /// kernel that reads their outputs, if it is elementwise or sums over a token's experts, and the
 /// kernel that makes x, if it is small. So a gated MLP with its norm is two steps.
 ///

@@ -1,5 +1,5 @@
 // Routine::thin_product: a float32 product that has a short side, and whose large matrix is of
-// halves. Only a backend that `fuses_products` is given one. Its options are ProductOptions.
+// halves. Only a backend that `has_thin_products` is given one. Its options are ProductOptions.
 //
 //   out[i, j] = factor · Σ x[i, l] · weights[j, l], for i < m, j < n and l < k
 //

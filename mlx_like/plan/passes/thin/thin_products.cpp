@@ -50,7 +50,9 @@ std::optional<RoutineStep> as_thin(Symbols& symbols, const ProductStep& product)
 
 std::optional<RoutineStep> candidate_of(Symbols& symbols, const DraftStep& step) {
   const auto* product = std::get_if<ProductStep>(std::get_if<Step>(std::get_if<Work>(&step.work)));
-  if (product == nullptr || !backend_of(step.stream.device).fuses_products()) return {};
+  if (product == nullptr ||
+      !backend_of(step.stream.device).product_capabilities().has_thin_products)
+    return {};
   return as_thin(symbols, *product);
 }
 
