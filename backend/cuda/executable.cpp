@@ -41,6 +41,10 @@ CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps
       count += units_[end++].size();
     const bool pays = generated && count >= kMinReplayedSteps;
     stretches_.push_back({first, end, pays ? std::make_unique<Replay>(target) : nullptr});
+    for (size_t i = first; i < end; ++i) {
+      if (launchers_[i]->has_library_runs())
+        stretches_.back().library_callers.push_back(launchers_[i].get());
+    }
   }
 }
 
@@ -86,8 +90,10 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
     part.wait = {};
   }
   bool raised = false;
+  const auto calls_library = [&](const Launcher* one) { return one->calls_library(launch.arguments); };
   for (Stretch& stretch : stretches_) {
-    part.replay = replays ? stretch.replay.get() : nullptr;
+    const bool is_replayed = replays && std::ranges::none_of(stretch.library_callers, calls_library);
+    part.replay = is_replayed ? stretch.replay.get() : nullptr;
     raised = launch_stretch(stretch, part);
     part.wait = {};
   }

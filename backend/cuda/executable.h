@@ -35,6 +35,8 @@ class CudaExecutable final : public Executable {
     size_t first;
     size_t end;
     std::unique_ptr<Replay> replay;
+    /// Those of its launchers that may call a library.
+    std::vector<const Launcher*> library_callers = {};
     /// From its first run on, if it has a replay.
     std::optional<Overlaps> overlaps = {};
     /// From its first replay on, one for each launcher.

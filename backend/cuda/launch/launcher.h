@@ -77,8 +77,13 @@ class Launcher {
   /// The same, at leisure, for what other numbers of rows would need (size_watch.h).
   virtual void speculate(const Arguments& /*arguments*/) {}
 
-  /// Whether it launches nothing but generated kernels.
+  /// Whether it launches nothing but generated kernels, unless it `calls_library`.
   virtual bool can_replay() const { return false; }
+
+  /// For one that can replay: whether some runs may go to a library, and whether this one does.
+  /// Such a run is given no replay.
+  virtual bool has_library_runs() const { return false; }
+  virtual bool calls_library(const Arguments& /*arguments*/) const { return false; }
 
   /// Whether `launch` sees to the wait. Other launchers are given none.
   virtual bool can_wait() const { return false; }

@@ -20,6 +20,22 @@ constexpr int64_t kMaxHeads = 65535;
 /// on pieces of the batch and the heads that have no more scores than this.
 constexpr int64_t kMaxStoredScores = int64_t{1} << 29;
 
+/// A plan for a new shape takes as long as thousands of small runs. So cuDNN gets only round
+/// lengths, which are few and recur, and at least this many multiply-adds in the scores. Training
+/// repeats its shapes more often than inference does.
+constexpr int64_t kRoundLength = 128;
+constexpr double kMinWorkInTraining = 0x1p31;
+constexpr double kMinWork = 0x1p35;
+
+bool repays_a_plan(const AttentionRun& run) {
+  if (run.length() % kRoundLength != 0 || run.key_count() % kRoundLength != 0) return false;
+  const double work = static_cast<double>(element_count(run.queries().shape)) *
+                      static_cast<double>(run.key_count());
+  if (run.options.keeps_totals) return work >= kMinWorkInTraining;
+  // A long prompt comes in pieces, each of which meets another number of keys.
+  return work >= kMinWork && run.length() == run.key_count();
+}
+
 int64_t largest_divisor(int64_t count, int64_t limit) {
   int64_t divisor = std::min(count, limit);
   while (divisor > 1 && count % divisor != 0) --divisor;
@@ -31,6 +47,7 @@ class Pieces {
  public:
   Pieces(Gpu& gpu, const RoutineRun& routine_run) {
     const AttentionRun run(routine_run);
+    if (!repays_a_plan(run)) return;
     const bool is_backward = routine_run.step.routine == Routine::attention_gradients;
     scale_ = run.scale();
     batch_ = run.batch();
@@ -51,7 +68,7 @@ class Pieces {
     plan_ = cudnn_plan(gpu, problem_);
   }
 
-  /// Null if cuDNN cannot do the run.
+  /// Null if the run is not for cuDNN.
   const CudnnPlan* plan() const { return plan_.get(); }
 
   void launch(CUstream stream, void* workspace) {
@@ -142,8 +159,19 @@ class AttentionLauncher final : public Launcher {
   size_t scratch_bytes(const Arguments& arguments) override {
     const Pieces pieces(gpu_, {step_, arguments});
     if (pieces.plan() != nullptr) return pieces.plan()->workspace_bytes();
-    otherwise_->warm(arguments);
     return otherwise_->scratch_bytes(arguments);
+  }
+
+  void warm(const Arguments& arguments) override {
+    if (!calls_library(arguments)) otherwise_->warm(arguments);
+  }
+
+  bool can_replay() const override { return otherwise_->can_replay(); }
+  bool has_library_runs() const override { return true; }
+
+  bool calls_library(const Arguments& arguments) const override {
+    const RoutineRun run(step_, arguments);
+    return repays_a_plan(AttentionRun(run));
   }
 
   bool launch(const Launch& launch) override {

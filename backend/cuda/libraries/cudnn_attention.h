@@ -10,8 +10,9 @@ namespace mlx_like::cuda {
 /// does: in a half dtype, with no mask, window or sink, and widths that are multiples of 8.
 bool suits_cudnn_attention(const RoutineStep& step);
 
-/// For a step that suits it, of either routine. The first run with new extents or strides makes a
-/// plan, which takes up to a second. If cuDNN is missing or refuses a run, `otherwise` does it.
+/// For a step that suits it, of either routine. cuDNN gets the large runs of round lengths, and the
+/// first with new extents or strides makes a plan, which takes up to a second. `otherwise` does the
+/// rest, and all if cuDNN is missing or refuses.
 std::unique_ptr<Launcher> make_cudnn_attention(const Target& target, const RoutineStep& step,
                                                std::unique_ptr<Launcher> otherwise);
 

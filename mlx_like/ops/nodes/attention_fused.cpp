@@ -11,30 +11,6 @@ namespace {
 using Mask = AttentionOptions::Mask;
 using Method = AttentionOptions::Method;
 
-/// A library makes a plan for each new shape, which takes as long as thousands of small runs. So it
-/// gets only round lengths, which are few and recur, and at least this many multiply-adds in the
-/// scores. Training repeats its shapes more often than inference does.
-constexpr int64_t kRoundLength = 128;
-constexpr double kLibraryWorkInTraining = 0x1p31;
-constexpr double kLibraryWork = 0x1p35;
-
-bool suits_library(const Attention& a, bool is_training) {
-  const int64_t length = a.queries.shape(2);
-  const int64_t key_count = a.keys.shape(2);
-  if (!is_half(a.queries.dtype()) || a.mask || a.sinks || a.window != Attention::kNoWindow ||
-      length % kRoundLength != 0 || key_count % kRoundLength != 0) {
-    return false;
-  }
-  const double work = static_cast<double>(a.queries.size()) * static_cast<double>(key_count);
-  // A long prompt comes in pieces, each of which meets another number of keys.
-  return is_training ? work >= kLibraryWorkInTraining : work >= kLibraryWork && length == key_count;
-}
-
-Method method_for(const Attention& a, bool keeps_totals) {
-  if (a.has_few_queries() && !keeps_totals) return Method::decode;
-  return suits_library(a, keeps_totals) ? Method::library : Method::tiled;
-}
-
 bool fits_kernels(int64_t width, int64_t widest) {
   return width > 0 && width % AttentionOptions::kWidthMultiple == 0 && width <= widest;
 }
@@ -84,9 +60,10 @@ RoutineUse Attention::fused(bool keeps_totals, Stream s) const {
   }
 
   const Dtype dtype = queries.dtype();
+  const bool decodes = has_few_queries() && !keeps_totals;
   AttentionOptions options{.width = static_cast<int16_t>(shape[3]),
                            .value_width = static_cast<int16_t>(values.shape(3)),
-                           .method = method_for(*this, keeps_totals),
+                           .method = decodes ? Method::decode : Method::tiled,
                            .is_causal = is_causal,
                            .has_window = has_window,
                            .has_sinks = sinks.has_value(),

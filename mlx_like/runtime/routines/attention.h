@@ -45,14 +45,11 @@ namespace mlx_like {
 
 /// The options of both routines.
 struct AttentionOptions {
-  /// What suits the extents. A backend may use another method, as it does if it lacks a library.
+  /// What suits the extents. A backend may use another method, or hand some runs to a library.
   enum class Method : uint8_t {
     /// Few queries for each key head, and no totals.
     decode,
     tiled,
-    /// Large enough to be worth a plan for these very extents. The dtype is a half, there is no
-    /// mask, window or sink, and every query sees a key.
-    library,
   };
 
   /// Whether there is a mask, and whether it selects scores or is added to them.

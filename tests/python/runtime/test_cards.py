@@ -154,6 +154,33 @@ def test_a_batch_that_needs_another_size_of_cluster_gets_a_new_graph(run_on, mon
     assert len(re.findall(r"(?m)^graph ", run_on(90, source))) == len(batches) - 3
 
 
+@pytest.mark.parametrize("capability", [86, 90])
+def test_one_plan_serves_the_lengths_that_go_to_cudnn_and_replays_the_others(
+    run_on, monkeypatch, tmp_path, capability
+):
+    monkeypatch.setenv("STAND_IN_SHOWS_GRAPHS", "1")
+    # It has no function, so the runs that are meant for it fall back on our kernels.
+    cudnn = build_library(tmp_path / "libcudnn.so.9", "int unused;", "-Wl,-soname,libcudnn.so.9")
+    source = """
+        def attend(x):
+            for _ in range(4):
+                x = mx.fast.scaled_dot_product_attention(x, x, x, scale=1)
+            return x
+
+        for length in [4100] * 4 + [4096, 4104, 4224, 3968, 4096]:
+            x = mx.zeros((1, 32, length, 64), mx.bfloat16) + 1
+            mx.eval(x)
+            before = mx.counters()["plan_misses"]
+            print("run", flush=True)
+            mx.eval(attend(x))
+            print("misses", mx.counters()["plan_misses"] - before, flush=True)
+    """
+    runs = run_on(capability, source, idle=True, preloaded=[cudnn]).split("run\n")[5:]
+    assert all("misses 0" in run for run in runs)
+    is_ours = capability == 90
+    assert ["graph" in run for run in runs] == [is_ours, True, is_ours, True, is_ours]
+
+
 @pytest.mark.parametrize(
     ("part", "shape", "launches"),
     [

@@ -11,7 +11,7 @@ std::unique_ptr<Launcher> make_attention_launcher(const Target& target, const Ro
   std::unique_ptr<Launcher> tiled = make_tiled_launcher(target, step);
   // Groups of warps are ahead of cuDNN, and need no plan.
   const bool is_ahead = attends_in_groups(target.gpu, step);
-  if (method == Method::tiled || is_ahead || !suits_cudnn_attention(step)) return tiled;
+  if (is_ahead || !suits_cudnn_attention(step)) return tiled;
   return make_cudnn_attention(target, step, std::move(tiled));
 }
 
