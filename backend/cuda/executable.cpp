@@ -4,7 +4,6 @@
 #include <utility>
 #include <variant>
 
-#include "backend/cuda/bundles/bundle.h"
 #include "backend/cuda/jit/batches.h"
 #include "backend/cuda/jit/compilation.h"
 #include "backend/cuda/jit/launchers.h"
@@ -30,15 +29,16 @@ std::unique_ptr<Launcher> launcher_for(const Target& target, std::span<const Ste
 }  // namespace
 
 CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps)
-    : gpu_(target.gpu), units_(find_bundles(steps)), uses_scratch_(units_.size()) {
-  const ContextScope scope(gpu_);
-  launchers_.reserve(units_.size());
-  for (const std::span<const Step> unit : units_) launchers_.push_back(launcher_for(target, unit));
+    : target_(target), bundling_(find_bundles(steps)), uses_scratch_(bundling_.units.size()) {
+  const ContextScope scope(target_.gpu);
+  launchers_.reserve(bundling_.units.size());
+  for (const std::span<const Step> unit : bundling_.units)
+    launchers_.push_back(launcher_for(target, unit));
   for (size_t first = 0, end = 0; first < launchers_.size(); first = end) {
     const bool generated = launchers_[first]->can_replay();
     size_t count = 0;
     while (end < launchers_.size() && launchers_[end]->can_replay() == generated)
-      count += units_[end++].size();
+      count += bundling_.units[end++].size();
     const bool pays = generated && count >= kMinReplayedSteps;
     stretches_.push_back({first, end, pays ? std::make_unique<Replay>(target) : nullptr});
     for (size_t i = first; i < end; ++i) {
@@ -49,7 +49,7 @@ CudaExecutable::CudaExecutable(const Target& target, std::span<const Step> steps
 }
 
 bool CudaExecutable::start_compiling(const Arguments& arguments) {
-  const ContextScope scope(gpu_);
+  const ContextScope scope(target_.gpu);
   if (!warmed_) {
     for (const auto& launcher : launchers_) launcher->warm(arguments);
     warmed_ = true;
@@ -58,7 +58,7 @@ bool CudaExecutable::start_compiling(const Arguments& arguments) {
 }
 
 size_t CudaExecutable::scratch_bytes(const Arguments& arguments) {
-  const ContextScope scope(gpu_);
+  const ContextScope scope(target_.gpu);
   // This comes before any run, and before a product opens cuBLASLt, which compiling can overlap.
   if (!warmed_) start_compiling(arguments);
   size_t most = 0;
@@ -86,23 +86,28 @@ bool CudaExecutable::launch(const Launch& launch, bool may_replay) {
   Launch part = launch;
   // In a stretch that may be batched or replayed, other kernels could start before the first.
   if (launchers_.empty() || !launchers_.front()->can_wait() || stretches_.front().replay) {
-    park(gpu_, launch);
+    park(target_.gpu, launch);
     part.wait = {};
   }
   bool raised = false;
-  const auto calls_library = [&](const Launcher* one) { return one->calls_library(launch.arguments); };
+  const auto calls_library = [&](const Launcher* one) {
+    return one->calls_library(launch.arguments);
+  };
   for (Stretch& stretch : stretches_) {
-    const bool is_replayed = replays && std::ranges::none_of(stretch.library_callers, calls_library);
+    const bool is_replayed =
+        replays && std::ranges::none_of(stretch.library_callers, calls_library);
     part.replay = is_replayed ? stretch.replay.get() : nullptr;
     raised = launch_stretch(stretch, part);
     part.wait = {};
   }
+  for (LoneSequence& sequence : bundling_.lone_sequences)
+    sequence.watch_size(target_, launch.arguments);
   return raised;
 }
 
 void CudaExecutable::begin_replay(Stretch& stretch) {
   for (size_t i = stretch.first + stretch.replayed.size(); i < stretch.end; ++i)
-    stretch.replayed.emplace_back(units_[i], *launchers_[i]);
+    stretch.replayed.emplace_back(bundling_.units[i], *launchers_[i]);
   if (std::exchange(stretch.is_unfinished, true)) {
     for (ReplayedStep& step : stretch.replayed) step.forget_kernels();
   }
@@ -113,7 +118,7 @@ bool CudaExecutable::launch_stretch(Stretch& stretch, Launch launch) {
   const size_t count = stretch.end - stretch.first;
   std::optional<Overlaps>& overlaps = stretch.overlaps;
   if (stretch.replay && !overlaps)
-    overlaps.emplace(std::span(units_).subspan(stretch.first, count), launch.arguments);
+    overlaps.emplace(std::span(bundling_.units).subspan(stretch.first, count), launch.arguments);
   if (launch.replay != nullptr) {
     launch.written = &overlaps.value().written;
     begin_replay(stretch);

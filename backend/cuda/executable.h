@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/cuda/bundles/bundle.h"
 #include "backend/cuda/driver/device.h"
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/jit/replayed_step.h"
@@ -48,9 +49,9 @@ class CudaExecutable final : public Executable {
   void begin_replay(Stretch& stretch);
   bool launch_stretch(Stretch& stretch, Launch launch);
 
-  Gpu& gpu_;
-  /// The steps of each launcher.
-  const std::vector<std::span<const Step>> units_;
+  const Target target_;
+  /// It has a unit for each launcher.
+  Bundling bundling_;
   std::vector<std::unique_ptr<Launcher>> launchers_;
   /// In this run. Steps share the scratch, so these cannot overlap.
   std::vector<bool> uses_scratch_;

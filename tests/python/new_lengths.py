@@ -1,7 +1,6 @@
 """Prompts of many lengths, which runtime/test_cards.py runs under the stand-in driver."""
 
 import contextlib
-import random
 import time
 from pathlib import Path
 
@@ -43,8 +42,8 @@ def is_compiling():
     return False
 
 
-def later_compilations(kind, first_lengths):
-    model = random_llama(None if kind == "dense" else 4, Config(WIDTH, 2048, 3, 16, 4, 64, 256))
+def later_compilations(kind, first_lengths, later_lengths, hidden=2048):
+    model = random_llama(None if kind == "dense" else 4, Config(WIDTH, hidden, 4, 16, 4, 64, 256))
     if kind == "experts":
         for layer in model.layers:
             layer.mlp = Experts()
@@ -59,4 +58,4 @@ def later_compilations(kind, first_lengths):
         return mx.counters()["compilations"]
 
     before = compilations_after(first_lengths)
-    return compilations_after(random.Random(0).sample(range(33, 2048), 50)) - before
+    return compilations_after(later_lengths) - before

@@ -11,8 +11,8 @@
 #include "backend/cuda/jit/kernel_text.h"
 #include "backend/cuda/jit/replay.h"
 #include "backend/cuda/kernels/common/bundle_parameters.h"
-#include "backend/cuda/launch/size_watch.h"
 #include "mlx_like/base/error.h"
+#include "mlx_like/base/hash.h"
 
 namespace mlx_like::cuda {
 namespace {
@@ -20,6 +20,7 @@ namespace {
 constexpr size_t kMinPieces = 2;
 constexpr size_t kMaxPieces = 12;
 
+using Pieces = std::vector<std::unique_ptr<Piece>>;
 using Fits = std::vector<Piece::Fit>;
 
 /// Where a step runs. Those of one round run side by side, but those of one lane in turn.
@@ -63,6 +64,39 @@ Seat seat_of(const Grid& grid, uint32_t first_block) {
           .y_bits = static_cast<uint32_t>(std::countr_zero(grid.threads_y))};
 }
 
+Pieces pieces_of(const Target& target, std::span<const Step> steps) {
+  Pieces pieces;
+  for (const Step& step : steps) pieces.push_back(Piece::of(target, step));
+  return pieces;
+}
+
+Fits fits_of(const Pieces& pieces, const Arguments& arguments) {
+  Fits fits;
+  fits.reserve(pieces.size());
+  for (const auto& piece : pieces) fits.push_back(piece->fit(arguments));
+  return fits;
+}
+
+std::string source_of(const Pieces& pieces, const Fits& fits) {
+  KernelText text{.header = "common/bundle.cuh",
+                  .bounds = "kMaxBlockThreads, 1",
+                  .parameters = "Parameters",
+                  .early = "  run_pieces(order, p.may_rehearse != 0",
+                  .body = {}};
+  std::string members = "  uint64_t may_rehearse;\n";
+  std::string includes;
+  for (size_t i = 0; i < fits.size(); ++i) {
+    includes += concat("#include \"backend/cuda/kernels/", pieces[i]->header(), "\"\n");
+    text.declarations +=
+        concat("struct Piece", i, " {\n", pieces[i]->text(fits[i].variant), "};\n");
+    members += concat("  Seated<Piece", i, "> piece", i, ";\n");
+    text.early += concat(", p.piece", i);
+  }
+  text.declarations += concat("struct Parameters {\n", members, "};\n");
+  text.early += ");\n";
+  return includes + text.source();
+}
+
 class BundleLauncher final : public Launcher {
  public:
   BundleLauncher(const Target& target, std::span<const Step> steps,
@@ -70,9 +104,8 @@ class BundleLauncher final : public Launcher {
       : gpu_(target.gpu),
         multiprocessors_(static_cast<uint32_t>(target.multiprocessors)),
         steps_(steps),
-        singles_(std::move(singles)) {
-    for (const Step& step : steps) pieces_.push_back(Piece::of(target, step));
-  }
+        singles_(std::move(singles)),
+        pieces_(pieces_of(target, steps)) {}
 
   size_t scratch_bytes(const Arguments& arguments) override {
     const Fits fits = fits_for(arguments);
@@ -124,9 +157,7 @@ class BundleLauncher final : public Launcher {
 
   /// A step with no grid runs by itself. Among large steps all do, which spares the compiler.
   Fits fits_for(const Arguments& arguments) const {
-    Fits fits;
-    fits.reserve(pieces_.size());
-    for (const auto& piece : pieces_) fits.push_back(piece->fit(arguments));
+    Fits fits = fits_of(pieces_, arguments);
     const auto small = static_cast<size_t>(std::ranges::count_if(fits, &Piece::Fit::is_small));
     if (small < std::max(kMinPieces, fits.size() - 1)) {
       for (Piece::Fit& fit : fits) fit.grid.reset();
@@ -161,32 +192,12 @@ class BundleLauncher final : public Launcher {
     return true;
   }
 
-  std::string source(const Fits& fits) const {
-    KernelText text{.header = "common/bundle.cuh",
-                    .bounds = "kMaxBlockThreads, 1",
-                    .parameters = "Parameters",
-                    .early = "  run_pieces(order, p.may_rehearse != 0",
-                    .body = {}};
-    std::string members = "  uint64_t may_rehearse;\n";
-    std::string includes;
-    for (size_t i = 0; i < fits.size(); ++i) {
-      includes += concat("#include \"backend/cuda/kernels/", pieces_[i]->header(), "\"\n");
-      text.declarations +=
-          concat("struct Piece", i, " {\n", pieces_[i]->text(fits[i].variant), "};\n");
-      members += concat("  Seated<Piece", i, "> piece", i, ";\n");
-      text.early += concat(", p.piece", i);
-    }
-    text.declarations += concat("struct Parameters {\n", members, "};\n");
-    text.early += ");\n";
-    return includes + text.source();
-  }
-
   Kernel& kernel_for(const Fits& fits) {
     for (const Known& known : known_) {
       if (std::ranges::equal(known.variants, fits, {}, {}, &Piece::Fit::variant))
         return *known.kernel;
     }
-    Known known{{}, Kernel::find(gpu_, source(fits))};
+    Known known{{}, Kernel::find(gpu_, source_of(pieces_, fits))};
     for (const Piece::Fit& fit : fits) known.variants.push_back(fit.variant);
     return *known_.emplace_back(std::move(known)).kernel;
   }
@@ -200,7 +211,7 @@ class BundleLauncher final : public Launcher {
       }
     }
     if (points < kMinSpeculatedPoints || !large_sizes_.sees_first_change(points)) return;
-    const std::string text = source(fits);
+    const std::string text = source_of(pieces_, fits);
     if (!Kernel::should_speculate(gpu_, std::hash<std::string>()(text))) return;
     Kernel::speculate(gpu_, text);
     for (const auto& single : singles_) single->speculate(arguments);
@@ -210,7 +221,7 @@ class BundleLauncher final : public Launcher {
   const uint32_t multiprocessors_;
   const std::span<const Step> steps_;
   const std::vector<std::unique_ptr<Launcher>> singles_;
-  std::vector<std::unique_ptr<Piece>> pieces_;
+  const Pieces pieces_;
   /// From the first launch on.
   std::optional<Conflicts> conflicts_;
   std::vector<Known> known_;
@@ -220,7 +231,24 @@ class BundleLauncher final : public Launcher {
 
 }  // namespace
 
-std::vector<std::span<const Step>> find_bundles(std::span<const Step> steps) {
+void LoneSequence::watch_size(const Target& target, const Arguments& arguments) {
+  int64_t most = 0;
+  for (const Step& step : steps_) {
+    const auto* fused = std::get_if<FusedStep>(&step);
+    if (fused == nullptr) continue;
+    int64_t points = 1;
+    for (const Param extent : fused->extents) points *= arguments[extent];
+    most = std::max(most, points);
+  }
+  if (most < kMinSpeculatedPoints || !sizes_.sees_first_change(most)) return;
+  // The first of its kind only leaves word, and the second writes the source.
+  if (Kernel::should_speculate(target.gpu, kind_) || !Kernel::should_speculate(target.gpu, ~kind_))
+    return;
+  const Pieces pieces = pieces_of(target, steps_);
+  Kernel::speculate(target.gpu, source_of(pieces, fits_of(pieces, arguments)));
+}
+
+Bundling find_bundles(std::span<const Step> steps) {
   // The longest sequences of pieces, and the other steps, which have no kinds.
   struct Sequence {
     std::span<const Step> steps;
@@ -241,16 +269,22 @@ std::vector<std::span<const Step>> find_bundles(std::span<const Step> steps) {
     steps = steps.subspan(length);
   }
 
-  std::vector<std::span<const Step>> units;
+  Bundling bundling;
   for (const Sequence& sequence : sequences) {
     const auto count = counts.find(sequence.kinds);
     if (count != counts.end() && count->second > 1) {
-      units.push_back(sequence.steps);
-    } else {
-      for (const Step& step : sequence.steps) units.emplace_back(&step, 1);
+      bundling.units.push_back(sequence.steps);
+      continue;
     }
+    for (const Step& step : sequence.steps) bundling.units.emplace_back(&step, 1);
+    // At either end of the segment, it is likely to be only a part.
+    if (count == counts.end() || &sequence == &sequences.front() || &sequence == &sequences.back())
+      continue;
+    Hasher hasher;
+    for (const uint64_t kind : sequence.kinds) hasher.add(kind);
+    bundling.lone_sequences.emplace_back(sequence.steps, hasher.value());
   }
-  return units;
+  return bundling;
 }
 
 std::unique_ptr<Launcher> make_bundle_launcher(const Target& target, std::span<const Step> steps,

@@ -1,6 +1,7 @@
 """The CUDA plugin on cards that are not at hand, under the stand-in driver of tests/driver."""
 
 import os
+import random
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -256,17 +257,29 @@ def test_a_custom_kernel_follows_the_files_that_it_includes(run_on, monkeypatch,
     assert compilations(512, 768, 256) == ([large, large + 1024, small], 1)
 
 
+MIXED_PROMPTS = [1500, 100, 700, 1300, 180], random.Random(0).sample(range(33, 2048), 50)
+# These have a segment for each layer, and the shorter ones one for all.
+LONG_PROMPTS_FIRST = (
+    [6000, 4500, 5000, 3300, 4100],
+    random.Random(0).sample([round(65 * 1.094**i) for i in range(50)], 50),
+)
+
+
 @pytest.mark.parametrize("capability", [86, 90])
-@pytest.mark.parametrize("kind", ["dense", "4-bit", "experts"])
+@pytest.mark.parametrize(
+    ("kind", "first", "later", "hidden"),
+    [(kind, *MIXED_PROMPTS, 2048) for kind in ("dense", "4-bit", "experts")]
+    + [(kind, *LONG_PROMPTS_FIRST, 8192) for kind in ("4-bit", "experts")],
+)
 def test_after_five_prompts_no_new_length_waits_for_the_compiler(
-    run_on, monkeypatch, tmp_path, kind, capability
+    run_on, monkeypatch, tmp_path, kind, first, later, hidden, capability
 ):
     monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
     source = f"""
         import sys
         sys.path += {[str(Path(new_lengths.__file__).parents[up]) for up in (0, 2)]}
         from new_lengths import later_compilations
-        print("compiled", later_compilations({kind!r}, [1500, 100, 700, 1300, 180]))
+        print("compiled", later_compilations({kind!r}, {first}, {later}, {hidden}))
     """
     assert run_on(capability, source, idle=True).endswith("compiled 0\n")
 
