@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <new>
 #include <utility>
@@ -14,10 +15,8 @@ namespace {
 constexpr size_t kSizeStep = 32;
 constexpr size_t kSizeCount = 12;
 constexpr size_t kLargeBlockBytes = 256;
-constexpr int kMaxBlocksOfOneSize = 1 << 14;
-/// Only a thread that has so many blocks in use, as one that builds graphs does, takes all the
-/// shared ones at once.
-constexpr int kBlocksOfBuilder = 64;
+/// A thread keeps so many in the order of their last use, which serves a small graph best.
+constexpr int kMaxBlocksOfOneSize = 256;
 
 constexpr size_t kSlabBytes = size_t{8} << 10;
 #ifdef __SANITIZE_ADDRESS__
@@ -37,41 +36,60 @@ std::atomic<size_t> used_slabs = 0;
 /// Free blocks are linked through their first bytes.
 void*& next_of(void* block) { return *static_cast<void**>(block); }
 
-/// The slabs' free blocks that no thread keeps. A list grows by one block and is taken whole, so it
-/// needs no lock.
-struct alignas(64) SharedBlocks {
-  std::atomic<void*> head = nullptr;
-};
-std::array<SharedBlocks, kSizeCount> shared_blocks;
+constexpr size_t kWordBits = 64;
+template <size_t kCount>
+using Bits = std::array<std::atomic<uint64_t>, kCount / kWordBits>;
 
-void share_or_delete(void* block, size_t size) {
-  const auto first = reinterpret_cast<uintptr_t>(slabs.data());
-  if (reinterpret_cast<uintptr_t>(block) - first >= kSlabCount * kSlabBytes) {
-    return ::operator delete(block);
-  }
-  std::atomic<void*>& head = shared_blocks[size].head;
-  void* next = head.load(std::memory_order_relaxed);
-  do {
-    next_of(block) = next;
-  } while (!head.compare_exchange_weak(next, block, std::memory_order_release));
+template <size_t kWords>
+uint64_t set_bit(std::array<std::atomic<uint64_t>, kWords>& bits, size_t place) {
+  return bits[place / kWordBits].fetch_or(uint64_t{1} << place % kWordBits);
 }
 
-/// One shared block, or null. The list is taken whole, and the rest of it put back.
-void* take_one_shared(size_t size) {
-  std::atomic<void*>& head = shared_blocks[size].head;
-  void* block = head.exchange(nullptr, std::memory_order_acquire);
-  if (block == nullptr) return nullptr;
-  void* rest = std::exchange(next_of(block), nullptr);
-  while (rest != nullptr) {
-    void* newer = nullptr;
-    if (head.compare_exchange_strong(newer, rest, std::memory_order_release)) break;
-    newer = head.exchange(nullptr, std::memory_order_acquire);
-    while (newer != nullptr) {
-      void* moved = std::exchange(newer, next_of(newer));
-      next_of(moved) = std::exchange(rest, moved);
+// The slabs' free blocks that no thread keeps. They go out again in the order of their addresses.
+// So the nodes of a large graph lie as they were built, however the last one was destroyed, and
+// passes over it find them in the cache.
+
+/// For each slab, the places where such a block starts, in steps of kSizeStep.
+std::array<Bits<kSlabBytes / kSizeStep>, kSlabCount> shared_blocks;
+/// For each size, the slabs that may have some.
+std::array<Bits<kSlabCount>, kSizeCount> stocked_slabs;
+
+void share_or_delete(void* block, size_t size) {
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(slabs.data());
+  if (offset >= kSlabCount * kSlabBytes) return ::operator delete(block);
+  const size_t slab = offset / kSlabBytes;
+  if (set_bit(shared_blocks[slab], offset % kSlabBytes / kSizeStep) == 0)
+    set_bit(stocked_slabs[size], slab);
+}
+
+/// As a list, which may be empty.
+void* take_shared_of(size_t slab) {
+  void* head = nullptr;
+  void** end = &head;
+  std::byte* first = slabs[slab].bytes;
+  for (std::atomic<uint64_t>& word : shared_blocks[slab]) {
+    for (uint64_t bits = word.load() != 0 ? word.exchange(0) : 0; bits != 0; bits &= bits - 1) {
+      *end = first + std::countr_zero(bits) * kSizeStep;
+      end = &next_of(*end);
+    }
+    first += kWordBits * kSizeStep;
+  }
+  *end = nullptr;
+  return head;
+}
+
+/// Those of the first slab that has any, or null.
+void* take_shared(size_t size) {
+  for (size_t number = 0; number * kWordBits < kSlabCount; ++number) {
+    std::atomic<uint64_t>& word = stocked_slabs[size][number];
+    while (const uint64_t bits = word.load()) {
+      const int place = std::countr_zero(bits);
+      word.fetch_and(~(uint64_t{1} << place));
+      if (void* head = take_shared_of(number * kWordBits + place)) return head;
     }
   }
-  return block;
+  return nullptr;
 }
 
 /// The blocks of a new slab, or null.
@@ -121,9 +139,7 @@ size_t size_class(size_t bytes) { return (bytes - 1) / kSizeStep; }
   static thread_local const Keeper keeper;
   const size_t block_bytes = (size + 1) * kSizeStep;
   if (blocks.max_room > 0) {
-    blocks.head = blocks.room < kBlocksOfBuilder
-                      ? take_one_shared(size)
-                      : shared_blocks[size].head.exchange(nullptr, std::memory_order_acquire);
+    blocks.head = take_shared(size);
     if (blocks.head == nullptr) blocks.head = cut_slab(block_bytes);
   }
   return blocks.head != nullptr ? blocks.pop() : ::operator new(block_bytes);

@@ -55,6 +55,16 @@ TEST_CASE("blocks that a living thread frees for another come back, though it ne
   CHECK(reused > 900);
   CHECK(spoiled + give_numbered(0, second) == 0);
 }
+
+TEST_CASE("the blocks of a large graph go out by their addresses, however they came back") {
+  constexpr size_t kCount = 10'000;
+  std::vector<size_t*> blocks = take_numbered(0, kCount);
+  for (size_t i = 0; i < kCount; ++i) give_block(blocks[i * 7919 % kCount], kBytes);
+  blocks = take_numbered(0, kCount);
+  // The first are those that the thread has kept.
+  CHECK(std::is_sorted(blocks.begin() + kCount / 10, blocks.end()));
+  CHECK(give_numbered(0, blocks) == 0);
+}
 #endif
 
 TEST_CASE("no block has two owners, while threads give back each other's and come and go") {
