@@ -161,7 +161,10 @@ class Optimizer:
                 new[key] = apply(gradient, parameters[key], state[key])
             return new
         if isinstance(gradients, list | tuple):
-            items = [self._applied(g, parameters[i], state[i]) for i, g in enumerate(gradients)]
+            # A comprehension would make cells for its variables in every call of this method.
+            items = []
+            for i, gradient in enumerate(gradients):
+                items.append(self._applied(gradient, parameters[i], state[i]))
             if hasattr(gradients, "_make"):
                 return gradients._make(items)
             return type(gradients)(items)

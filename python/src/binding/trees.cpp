@@ -87,6 +87,17 @@ nb::object map_leaves(nb::handle tree, DictClass dicts,
   if (PyDict_Check(tree.ptr())) {
     const Descent descent;
     const bool is_plain = dicts == DictClass::plain || PyDict_CheckExact(tree.ptr());
+    // A copy of a dict shares its order, unless the class has its own.
+    if (is_plain && Py_TYPE(tree.ptr())->tp_iter == PyDict_Type.tp_iter) {
+      nb::object copy = owned(PyDict_Copy(tree.ptr()));
+      PyObject* key = nullptr;
+      PyObject* value = nullptr;
+      for (Py_ssize_t position = 0; PyDict_Next(copy.ptr(), &position, &key, &value) != 0;) {
+        if (PyDict_SetItem(copy.ptr(), key, map_leaves(value, dicts, replace).ptr()) != 0)
+          throw nb::python_error();
+      }
+      return copy;
+    }
     nb::object mapped = is_plain ? nb::dict() : nb::module_::import_("copy").attr("copy")(tree);
     for (const nb::handle item : owned(PyDict_Items(tree.ptr()))) {
       const nb::handle key = PyTuple_GET_ITEM(item.ptr(), 0);

@@ -1,13 +1,13 @@
 #include "python/src/binding/trees_in_place.h"
 
-#include <unordered_set>
-
+#include "mlx_like/base/address_map.h"
 #include "python/src/binding/array_object.h"
 #include "python/src/binding/trees.h"
 
 namespace mlx_like::python {
 
 TreeUpdate::TreeUpdate(nb::handle tree, std::span<const array> arrays) : remaining_(arrays) {
+  changes_.reserve(arrays.size());
   update(tree, /*can_be_replaced=*/false);
 }
 
@@ -18,6 +18,7 @@ nb::object TreeUpdate::update(nb::handle tree, bool can_be_replaced) {
     remaining_ = remaining_.subspan(1);
     if (can_be_replaced) return wrap(value);
     changes_.push_back({nb::borrow(tree), {}, wrap(value_of(tree))});
+    has_rebound_ = true;
     rebind(tree, value);
     return {};
   }
@@ -57,10 +58,13 @@ nb::object TreeUpdate::update_tuple(nb::handle tuple, bool can_be_replaced) {
 }
 
 void TreeUpdate::undo_outside(nb::handle kept) {
-  std::unordered_set<PyObject*> parts;
-  for_each_part(kept, [&](nb::handle part) { parts.insert(part.ptr()); });
+  AddressMap<bool> parts;
+  for_each_part(kept, [&](nb::handle part) {
+    if (PyDict_Check(part.ptr()) || PyList_Check(part.ptr()) || (has_rebound_ && is_array(part)))
+      parts.add(part.ptr());
+  });
   for (size_t i = changes_.size(); i-- > 0;) {
-    if (!parts.contains(changes_[i].holder.ptr())) restore(changes_[i]);
+    if (parts.find(changes_[i].holder.ptr()) == nullptr) restore(changes_[i]);
   }
 }
 

@@ -31,6 +31,7 @@ class TreeUpdate {
 
   std::span<const array> remaining_;
   std::vector<Change> changes_;
+  bool has_rebound_ = false;
 };
 
 }  // namespace mlx_like::python

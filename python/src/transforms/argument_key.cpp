@@ -8,12 +8,12 @@
 
 namespace mlx_like::python {
 
-CallKey::CallKey(const Call& call, bool is_method, nb::handle held) : held_(held) {
+CallKey::CallKey(const Call& call, bool is_method) : is_checked_(true) {
   if (is_method && call.positional_count > 0) self_ = call.values[0];
   add_call(call);
 }
 
-CallKey::CallKey(nb::handle state, nb::handle held) : held_(held) {
+CallKey::CallKey(nb::handle state) {
   if (!state.is_none()) add(state.ptr(), Place::state);
 }
 
@@ -38,7 +38,7 @@ void CallKey::add(PyObject* tree, Place place) {
     arrays.push_back(value_of(tree).node());
     return;
   }
-  add_address(Py_TYPE(tree));
+  add_type(Py_TYPE(tree));
   if (is_list_or_tuple(tree)) {
     const Descent descent;
     constants.push_back(PySequence_Fast_GET_SIZE(tree));
@@ -50,7 +50,7 @@ void CallKey::add(PyObject* tree, Place place) {
   } else if (place == Place::attribute && PyAnySet_CheckExact(tree)) {
     add_set(tree);
   } else if (!add_constant(tree)) {
-    if (held_ && place == Place::argument && !self_.is(tree)) {
+    if (is_checked_ && place == Place::argument && !self_.is(tree)) {
       fail("compile", "An argument may hold arrays, numbers, strings and None, in lists, tuples ",
            "and dicts, but one holds ", type_name_of(tree), ". Let the function capture it.");
     }
@@ -104,11 +104,15 @@ void CallKey::add_set(PyObject* set) {
   for (const nb::handle item : nb::handle(set)) add(item.ptr(), Place::attribute);
 }
 
-void CallKey::add_address(void* object) {
+void CallKey::add_type(PyTypeObject* type) {
+  if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0)
+    return add_address(reinterpret_cast<PyObject*>(type));
+  constants.push_back(reinterpret_cast<uintptr_t>(type));
+}
+
+void CallKey::add_address(PyObject* object) {
   constants.push_back(reinterpret_cast<uintptr_t>(object));
-  if (held_ && PyList_Append(held_.ptr(), static_cast<PyObject*>(object)) != 0) {
-    throw nb::python_error();
-  }
+  held.push_back(nb::borrow(object));
 }
 
 }  // namespace mlx_like::python

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "mlx_like/transforms/recording/recording_cache.h"
 #include "python/src/transforms/transformed.h"
 
@@ -12,16 +14,18 @@ class CallKey {
   explicit CallKey(const Call& call) { add_call(call); }
 
   /// Throws for an argument that is no array, constant or container, unless it is a method's
-  /// first. `held` receives the objects whose addresses are among the words.
-  CallKey(const Call& call, bool is_method, nb::handle held);
+  /// first.
+  CallKey(const Call& call, bool is_method);
 
   /// The same for a tree of captured state, in which anything may lie.
-  explicit CallKey(nb::handle state, nb::handle held = {});
+  explicit CallKey(nb::handle state);
 
   void append(const CallKey& other);
 
   RecordingCache::Constants constants;
   Inputs arrays;
+  /// The objects whose addresses are among the words, but for types that last forever.
+  std::vector<nb::object> held;
 
  private:
   /// In an object's attributes, and in a dict's keys, anything but a constant counts by identity.
@@ -34,9 +38,10 @@ class CallKey {
   void add_text(PyObject* text);
   void add_dict(PyObject* dict, Place place);
   void add_set(PyObject* set);
-  void add_address(void* object);
+  void add_type(PyTypeObject* type);
+  void add_address(PyObject* object);
 
-  nb::handle held_;
+  bool is_checked_ = false;
   nb::handle self_;
 };
 

@@ -22,6 +22,10 @@ struct Note {
   RecordingCache::Constants state_form;
   /// What the key and the form refer to.
   nb::list held;
+
+  void hold(const CallKey& key) {
+    for (const nb::object& object : key.held) held.append(object);
+  }
 };
 
 class Compiled : public Transformed {
@@ -44,7 +48,7 @@ class Compiled : public Transformed {
         return deliver(note, compiled->replay(std::move(key.arrays)));
       }
     }
-    return record(call);
+    return record(call, state);
   }
 
   int traverse(visitproc visit, void* arg) const override {
@@ -66,21 +70,25 @@ class Compiled : public Transformed {
     return std::ranges::equal(outputs.constants, note.state_form);
   }
 
-  nb::object record(const Call& call) {
+  nb::object record(const Call& call, const CallKey& key_of_state) {
     const auto note = std::make_shared<Note>();
-    CallKey key(call, is_method(), note->held);
+    CallKey key(call, is_method());
     const size_t argument_count = key.arrays.size();
-    key.append(CallKey(inputs_, note->held));
+    key.append(key_of_state);
+    note->hold(key);
+    note->hold(key_of_state);
     const Function recorded = [&](std::span<const array> placeholders) {
       const nb::object arguments = refilled(call.tree(), placeholders.first(argument_count));
       TreeUpdate state(inputs_, placeholders.subspan(argument_count));
       try {
         const nb::object result = call_with_tree(function, arguments);
         note->skeleton = skeleton_of(result);
-        CallKey left(outputs_, note->held);
+        CallKey left(outputs_);
+        note->hold(left);
         note->state_count = left.arrays.size();
         note->state_form = std::move(left.constants);
-        Arrays outputs = arrays_in(nb::make_tuple(result, outputs_));
+        Arrays outputs = arrays_in(result);
+        for (NodeRef& node : left.arrays) outputs.emplace_back(std::move(node));
         state.undo_outside(outputs_);
         return outputs;
       } catch (const std::exception&) {

@@ -9,7 +9,7 @@ LentTrees::LentTrees(nb::handle originals, nb::handle copies) { add(originals, c
 
 void LentTrees::add(nb::handle original, nb::handle copy) {
   const auto remember = [&](nb::object earlier) {
-    position_of_copy_.emplace(copy.ptr(), parts_.size());
+    position_of_copy_.add(copy.ptr(), parts_.size());
     parts_.push_back({nb::borrow(original), nb::borrow(copy), std::move(earlier)});
   };
   if (is_array(copy)) return remember(wrap(value_of(copy)));
@@ -48,7 +48,18 @@ void LentTrees::write_back_list(const Part& part) const {
   }
 }
 
+bool LentTrees::is_dict_untouched(const Part& part) const {
+  if (PyDict_GET_SIZE(part.copy.ptr()) != PyDict_GET_SIZE(part.earlier.ptr())) return false;
+  PyObject *key = nullptr, *item = nullptr, *earlier_key = nullptr, *earlier = nullptr;
+  for (Py_ssize_t now = 0, then = 0; PyDict_Next(part.copy.ptr(), &now, &key, &item) != 0;) {
+    PyDict_Next(part.earlier.ptr(), &then, &earlier_key, &earlier);
+    if (key != earlier_key || !is_untouched(item, earlier)) return false;
+  }
+  return true;
+}
+
 void LentTrees::write_back_dict(const Part& part) const {
+  if (is_dict_untouched(part)) return;
   const auto items = nb::steal<nb::dict>(owned(PyDict_Copy(part.copy.ptr())).release());
   const auto earlier = nb::borrow<nb::dict>(part.earlier);
   for (const auto [key, item] : earlier) {
@@ -64,9 +75,9 @@ void LentTrees::write_back_dict(const Part& part) const {
 }
 
 nb::handle LentTrees::original_of(nb::handle item) const {
-  const auto found = position_of_copy_.find(item.ptr());
-  if (found == position_of_copy_.end()) return item;
-  const Part& part = parts_[found->second];
+  const size_t* position = position_of_copy_.find(item.ptr());
+  if (position == nullptr) return item;
+  const Part& part = parts_[*position];
   const bool was_rebound =
       is_array(item) && value_of(item).node().get() != value_of(part.earlier).node().get();
   return was_rebound ? item : nb::handle(part.original);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
+#include "mlx_like/base/address_map.h"
 #include "python/src/binding/argument.h"
 
 namespace mlx_like::python {
@@ -27,13 +27,14 @@ class LentTrees {
 
   void add(nb::handle original, nb::handle copy);
   void write_back_list(const Part& part) const;
+  bool is_dict_untouched(const Part& part) const;
   void write_back_dict(const Part& part) const;
   /// The caller's own object, if this one still stands for it.
   nb::handle original_of(nb::handle item) const;
   bool is_untouched(nb::handle item, nb::handle earlier) const;
 
   std::vector<Part> parts_;
-  std::unordered_map<PyObject*, size_t> position_of_copy_;
+  AddressMap<size_t> position_of_copy_;
 };
 
 }  // namespace mlx_like::python
