@@ -49,6 +49,7 @@ class Assembler {
 
   Plan assemble(Loops loops) {
     make_steps(loops);
+    find_repeated_checks(draft_);
     host_calls_ = host_calls_of_commits(draft_, walk_);
     const bool reads_commits = reads_committed_values(draft_, steps_);
     std::vector<int64_t> bytes = allocated_bytes();
@@ -111,8 +112,7 @@ class Assembler {
       split_into_row_chunks(graph, draft_);
       fold_epilogues(graph);
     }
-    // A chunk's node has the shape of the whole, so its items cannot be compared.
-    if (loops == Loops::stamped && !walk_.is_debugged() && draft_.chunked_products.empty()) {
+    if (loops == Loops::stamped && !walk_.is_debugged()) {
       auto steps = plan_loops_once(graph.items, draft_, [this](Draft& d) { return finish(d); });
       plan_.is_stamped = steps.has_value();
       if (steps) return void(steps_ = std::move(*steps));
@@ -129,7 +129,7 @@ class Assembler {
       join_outputs_in_place(draft);
     }
     std::vector<PlacedStep> steps = emit(draft);
-    settle_checks(draft, steps);
+    drop_unwritten_checks(draft, steps);
     // A product step could join work from the two sides of a commit.
     if (!walk_.is_debugged() && !reads_committed_values(draft, steps)) fuse_products(draft, steps);
     return steps;

@@ -70,11 +70,14 @@ HostCalls host_calls_of_commits(const Draft& draft, const Walk& walk) {
   return calls;
 }
 
-void settle_checks(Draft& draft, const std::vector<PlacedStep>& steps) {
+void drop_unwritten_checks(Draft& draft, const std::vector<PlacedStep>& steps) {
   if (draft.checks.empty()) return;
   const Touches touches(draft, steps);
   std::erase_if(draft.checks,
                 [&](const PlannedCheck& check) { return !touches.writer[check.word]; });
+}
+
+void find_repeated_checks(Draft& draft) {
   if (draft.commits.empty()) return;
   std::unordered_map<uint32_t, SmallVector<uint32_t>> firsts;
   for (uint32_t number = 0; number < draft.checks.size(); ++number) {

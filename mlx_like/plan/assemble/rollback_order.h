@@ -9,9 +9,12 @@
 
 namespace mlx_like::plan {
 
-/// Drops the checks that no step makes. If there are commits, it marks those that repeat an earlier
-/// check, as the scatter of an embedding's gradient does. A rollback need not wait for them.
-void settle_checks(Draft& draft, const std::vector<PlacedStep>& steps);
+/// Drops the checks that no step makes.
+void drop_unwritten_checks(Draft& draft, const std::vector<PlacedStep>& steps);
+
+/// If there are commits, marks the checks that repeat an earlier one, as the scatter of an
+/// embedding's gradient does. A rollback need not wait for them.
+void find_repeated_checks(Draft& draft);
 
 /// Whether any step reads a value that may be rolled back.
 bool reads_committed_values(const Draft& draft, const std::vector<PlacedStep>& steps);

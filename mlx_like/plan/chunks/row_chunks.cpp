@@ -78,6 +78,7 @@ class Rewriter {
     Item item = *member_;
     item.node = node;
     item.flags = 0;
+    item.is_of_chunk = true;
     item.inputs = std::move(inputs);
     item.parameters = std::move(parameters);
     return append(std::move(item));

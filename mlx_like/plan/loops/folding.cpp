@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "mlx_like/graph/ties.h"
+
 namespace mlx_like::plan {
 namespace {
 
@@ -47,7 +49,11 @@ bool is_stack(const std::vector<Item>& items, const Item& item) {
                              [&](ItemId input) { return items[input].node->shape[axis] == 1; });
 }
 
-/// The places of a stack's inputs from the loop, if it takes every iteration at even distances.
+bool is_commit(const Item& item) {
+  return !item.is(Walk::kLeaf) && item.node->primitive == &primitives::commit;
+}
+
+/// The places of an item's inputs from the loop, if it takes every iteration at even distances.
 std::optional<std::vector<Progression>> stacked_from(const Item& stack, const Loop& loop,
                                                      const Places& places) {
   const auto& inputs = stack.inputs;
@@ -130,9 +136,11 @@ class Folder {
     for (ItemId id = 0; id < items_.size(); ++id) {
       if (is_left_out_[id]) continue;
       graph_.numbers[id] = static_cast<ItemId>(graph_.items.size());
+      graph_.originals.push_back(id);
       Item& item = graph_.items.emplace_back(items_[id]);
       item.uses = 0;
       if (item.node->primitive->kind == Primitive::Kind::concatenate) shorten(id, item);
+      if (is_commit(item)) shorten_commit(id, item);
       for (ItemId& argument : item.arguments) argument = graph_.numbers[stand_ins_[argument]];
       for (ItemId& input : item.inputs) {
         input = graph_.numbers[stand_ins_[input]];
@@ -143,6 +151,13 @@ class Folder {
   }
 
  private:
+  void shorten_commit(ItemId id, Item& commit) {
+    graph_.commits.push_back(graph_.numbers[id]);
+    for (const ItemId input : std::exchange(commit.inputs, {})) {
+      if (!is_left_out_[input]) commit.inputs.push_back(input);
+    }
+  }
+
   void shorten(ItemId id, Item& stack) {
     // An iteration's own concatenation reads only its neighbours, for which others stand in.
     const auto is_lost = [id](const Places& places, ItemId input) {
@@ -203,9 +218,10 @@ bool can_fold(const std::vector<Item>& items, const Loop& loop, const Symbols& s
   for (ItemId id = 0; id < items.size(); ++id) {
     const Item& item = items[id];
     if (places.iteration_of(id) != Places::kOutside) {
-      if (!is_regular(items, symbols, places, id)) return false;
+      if (is_commit(item) || !is_regular(items, symbols, places, id)) return false;
     } else if (std::ranges::any_of(item.inputs, is_left_out)) {
-      if (!is_stack(items, item) || !stacked_from(item, loop, places)) return false;
+      if (!(is_stack(items, item) || is_commit(item)) || !stacked_from(item, loop, places))
+        return false;
     }
   }
   return true;

@@ -31,13 +31,18 @@ struct FoldedGraph {
   std::vector<Item> items;
   /// For each item of the whole graph that stays, its number here.
   std::vector<ItemId> numbers;
+  /// For each item here, its number there.
+  std::vector<ItemId> originals;
   std::vector<FoldedLoop> loops;
   /// The concatenations that have lost inputs.
   std::vector<ItemId> stacks;
+  /// None lies in a loop.
+  std::vector<ItemId> commits;
 };
 
 /// Whether every iteration reads as the one before it does, from itself, from its neighbours or
-/// from outside the loop, and nothing but a stack of all iterations reads those in the middle.
+/// from outside the loop, and nothing but a stack or a commit of all iterations reads those in the
+/// middle.
 bool can_fold(const std::vector<Item>& items, const Loop& loop, const Symbols& symbols);
 
 /// The loops must allow it. A stack that loses inputs gets parameters: each input's place, and then

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <optional>
 
 namespace mlx_like::plan {
 namespace {
@@ -15,17 +16,21 @@ class Joiner {
       : items_(items),
         repetitions_(find_repetitions(items)),
         links_(repetitions_.size()),
-        is_joined_(repetitions_.size()) {}
+        parts_(repetitions_.size()) {}
 
   std::vector<LoopGuess> run() {
-    for (size_t number = 0; number < repetitions_.size(); ++number) link_to_inputs(number);
+    for (size_t number = 0; number < repetitions_.size(); ++number) {
+      link_to_inputs(number);
+      starts_.push_back(starts_of(repetitions_[number]));
+    }
     std::vector<size_t> order(repetitions_.size());
     std::iota(order.begin(), order.end(), size_t{0});
-    std::ranges::stable_sort(order, std::greater(),
-                             [this](size_t number) { return repetitions_[number].period; });
+    std::ranges::stable_sort(order, std::greater(), [this](size_t number) {
+      return std::pair(starts_[number].hands_on, repetitions_[number].period);
+    });
     std::vector<LoopGuess> guesses;
     for (const size_t number : order) {
-      if (!is_joined_[number]) guesses.push_back(join_to(number));
+      if (!parts_[number]) guesses.push_back(join_to(number));
     }
     return guesses;
   }
@@ -37,6 +42,12 @@ class Joiner {
     size_t other;
     int64_t other_item;
     bool is_reversed;
+  };
+
+  /// The items of a repetition's first period before which the fewest of its own values are alive.
+  struct Starts {
+    std::vector<int64_t> items;
+    bool hands_on;
   };
 
   static int64_t middle_of(const Repetition& r) {
@@ -59,8 +70,7 @@ class Joiner {
     }
   }
 
-  /// It starts at the first item before which as few of its own values are alive as anywhere.
-  LoopGuess::Member member_of(const Repetition& r) const {
+  Starts starts_of(const Repetition& r) const {
     std::vector<int64_t> lives(r.period);
     for (int64_t id = middle_of(r); id < middle_of(r) + r.period; ++id) {
       for (const int64_t input : items_[id].inputs) {
@@ -76,35 +86,60 @@ class Joiner {
     }
     std::partial_sum(alive.begin(), alive.end(), alive.begin());
     for (int64_t place = 0; place < r.period; ++place) alive[place] += alive[place + r.period];
-    const auto fewest = std::min_element(alive.begin(), alive.begin() + r.period);
-    return {r, {r.begin + (fewest - alive.begin()), r.period}, *fewest > 0};
+    const int64_t fewest = *std::min_element(alive.begin(), alive.begin() + r.period);
+    Starts starts{{}, fewest > 0};
+    for (int64_t place = 0; place < r.period; ++place) {
+      if (alive[place] == fewest) starts.items.push_back(r.begin + place);
+    }
+    return starts;
   }
 
   LoopGuess join_to(size_t root) {
-    LoopGuess guess{{member_of(repetitions_[root])}};
+    parts_[root] = {starts_[root].items[0], repetitions_[root].period};
     std::vector<size_t> numbers{root};
-    is_joined_[root] = true;
+    LoopGuess guess;
     for (size_t next = 0; next < numbers.size(); ++next) {
-      const Loop::Part own = guess.members[next].part;
-      for (const Link& link : links_[numbers[next]]) {
-        if (is_joined_[link.other]) continue;
-        is_joined_[link.other] = true;
+      const size_t number = numbers[next];
+      const Loop::Part own = parts_[number].value();
+      guess.members.push_back({repetitions_[number], own, starts_[number].hands_on});
+      for (const Link& link : links_[number]) {
+        if (parts_[link.other]) continue;
+        parts_[link.other] = part_beside(own, link);
         numbers.push_back(link.other);
-        Loop::Part& part = guess.members.emplace_back(member_of(repetitions_[link.other])).part;
-        const int64_t step = link.is_reversed ? -part.length() : part.length();
-        part.first += floor_div(link.other_item - part.first, part.length()) * part.length() -
-                      floor_div(link.own_item - own.first, own.length()) * step;
-        part.stride = own.stride < 0 ? -step : step;
       }
     }
     return guess;
   }
 
+  /// The link's other repetition, with its item in the same iteration as its own. It starts where
+  /// that holds for the most links: a layer's weights, and their updates, may start anywhere.
+  Loop::Part part_beside(const Loop::Part& own, const Link& link) const {
+    const int64_t period = repetitions_[link.other].period;
+    const int64_t stride = link.is_reversed == (own.stride < 0) ? period : -period;
+    // Those that belong in iteration 0.
+    std::vector<int64_t> wanted;
+    for (const Link& back : links_[link.other]) {
+      if (const std::optional<Loop::Part>& part = parts_[back.other])
+        wanted.push_back(back.own_item - part->iteration_of(back.other_item) * stride);
+    }
+    std::ranges::sort(wanted);
+    const int64_t needed = link.other_item - own.iteration_of(link.own_item) * stride;
+    const auto first_for = [&](int64_t start) {
+      return start + floor_div(needed - start, period) * period;
+    };
+    const int64_t best = std::ranges::max(starts_[link.other].items, {}, [&](int64_t start) {
+      return std::ranges::lower_bound(wanted, first_for(start) + period) -
+             std::ranges::lower_bound(wanted, first_for(start));
+    });
+    return {first_for(best), stride};
+  }
+
   const std::vector<Item>& items_;
   const std::vector<Repetition> repetitions_;
-  /// These two are by repetition.
+  /// These three are by repetition. It has a part once it has joined a loop.
   std::vector<std::vector<Link>> links_;
-  std::vector<bool> is_joined_;
+  std::vector<Starts> starts_;
+  std::vector<std::optional<Loop::Part>> parts_;
 };
 
 }  // namespace
@@ -113,6 +148,18 @@ int64_t Loop::length() const {
   int64_t sum = 0;
   for (const Part& part : parts) sum += part.length();
   return sum;
+}
+
+int64_t Loop::Part::iteration_of(int64_t id) const {
+  const int64_t periods = floor_div(id - first, length());
+  return stride < 0 ? -periods : periods;
+}
+
+const Loop::Part* Loop::part_of(ItemId id) const {
+  const auto found = std::ranges::find_if(parts, [&](const Part& part) {
+    return part.iteration_of(id) >= 0 && part.iteration_of(id) < iterations;
+  });
+  return found == parts.end() ? nullptr : &*found;
 }
 
 Loop LoopGuess::cut(const Cut& how) const {

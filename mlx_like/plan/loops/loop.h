@@ -20,6 +20,8 @@ struct Loop {
     ItemId item(int64_t iteration, int64_t place) const {
       return static_cast<ItemId>(first + iteration * stride + place);
     }
+    /// It is out of the loop's range for an item of no iteration.
+    int64_t iteration_of(int64_t id) const;
   };
 
   std::vector<Part> parts;
@@ -27,6 +29,8 @@ struct Loop {
 
   /// The items of one iteration.
   int64_t length() const;
+  /// Null for an item outside the loop.
+  const Part* part_of(ItemId id) const;
 };
 
 /// Repetitions that read each other step by step, and so can be cut into the iterations of a loop.

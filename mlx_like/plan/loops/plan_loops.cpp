@@ -4,7 +4,6 @@
 #include <array>
 #include <deque>
 
-#include "mlx_like/graph/ties.h"
 #include "mlx_like/plan/loops/stamp.h"
 #include "mlx_like/plan/lower/lowering.h"
 
@@ -17,13 +16,6 @@ constexpr int64_t kMinItems = 128;
 /// a running value only every second or third time.
 constexpr std::array<LoopGuess::Cut, 5> kCuts{
     {{true, 0, 1}, {false, 1, 1}, {true, 1, 1}, {false, 1, 2}, {false, 2, 6}}};
-
-/// A commit ties the whole update together, and its rollbacks refer to the draft's own steps.
-bool has_commits(const std::vector<Item>& items) {
-  return std::ranges::any_of(items, [](const Item& item) {
-    return !item.is(Walk::kLeaf) && item.node->primitive == &primitives::tentative;
-  });
-}
 
 class LoopPlanner {
  public:
@@ -85,6 +77,9 @@ class LoopPlanner {
     note({});
     lower(graph.items, draft, debug::Mode::off, note);
     plan.steps = finish_(draft);
+    for (PlannedCheck& check : draft.checks) {
+      if (check.indices) check.indices = graph.originals[*check.indices];
+    }
 
     std::deque<Stamp> stamps;
     bool all_fit = true;
@@ -100,6 +95,7 @@ class LoopPlanner {
       return {};
     }
     std::ranges::stable_sort(draft.checks, {}, &PlannedCheck::position);
+    order_rollbacks(draft);
     return write_steps(plan, stamps);
   }
 
@@ -149,7 +145,7 @@ class LoopPlanner {
 
 std::optional<std::vector<PlacedStep>> plan_loops_once(const std::vector<Item>& items, Draft& draft,
                                                        const FinishSteps& finish) {
-  if (std::ssize(items) < kMinItems || has_commits(items)) return {};
+  if (std::ssize(items) < kMinItems) return {};
   return LoopPlanner(items, finish).run(draft);
 }
 

@@ -21,6 +21,7 @@ class Relocation {
   Relocation(Draft& draft, const FoldedLoop& folded);
 
   /// Declares one buffer of each round to be the same one, which the given item of the part makes.
+  /// Only a leaf and a status word need to name one.
   void add_buffers(const std::array<BufferId, kRounds>& ids, const Loop::Part& part, int64_t place);
 
   Rounds rounds_of_symbol(Sym symbol) const { return symbols_[symbol].rounds; }

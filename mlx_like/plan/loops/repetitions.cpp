@@ -9,6 +9,11 @@
 namespace mlx_like::plan {
 namespace {
 
+bool is_unique(const Item& item) {
+  return item.is_of_chunk ||
+         (!item.is(Walk::kLeaf) && item.node->primitive->kind == Primitive::Kind::action);
+}
+
 bool are_alike(const Item& a, const Item& b) {
   const Node& x = *a.node;
   const Node& y = *b.node;
@@ -16,8 +21,7 @@ bool are_alike(const Item& a, const Item& b) {
     return false;
   return a.is(Walk::kLeaf) ||
          (x.primitive == y.primitive && x.stream == y.stream && x.attributes == y.attributes &&
-          a.inputs.size() == b.inputs.size() && a.parameters.size() == b.parameters.size() &&
-          x.primitive->kind != Primitive::Kind::action);
+          a.inputs.size() == b.inputs.size() && a.parameters.size() == b.parameters.size());
 }
 
 uint64_t hash_of(const Item& item) {
@@ -27,8 +31,7 @@ uint64_t hash_of(const Item& item) {
   Hasher hasher;
   if (!item.is(Walk::kLeaf)) {
     for (const int64_t attribute : node.attributes) numbers = 31 * numbers + attribute;
-    const bool is_action = node.primitive->kind == Primitive::Kind::action;
-    hasher.add(reinterpret_cast<uintptr_t>(node.primitive) + (is_action ? item.origin : 0));
+    hasher.add(reinterpret_cast<uintptr_t>(node.primitive));
   }
   hasher.add(numbers);
   return hasher.value();
@@ -41,8 +44,10 @@ std::vector<ItemId> kinds_of(const std::vector<Item>& items) {
   std::vector<ItemId> kinds(items.size());
   for (ItemId id = 0; id < items.size(); ++id) {
     if (id + kLookahead < items.size()) prefetch(*items[id + kLookahead].node);
-    kinds[id] = firsts.find_or_add(
-        hash_of(items[id]), id, [&](ItemId first) { return are_alike(items[first], items[id]); });
+    kinds[id] =
+        is_unique(items[id]) ? id : firsts.find_or_add(hash_of(items[id]), id, [&](ItemId first) {
+          return are_alike(items[first], items[id]);
+        });
   }
   return kinds;
 }

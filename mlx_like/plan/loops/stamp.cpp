@@ -1,6 +1,7 @@
 #include "mlx_like/plan/loops/stamp.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "mlx_like/plan/loops/step_fields.h"
 #include "mlx_like/plan/lower/index_checks.h"
@@ -73,10 +74,11 @@ Stamp::Stamp(FoldedPlan& plan, const FoldedLoop& folded)
 
 bool Stamp::fits() {
   using std::ranges::all_of;
+  add_buffers_of_passes();
   return all_of(families_, [this](const Family& family) { return add_buffers(family); }) &&
          all_of(families_, [this](const Family& family) { return hands_on_the_same(family); }) &&
          fuses_nothing_across() && stores_within_each_round() && are_stacks_regular() &&
-         hides_the_middle() && are_records_regular() && find_patterns();
+         hides_the_middle() && are_records_regular() && commits_.fits() && find_patterns();
 }
 
 bool Stamp::add_buffers(const Family& family) {
@@ -95,6 +97,25 @@ bool Stamp::add_buffers(const Family& family) {
     relocation_.add_buffers(ids, family.part, family.place);
   }
   return true;
+}
+
+// No item has made them, so their sizes must tell their rounds. A wrong match leaves no pattern.
+void Stamp::add_buffers_of_passes() {
+  const auto first = static_cast<BufferId>(plan_.lowered.back().buffers);
+  const auto free_one = [&](const auto& is_wanted) -> std::optional<BufferId> {
+    for (BufferId id = first; id < draft_.buffers.size(); ++id) {
+      if (relocation_.rounds_of_buffer(id) == 0 && is_wanted(draft_.buffers[id].bytes)) return id;
+    }
+    return {};
+  };
+  for (BufferId id = first; id < draft_.buffers.size(); ++id) {
+    const Sym bytes = draft_.buffers[id].bytes;
+    if (relocation_.rounds_of_symbol(bytes) != kMiddleRound) continue;
+    const auto earlier =
+        free_one([&](Sym other) { return relocation_.next_symbol(other) == bytes; });
+    const auto later = free_one([&](Sym other) { return relocation_.next_symbol(bytes) == other; });
+    if (earlier && later) relocation_.add_buffers({*earlier, id, *later}, {}, 0);
+  }
 }
 
 bool Stamp::advance(Syms& symbols) const {
@@ -264,8 +285,19 @@ bool Stamp::are_records_regular() {
   }
   return std::ranges::all_of(draft_.checks, [this](const PlannedCheck& check) {
     return can_move(relocation_.rounds_of_buffer(check.word),
-                    relocation_.rounds_of_symbol(check.extent));
+                    relocation_.rounds_of_symbol(check.extent)) &&
+           has_own_indices(check);
   });
+}
+
+/// Whether its indices are those of its own round, or of no iteration that others stand for.
+bool Stamp::has_own_indices(const PlannedCheck& check) const {
+  if (draft_.commits.empty() || !check.indices) return true;
+  const Loop::Part* part = folded_.loop.part_of(*check.indices);
+  if (part == nullptr) return true;
+  const Rounds own = relocation_.rounds_of_buffer(check.word);
+  const int64_t iteration = part->iteration_of(*check.indices);
+  return own == 0 ? iteration != 1 : iteration == folded_.iteration_of(std::countr_zero(own));
 }
 
 bool Stamp::precedes(const PlacedStep& earlier, const PlacedStep& later) const {
@@ -317,6 +349,7 @@ bool Stamp::unfold(const std::vector<Item>& items) {
     if (before(middle).results != after(middle).results) unfold_results(family, items);
   }
   unfold_checks(items);
+  commits_.unfold(items);
   for (size_t i = 0; i < kept_count_; ++i) {
     const BufferId id = draft_.kept[i];
     if (!has_middle(relocation_.rounds_of_buffer(id))) continue;
@@ -357,6 +390,7 @@ void Stamp::unfold_checks(const std::vector<Item>& items) {
     if (const auto shift =
             relocation_.shift_home(round, relocation_.rounds_of_symbol(model.extent)))
       draft_.checks[i].extent = relocation_.symbol(model.extent, *shift);
+    const Loop::Part* of_indices = model.indices ? folded_.loop.part_of(*model.indices) : nullptr;
     for (int64_t shift = 1; own == kMiddleRound && shift <= left_out; ++shift) {
       const Item& item = items[relocation_.maker(model.word, shift)];
       PlannedCheck& check = draft_.checks.emplace_back(model);
@@ -364,6 +398,7 @@ void Stamp::unfold_checks(const std::vector<Item>& items) {
       check.position = item.position;
       check.word = relocation_.buffer(model.word, shift);
       check.extent = relocation_.symbol(model.extent, shift);
+      if (of_indices != nullptr) check.indices = *model.indices + shift * of_indices->stride;
     }
   }
 }

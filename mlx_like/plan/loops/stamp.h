@@ -3,31 +3,11 @@
 #include <optional>
 #include <vector>
 
+#include "mlx_like/plan/loops/commit_stamp.h"
+#include "mlx_like/plan/loops/folded_plan.h"
 #include "mlx_like/plan/loops/relocation.h"
-#include "mlx_like/plan/lower/values.h"
-#include "mlx_like/plan/passes/emit.h"
 
 namespace mlx_like::plan {
-
-/// An item's value when it was defined, and how far the draft had grown by then.
-struct LoweredItem {
-  Value value;
-  size_t buffers = 0;
-  size_t steps = 0;
-  size_t joined_readers = 0;
-  size_t results = 0;
-  int in_place_updates = 0;
-  Sym copied_bytes = 0;
-};
-
-/// A folded graph, and what the planner has made of it.
-struct FoldedPlan {
-  const FoldedGraph& graph;
-  Draft& draft;
-  /// The first is the draft before any item.
-  std::vector<LoweredItem> lowered;
-  std::vector<PlacedStep> steps;
-};
 
 /// Writes out the iterations of one loop that a folded plan lacks, as copies of the middle round.
 class Stamp {
@@ -42,6 +22,8 @@ class Stamp {
   };
 
   Stamp(FoldedPlan& plan, const FoldedLoop& folded);
+  Stamp(const Stamp&) = delete;
+  Stamp& operator=(const Stamp&) = delete;
 
   /// Whether the planner was in a steady state: the middle round hands on what it was handed, and
   /// every step that refers to it lies in a pattern. Only then may the other methods be called.
@@ -65,10 +47,11 @@ class Stamp {
     int model() const { return part.stride > 0 ? 1 : 0; }
   };
 
-  const LoweredItem& before(ItemId id) const { return plan_.lowered[id]; }
-  const LoweredItem& after(ItemId id) const { return plan_.lowered[id + 1]; }
+  const LoweredItem& before(ItemId id) const { return plan_.before(id); }
+  const LoweredItem& after(ItemId id) const { return plan_.after(id); }
 
   bool add_buffers(const Family& family);
+  void add_buffers_of_passes();
   bool hands_on_the_same(const Family& family);
   bool stores_within_each_round();
   bool fuses_nothing_across() const;
@@ -76,6 +59,7 @@ class Stamp {
   bool are_stacks_regular() const;
   bool hides_the_middle();
   bool are_records_regular();
+  bool has_own_indices(const PlannedCheck& check) const;
   bool find_patterns();
   bool precedes(const PlacedStep& earlier, const PlacedStep& later) const;
   bool advance(Layout& layout) const;
@@ -89,6 +73,7 @@ class Stamp {
   Draft& draft_;
   const FoldedLoop& folded_;
   Relocation relocation_;
+  CommitStamp commits_{plan_, folded_, relocation_};
   std::vector<Family> families_;
   std::vector<Pattern> patterns_;
   /// The sizes of the draft's lists before any loop was unfolded.

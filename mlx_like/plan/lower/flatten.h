@@ -26,6 +26,8 @@ struct Item {
   SmallVector<ItemId, 3> arguments = {};
   /// In the ancestry.
   uint32_t position = 0;
+  /// It works on a chunk of rows (plan/chunks), so its node's extents are not its own.
+  bool is_of_chunk = false;
 
   bool is(Walk::Flag flag) const { return (flags & flag) != 0; }
 };

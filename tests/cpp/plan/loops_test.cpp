@@ -4,9 +4,11 @@
 #include <map>
 #include <random>
 
+#include "mlx_like/base/integers.h"
 #include "mlx_like/plan/assemble/plan.h"
 #include "mlx_like/plan/loops/step_fields.h"
 #include "mlx_like/runtime/host/locks.h"
+#include "mlx_like/transforms/commit.h"
 #include "tests/cpp/support/helpers.h"
 
 using namespace mlx_like;
@@ -36,6 +38,20 @@ struct Listing {
     plan::visit_fields(segment.uses, *this);
     plan::visit_fields(segment.temporary_bytes, *this);
     for (const Plan::Binding& binding : stage.bindings) word(binding.slot * 2 + binding.is_last);
+    for (const Plan::Rollbacks& group : stage.rollbacks) {
+      word(group.commit);
+      word(group.worker->index);
+      for (const plan::Rollback& value : group.values) {
+        words.insert(words.end(), {value.position, value.target, value.earlier, value.is_scalar});
+        symbol(value.earlier_offset);
+      }
+    }
+  }
+
+  void add(const plan::StatusFlow& flow) {
+    for (const auto& one : flow.instructions)
+      words.insert(words.end(), {static_cast<int64_t>(one.code), one.a, one.b});
+    words.insert(words.end(), flow.of_entry.begin(), flow.of_entry.end());
   }
 
   void add(const Plan& plan) {
@@ -60,7 +76,10 @@ struct Listing {
       word(check.node);
       word(check.word);
       symbol(check.extent);
+      word(check.repeats.value_or(-1));
     }
+    add(plan.check_flow);
+    add(plan.notice_flow);
     word(plan.in_place_updates);
     symbol(plan.copied_bytes);
   }
@@ -104,6 +123,12 @@ class RandomLoop {
   RandomLoop(unsigned structure, unsigned numbers, bool is_uneven = false)
       : numbers_(numbers), is_uneven_(is_uneven), choices_(structure) {}
 
+  /// A value of each iteration is committed, and the last of them may be read again.
+  Arrays build_with_commit() {
+    commits_ = true;
+    return build();
+  }
+
   Arrays build() {
     width_ = 2 + numbers_() % 4;
     const int64_t count = 30 + choice(30);
@@ -126,6 +151,25 @@ class RandomLoop {
         each.push_back(iterate(second_body, state, {first[i + neighbour], first[i]}, i));
         if (ending == 0) each.insert(each.end() - 1, state[0]);
       }
+    }
+    if (commits_) {
+      const int form = choice(4);
+      Arrays earlier;
+      for (size_t i = 0; i < each.size(); ++i) {
+        const int64_t row = static_cast<int64_t>(i) % count;
+        earlier.push_back(form == 0 ? *shared_
+                          : form == 1
+                              ? squeeze(slice(*table_, {row, 0, 0}, {row + 1, width_, width_}), 0)
+                          : form == 2 ? each[std::max<size_t>(i, 1) - 1]
+                                      : data({width_, width_}));
+      }
+      const Arrays committed = commit(each, earlier);
+      if (ending == 1) state.insert(state.begin(), committed.rbegin(), committed.rend());
+      if (ending == 2) state.push_back(committed.back() + state[0]);
+      if (ending == 3) state.push_back(stack(committed));
+      if (ending != 1)
+        state.insert(ending == 4 ? state.end() : state.begin(), committed.begin(), committed.end());
+      return state;
     }
     if (ending == 0) state.insert(state.begin(), each.begin(), each.end());
     if (ending == 1) state.insert(state.begin(), stack(each, choice(3)));
@@ -213,6 +257,7 @@ class RandomLoop {
       compile([](const Arrays& in) { return Arrays{exp(matmul(in[0], in[1]) * 0.5f) + in[0]}; });
   std::mt19937 choices_;
   bool changes_streams_ = false;
+  bool commits_ = false;
   int64_t width_ = 0;
   std::optional<array> table_, shared_, log_;
 };
@@ -260,6 +305,40 @@ Arrays decoder(int layers, int64_t position) {
   return outputs;
 }
 
+/// A step of descent with momentum, through layers that each pick rows twice by a copy of `picks`.
+Arrays training_step(int layers, const array& picks, int64_t classes = 8) {
+  constexpr int64_t kWidth = 8;
+  const auto zeros_of = [](const Shape& shape) { return evaluated(zeros(shape) + 0.0f); };
+  Arrays weights{zeros_of({kWidth, classes})};
+  Arrays tables, all_picks;
+  for (int layer = 0; layer < layers; ++layer) {
+    weights.push_back(zeros_of({kWidth, kWidth}));
+    tables.push_back(zeros_of({picks.shape(0), kWidth}));
+    all_picks.push_back(evaluated(picks + 0));
+  }
+  const Function loss = [&](const Arrays& w) {
+    array x = zeros_of({picks.shape(0), kWidth});
+    for (int layer = 0; layer < layers; ++layer) {
+      const auto rows = [&] { return take(tables[layer], all_picks[layer], 0); };
+      x = x + tanh(matmul(x * rows(), w[layer + 1]) + rows());
+    }
+    return Arrays{sum(logsumexp(matmul(x, w[0]), -1))};
+  };
+  auto [outputs, gradients] = value_and_grad(loss, consecutive(weights.size()))(weights);
+  Arrays updated, momenta;
+  const size_t count = weights.size();
+  for (size_t i = 0; i < count; ++i) {
+    weights.push_back(zeros_of(weights[i].shape()));
+    momenta.push_back(weights.back() * 0.9f + gradients[i]);
+    updated.push_back(weights[i] + 1.0f - momenta.back());
+  }
+  weights.insert(weights.begin() + count, zeros_of({}));
+  updated.push_back(weights[count] + 1.0f);
+  updated.insert(updated.end(), momenta.begin(), momenta.end());
+  for (const array& value : commit(updated, weights)) outputs.push_back(value);
+  return outputs;
+}
+
 }  // namespace
 
 TEST_CASE("random loops are stamped out as they would be planned") {
@@ -277,6 +356,45 @@ TEST_CASE("random loops are stamped out as they would be planned") {
     if (uneven.structure == plans.structure) CHECK(plans.agree_on(uneven.parameters));
   }
   CHECK(stamped > loop_count() / 6);
+}
+
+TEST_CASE("random loops that end in a commit are stamped out as they would be planned") {
+  unsigned stamped = 0;
+  for (unsigned structure = 0; structure < loop_count(); ++structure) {
+    CAPTURE(structure);
+    const BothPlans plans(RandomLoop(structure, structure).build_with_commit());
+    if (!plans.stamped->is_stamped) continue;
+    ++stamped;
+    CHECK(plans.agree());
+    const BothPlans other(RandomLoop(structure, structure + 1).build_with_commit());
+    if (other.structure == plans.structure) CHECK(plans.agree_on(other.parameters));
+  }
+  CHECK(stamped > loop_count() / 10);
+}
+
+TEST_CASE("a training step is stamped out with its update") {
+  const BothPlans plans(training_step(30, evaluated(arange(5, int32) + 0)));
+  CHECK(std::ranges::count_if(plans.stamped->checks,
+                              [](const auto& check) { return check.repeats.has_value(); }) == 30);
+  CHECK(plans.stamped->is_stamped);
+  CHECK(plans.agree());
+}
+
+TEST_CASE("the layers of a training step are stamped out, though its loss runs in chunks") {
+  const BothPlans plans(training_step(30, evaluated(arange(4096, int32) + 0), 16384));
+  REQUIRE(plans.stamped->chunked_products.size() == 1);
+  CHECK(plans.stamped->is_stamped);
+  CHECK(plans.agree());
+}
+
+TEST_CASE("a stamped update that fails keeps the weights of every layer") {
+  const int32_t last = GENERATE(2, 3);
+  const Arrays outputs = training_step(30, array({0, 1, last}));
+  REQUIRE(BothPlans(outputs).stamped->is_stamped);
+  async_eval(outputs);
+  if (last == 3) CHECK_THROWS(floats(outputs[1]));
+  for (size_t layer = 0; layer < 30; ++layer)
+    CHECK(floats(outputs[2 + layer]) == Floats(64, last == 3 ? 0.0f : 1.0f));
 }
 
 TEST_CASE("a recurrent layer is stamped out, whichever of its states are kept") {
@@ -438,6 +556,22 @@ TEST_CASE("layers with float32 adapters are stamped") {
       const array update = matmul(matmul(x, counting({256, 8})), counting({8, 256}));
       x = y + astype(update * 2.0f, bfloat16);
       x = tanh(x) * x;
+    }
+    return {x};
+  }());
+  CHECK(plans.stamped->is_stamped);
+  CHECK(plans.agree());
+}
+
+TEST_CASE("layers in which a pass stores a rounded copy of a product are stamped") {
+  const BothPlans plans([]() -> Arrays {
+    const auto halves = [](const Shape& shape) {
+      return evaluated(astype(counting(shape), bfloat16));
+    };
+    array x = halves({100, 128});
+    for (int i = 0; i < 30; ++i) {
+      const array rounded = astype(matmul(astype(x, float32), counting({128, 128})), bfloat16);
+      x = x + matmul(tanh(rounded), halves({128, 128})) * rounded;
     }
     return {x};
   }());
