@@ -100,6 +100,9 @@ Sym Symbols::append(const Formulas::Entry& entry) {
 }
 
 bool Symbols::require(const Formulas::Guard& guard) {
+  const bool says_long = guard.comparison == Formulas::Comparison::less && guard.outcome &&
+                         guard.a == one_ && is_parameter(guard.b);
+  if (says_long && is_long_[guard.b]) return true;
   formulas_.guards.push_back(guard);
   return Formulas::compare(guard.comparison, values_[guard.a], values_[guard.b]) == guard.outcome;
 }

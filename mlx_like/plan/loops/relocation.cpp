@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
 #include <tuple>
 
 #include "mlx_like/runtime/host/interrupts.h"
@@ -129,15 +128,16 @@ Rounds Relocation::rounds_of(const Formulas::Guard& guard) const {
 
 // To ask every iteration all that any round was asked is more than enough.
 bool Relocation::unfold_guards() {
-  std::set<std::tuple<Formulas::Comparison, Sym, Sym>> implied;
+  std::vector<std::tuple<Formulas::Comparison, Sym, Sym>> implied;
   for (const Formulas::Guard& guard : guards_) {
     const std::optional<Sym> a = next_symbol(guard.a);
     const std::optional<Sym> b = next_symbol(guard.b);
-    if (a && b) implied.insert(key_of(guard.comparison, *a, *b));
+    if (a && b) implied.push_back(key_of(guard.comparison, *a, *b));
   }
+  std::ranges::sort(implied);
   for (const Formulas::Guard& guard : guards_) {
     InterruptWatch::poll();
-    if (implied.contains(key_of(guard.comparison, guard.a, guard.b))) continue;
+    if (std::ranges::binary_search(implied, key_of(guard.comparison, guard.a, guard.b))) continue;
     const int64_t end = iterations_ - latest_of(rounds_of(guard));
     for (int64_t shift = -earliest_of(rounds_of(guard)); shift < end; ++shift) {
       if (!draft_.symbols.require(

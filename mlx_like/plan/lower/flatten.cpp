@@ -33,9 +33,11 @@ class Flattener {
   Flattener(Symbols& symbols, Ancestry& ancestry) : symbols_(symbols), ancestry_(ancestry) {}
 
   FlatGraph run(const Walk& walk) {
-    // Literals and the bodies of calls add to it.
-    graph_.items.reserve(2 * walk.size());
-    ancestry_.values.reserve(2 * walk.size());
+    // Literals and the bodies of calls add to it. Room that stays unused costs only addresses.
+    graph_.items.reserve(4 * walk.size());
+    ancestry_.values.reserve(4 * walk.size());
+    ancestry_.inputs.reserve(4 * walk.size());
+    ancestry_.of_entry.reserve(walk.entries.size());
     for (const Walk::Entry& entry : walk.entries) {
       InterruptWatch::poll();
       ancestry_.of_entry.push_back(entry.is(Walk::kLeaf) ? add_leaf(entry) : add_pending(entry));
