@@ -61,9 +61,10 @@ class CpuExecutable final : public Executable {
   }
   void run(const ProductStep& step, const Arguments& arguments) const {
     if (step.prologue) run(*step.prologue, arguments);
-    // Only halves would be rounded before a bias that came as a kernel of its own.
-    const Access* const bias = is_half(step.dtype) ? bias_of(step) : nullptr;
+    const Access* bias = nullptr;
     if (step.options.selection == WeightSelection::strided) {
+      // Only halves would be rounded before a bias that came as a kernel of its own.
+      if (is_half(step.dtype)) bias = bias_of(step);
       run_matmul(step, bias, arguments);
     } else {
       for (size_t i = 0; i < step.weights.size(); ++i) run_projection({step, i, arguments});

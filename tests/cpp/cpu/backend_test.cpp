@@ -138,6 +138,15 @@ TEST_CASE("a bias is added before the sums are rounded, unless the step runs par
   CHECK(memory.read(0, dtype) == std::vector<double>{is_half(dtype) ? 0.0 : 1.0, 7, lowest, 11});
 }
 
+TEST_CASE("a product with shared weights gets its bias too") {
+  Memory memory;
+  ProductStep step = biased_product(memory, float16);
+  step.options.selection = WeightSelection::shared;
+  step.weights[0].values = memory.access(memory.add_buffer(float16, {1, 1, 0, 2}), {1, 2});
+  run(step, memory);
+  CHECK(memory.read(0, float16)[3] == 11);
+}
+
 TEST_CASE("another epilogue that works in place is not taken for a bias") {
   Memory memory;
   ProductStep step = biased_product(memory, float16);
