@@ -122,7 +122,12 @@ class Launch {
 
   void push(const Plan::Rollbacks& group, Backlog& backlog) {
     auto [task, words] = statuses_.next_rollback();
-    if (group.worker->is_shared()) roll_back_on_device(group, words, backlog);
+    if (group.worker->is_shared()) {
+      // The first run launches every kernel, since a later one may find the stream parked.
+      const bool is_first = !group.on_device || !group.on_device->has_run();
+      if (is_first || !words.empty()) roll_back_on_device(group, words, backlog);
+      if (is_first) task->load_kernels();
+    }
     for (const Rollback& value : group.values) {
       task->add(storage_of(value.target), present_storage(value.earlier),
                 (*params_)[value.earlier_offset]);
@@ -157,12 +162,10 @@ class Launch {
     if (is_collective(node)) follow_last_collective(task);
   }
 
-  /// It also runs once with no word, since a later run may find the stream parked.
   void roll_back_on_device(const Plan::Rollbacks& group, std::span<const BufferRef> words,
                            Backlog& backlog) {
     std::shared_ptr<DeviceRollback>& rollback = group.on_device;
     if (!rollback) rollback = std::make_shared<DeviceRollback>(*group.worker, group.values.size());
-    if (words.empty() && rollback->has_run()) return;
     BufferRef& flag = flags_[{group.commit, group.worker.get()}];
     if (!flag) flag = rollback->queue_flag(words, backlog);
     std::vector<DeviceRollback::Value> values;

@@ -85,18 +85,9 @@ void RollbackTask::run(const Run& run) {
   if (failure) {
     // A graph that is being captured would repeat the copies on every launch.
     if (run.capturing) failure->raise();
-    const auto copier = worker().backend().prepare(run.queue, {&copy_step(), 1});
-    for (const Value& value : values_) {
-      if (!value.source || value.source->failure()) {
-        share_earlier_buffer(value, failure);
-        continue;
-      }
-      try {
-        copy_back(value, *copier, run);
-      } catch (const OutOfMemory&) {
-        share_earlier_buffer(value, failure);
-      }
-    }
+    copy_back(failure, run);
+  } else if (loads_kernels_ && !run.capturing) {
+    copy_onto_themselves(run);
   }
   run.signal();
 }
@@ -106,19 +97,44 @@ void RollbackTask::spoil(const FailureRef& failure) {
   for (const Value& value : values_) share_earlier_buffer(value, failure);
 }
 
-void RollbackTask::copy_back(const Value& value, Executable& copier, const Run& run) {
+void RollbackTask::copy_back(const FailureRef& failure, const Run& run) {
+  const auto copier = worker().backend().prepare(run.queue, {&copy_step(), 1});
+  for (const Value& value : values_) {
+    if (!value.source || value.source->failure()) {
+      share_earlier_buffer(value, failure);
+      continue;
+    }
+    try {
+      copy(*value.source, value.source_offset, *value.target, *copier, run);
+      value.target->spoil(nullptr);
+    } catch (const OutOfMemory&) {
+      share_earlier_buffer(value, failure);
+    }
+  }
+}
+
+void RollbackTask::copy_onto_themselves(const Run& run) {
+  const auto copier = worker().backend().prepare(run.queue, {&copy_step(), 1});
+  try {
+    for (const Value& value : values_) copy(*value.target, 0, *value.target, *copier, run);
+  } catch (const OutOfMemory&) {
+    return;  // The update has succeeded all the same.
+  }
+}
+
+void RollbackTask::copy(Buffer& source, int64_t offset, Buffer& target, Executable& copier,
+                        const Run& run) {
   const TaskMemory memory(*this, run);
-  const std::array<BufferUse, 2> operands{
-      {{value.source.get(), Use::read}, {value.target.get(), Use::write}}};
+  BufferUses operands;
+  if (&source != &target) operands.push_back({&source, Use::read});
+  operands.push_back({&target, Use::write});
   memory.give(operands);
-  const std::array<int64_t, 4> params{static_cast<int64_t>(value.target->bytes()),
-                                      value.source_offset, 0, 1};
-  const std::array<std::byte*, 2> buffers{value.source->memory(), value.target->memory()};
+  const std::array<int64_t, 4> params{static_cast<int64_t>(target.bytes()), offset, 0, 1};
+  const std::array<std::byte*, 2> buffers{source.memory(), target.memory()};
   run.queue.run(copier, {params.data(), params.size(), buffers.data(), buffers.size()},
                 {.wait = run.sync.wait, .wait_value = run.sync.wait_value});
   count(Counter::kernels);
   memory.note_launched(operands);
-  value.target->spoil(nullptr);
 }
 
 /// Work that is queued already has the buffer itself, and fails.

@@ -44,6 +44,10 @@ class RollbackTask : public Task {
   /// The earlier value lies in row-major order from this byte on. Needs the scheduling lock.
   void add(const StorageRef& target, const StorageRef& earlier, int64_t earlier_offset);
 
+  /// Has it launch its kernels even if the update succeeds, since a later one may fail on a parked
+  /// stream, where no kernel can be loaded.
+  void load_kernels() { loads_kernels_ = true; }
+
   std::string describe() const override { return "the end of an update"; }
   void hold() override;
   void run(const Run& run) override;
@@ -63,12 +67,15 @@ class RollbackTask : public Task {
     std::shared_ptr<StandIn> home_stand_in;
   };
 
-  void copy_back(const Value& value, Executable& copier, const Run& run);
+  void copy_back(const FailureRef& failure, const Run& run);
+  void copy_onto_themselves(const Run& run);
+  void copy(Buffer& source, int64_t offset, Buffer& target, Executable& copier, const Run& run);
   static void share_earlier_buffer(const Value& value, const FailureRef& failure);
 
   const IndexStatusRef indices_;
   const std::shared_ptr<UpdateOutcome> outcome_;
   std::vector<Value> values_;
+  bool loads_kernels_ = false;
 };
 
 }  // namespace mlx_like

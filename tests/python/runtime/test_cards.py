@@ -227,6 +227,30 @@ def test_later_segments_compile_beside_the_first(run_on, monkeypatch, tmp_path):
     assert "compiled 2" in run_on(90, source)
 
 
+def test_a_failed_step_on_a_shared_stream_needs_no_new_kernel(run_on, monkeypatch, tmp_path):
+    """Loading one would wait for the stream, which its caller may have parked."""
+    monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path))
+    source = """
+        from mlx_like.optimizers import SGD
+
+        stream = mx.new_stream(mx.gpu)
+        stream.__cuda_stream__()
+        mx.set_default_stream(stream)
+        optimizer, weights = SGD(0.1), {"small": mx.ones((4, 8)), "large": mx.ones((1 << 16, 8))}
+        for row in (0, 0, 0, 5):
+            before = mx.counters()["compilations"]
+            ids = mx.take(mx.array([0, 1]), mx.array([row]), stream=mx.cpu)
+            gradients = {name: w * w[ids] for name, w in weights.items()}
+            weights = optimizer.apply_gradients(gradients, weights)
+            mx.async_eval(weights, optimizer.state)
+        try:
+            mx.eval(weights)
+        except IndexError:
+            print("compiled", mx.counters()["compilations"] - before)
+    """
+    assert run_on(90, source, idle=True).endswith("compiled 0\n")
+
+
 def test_a_custom_kernel_follows_the_files_that_it_includes(run_on, monkeypatch, tmp_path):
     monkeypatch.setenv("MLX_LIKE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
