@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kStoreSize = 3;
 /// What is done once a row takes little time and few registers, so this much of it is not counted.
-constexpr int kMaxFreeRowWork = 32;
+constexpr int kMaxFreeRowWork = 16;
 /// One block sweeps a row that is revisited, so longer rows must be many enough to fill a GPU.
 constexpr int64_t kMaxLoneRow = 16384;
 constexpr int64_t kManyRows = 128;
